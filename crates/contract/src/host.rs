@@ -1,0 +1,73 @@
+//! The facts about a machine that bear on its results. None of them names it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::CpuList;
+
+/// From this cost of an empty system call on, saving calls is what decides.
+pub const DEAR_SYSCALL_NS: f64 = 500.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub kernel: String,
+    pub architecture: String,
+    pub cpu_model: Option<String>,
+    pub cpus_allowed: CpuList,
+    /// The allowed CPUs' cores that have more than one hardware thread.
+    pub smt_siblings: Vec<CpuList>,
+    pub cgroup_quota_cpus: Option<f64>,
+    pub governor: Option<String>,
+    /// Null on bare metal, as far as can be told.
+    pub virtualisation: Option<String>,
+    /// By vulnerability, leaving out those that do not affect this CPU.
+    pub mitigations: BTreeMap<String, String>,
+    pub empty_syscall_ns: f64,
+    /// Whether cycles and instructions can be counted, kernel included.
+    pub hardware_counters: bool,
+    pub congestion_control: Option<String>,
+    pub memory_gib: u64,
+    pub limits: Limits,
+    pub io_uring: IoUring,
+}
+
+/// Null where there is no limit or it cannot be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub descriptors: Option<u64>,
+    pub locked_memory_bytes: Option<u64>,
+    pub threads: Option<u64>,
+    pub memory_maps: Option<u64>,
+    pub accept_queue: Option<u64>,
+    pub local_ports: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IoUring {
+    /// Why it cannot be used, with the remedy.
+    pub denied: Option<String>,
+    pub features: BTreeMap<String, bool>,
+}
+
+impl Host {
+    /// One line for the head of a report.
+    pub fn headline(&self) -> String {
+        format!(
+            "{}, {} CPU{}{}, Linux {}, empty system call {:.0} ns",
+            self.cpu_model.as_deref().unwrap_or(&self.architecture),
+            self.cpus_allowed.len(),
+            if self.cpus_allowed.len() == 1 { "" } else { "s" },
+            if self.virtualisation.is_some() { " (virtual)" } else { "" },
+            self.kernel,
+            self.empty_syscall_ns,
+        )
+    }
+
+    /// The other hardware threads of the cores that `cpus` are on.
+    pub fn siblings_of(&self, cpus: &[usize]) -> CpuList {
+        let cores =
+            self.smt_siblings.iter().filter(|core| core.iter().any(|cpu| cpus.contains(cpu)));
+        cores.flat_map(|core| core.iter().copied()).filter(|cpu| !cpus.contains(cpu)).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! What a sweep was asked to measure, after presets, files and flags have been merged.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+use crate::units::CpuList;
+use crate::workload::{Arrivals, Cell, Placement};
+
+/// The name of the baseline's second copy, whose ratio is the run's noise.
+pub const CONTROL: &str = "control";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The preset that it started from.
+    pub preset: String,
+    pub servers: Vec<Entry>,
+    pub baseline: String,
+    pub cells: Vec<Cell>,
+    pub method: Method,
+    /// How long the client bears a silent connection.
+    pub timeout_ns: u64,
+    /// The p99 that a fixed rate must stay under.
+    pub slo_ns: u64,
+    pub arrivals: Arrivals,
+    /// What the ratios compare, where it is not each cell's usual metric.
+    pub metric: Option<Metric>,
+    pub server_cpus: Option<CpuList>,
+    pub client_cpus: Option<CpuList>,
+    pub client_threads: Option<u64>,
+    /// Whether the servers ran on another machine, and how many others drove the load.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote_server: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote_clients: u64,
+}
+
+impl Plan {
+    /// At a fixed rate every server has the same throughput, so cost is what differs.
+    pub fn metric_of(&self, cell: &Cell) -> Metric {
+        match self.metric {
+            _ if cell.placement == Placement::Shared => Metric::ServerCpu,
+            Some(metric) => metric,
+            None if cell.is_paced() => Metric::ServerCpu,
+            None => Metric::Throughput,
+        }
+    }
+}
+
+/// A server: a name and a command line.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub command: Vec<String>,
+    /// In records the values are empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dir: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Method {
+    /// All servers are up at once, and are driven in turn for a moment each.
+    Slices { budget_ns: u64 },
+    /// One server is up at a time, and is driven without a break.
+    Runs { runs: u32, duration_ns: u64, warmup_ns: u64 },
+}
+
+/// What a ratio compares. Each is turned so that above 1 is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    Throughput,
+    ServerCpu,
+    LatencyP50,
+    LatencyP99,
+}
+
+impl Metric {
+    pub const ALL: [Self; 4] =
+        [Self::Throughput, Self::ServerCpu, Self::LatencyP50, Self::LatencyP99];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Throughput => "throughput",
+            Self::ServerCpu => "server_cpu",
+            Self::LatencyP50 => "latency_p50",
+            Self::LatencyP99 => "latency_p99",
+        }
+    }
+}

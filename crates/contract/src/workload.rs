@@ -1,0 +1,143 @@
+//! One cell of a sweep: the traffic, and where client and server run.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+use crate::units::{grouped, show_duration, show_size};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    /// The server alone on its CPUs, the client on others.
+    Split,
+    /// The same, with the client spread over more CPUs.
+    SplitWide,
+    /// Both on one CPU, taking turns.
+    Shared,
+}
+
+impl Placement {
+    pub const ALL: [Self; 3] = [Self::Split, Self::SplitWide, Self::Shared];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Split => "split",
+            Self::SplitWide => "split-wide",
+            Self::Shared => "shared",
+        }
+    }
+}
+
+/// How messages are spaced at a fixed rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrivals {
+    #[default]
+    Even,
+    Poisson,
+}
+
+impl Arrivals {
+    pub const ALL: [Self; 2] = [Self::Even, Self::Poisson];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Even => "even",
+            Self::Poisson => "poisson",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Cell {
+    pub placement: Placement,
+    /// Connections that carry traffic.
+    pub connections: u64,
+    pub size_bytes: u64,
+    /// Messages in flight on each connection.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub pipeline: u64,
+    /// A new connection for every round trip.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub churn: bool,
+    /// Further connections, open but silent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle: u64,
+    /// CPU time that the server burns on each message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub work_ns: u64,
+    /// The server's loops, one to a CPU.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub workers: u64,
+    /// Messages offered a second, where the client does not simply send as fast as it is answered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rate: Option<u64>,
+    /// The rate as a percentage of the baseline's capacity, where it was asked for that way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub load_percent: Option<u64>,
+}
+
+fn one() -> u64 {
+    1
+}
+
+fn is_one(count: &u64) -> bool {
+    *count == 1
+}
+
+impl Cell {
+    /// Plain ping-pong.
+    pub fn new(placement: Placement, connections: u64, size_bytes: u64) -> Self {
+        Self {
+            placement,
+            connections,
+            size_bytes,
+            pipeline: 1,
+            churn: false,
+            idle: 0,
+            work_ns: 0,
+            workers: 1,
+            rate: None,
+            load_percent: None,
+        }
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.rate.is_some() || self.load_percent.is_some()
+    }
+
+    pub fn open_connections(&self) -> u64 {
+        self.connections + self.idle
+    }
+
+    /// The cell as it was asked for, before a percentage became this host's rate.
+    pub fn as_planned(self) -> Self {
+        Self { rate: self.rate.filter(|_| self.load_percent.is_none()), ..self }
+    }
+
+    /// What sets the traffic apart from plain ping-pong, such as `8 in flight`.
+    pub fn traits(&self) -> Vec<String> {
+        let work = show_duration(Duration::from_nanos(self.work_ns));
+        let rate = self.rate.map(|rate| format!("{}/s", grouped(rate)));
+        let traits = [
+            self.churn.then(|| "churn".to_owned()),
+            (self.pipeline > 1).then(|| format!("{} in flight", self.pipeline)),
+            (self.idle > 0).then(|| format!("{} idle", grouped(self.idle))),
+            (self.work_ns > 0).then(|| format!("{work} work")),
+            (self.workers > 1).then(|| format!("{} workers", self.workers)),
+            rate.or(self.load_percent.map(|percent| format!("{percent}% load"))),
+        ];
+        traits.into_iter().flatten().collect()
+    }
+}
+
+/// The traffic alone, such as `256 x 64 B, 8 in flight`.
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let grid = format!("{} x {}", self.connections, show_size(self.size_bytes));
+        f.pad(&[vec![grid], self.traits()].concat().join(", "))
+    }
+}

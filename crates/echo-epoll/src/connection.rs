@@ -1,0 +1,141 @@
+//! One connection's turn: pay back what it is owed, then read and write until it is drained.
+//!
+//! Invariant: we read only while nothing is owed. A slow peer therefore stalls itself, and
+//! costs at most one buffer of memory.
+//!
+//! A read that does not fill the buffer normally proves the socket drained, which saves the read
+//! that would only see `EAGAIN`: whatever arrives later brings a new edge. The proof fails when
+//! something that is not plain data was already queued, since its edge is spent:
+//!
+//! - **End of file** behind the data. The read returns the data alone.
+//! - **An error**, such as a reset, behind the data. Likewise.
+//! - **TCP urgent data.** A read stops at the urgent mark, with more bytes waiting beyond it.
+//!
+//! The event shows all three, and from then on we read until the kernel itself says to stop.
+
+use std::io::{self, ErrorKind, Read, Write};
+
+use mio::event::Event;
+use mio::net::TcpStream;
+use onecore_serve::{Owed, Work};
+
+/// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
+pub const BUFFER_BYTES: usize = 256 << 10;
+
+/// A turn's budget. A connection that streams without pause then waits for the others.
+const READS_PER_TURN: usize = 4;
+
+/// What all the connections of a loop use in turn.
+pub struct Shared {
+    buffer: Box<[u8]>,
+    work: Work,
+    pub owed: Owed,
+    pub reads: u64,
+    pub writes: u64,
+}
+
+impl Shared {
+    pub fn new(work: Work) -> Self {
+        let buffer = vec![0; BUFFER_BYTES].into();
+        Self { buffer, work, owed: Owed::default(), reads: 0, writes: 0 }
+    }
+}
+
+/// How a turn ended.
+pub enum Turn {
+    /// An edge will come when there is more to do.
+    Waiting,
+    /// The budget ran out. No edge is promised, so the loop must come back by itself.
+    Unfinished,
+    Closed,
+}
+
+pub struct Connection {
+    stream: TcpStream,
+    debt: Option<Box<Debt>>,
+    /// There may be something to read.
+    readable: bool,
+    /// A short read proves nothing; see the module's notes.
+    wary: bool,
+    /// It is on the loop's list of unfinished turns.
+    pub listed: bool,
+}
+
+/// The tail of a short write.
+struct Debt {
+    bytes: Box<[u8]>,
+    paid: usize,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> Self {
+        Self { stream, debt: None, readable: false, wary: false, listed: false }
+    }
+
+    pub fn notice(&mut self, event: &Event) {
+        self.wary |= event.is_read_closed() || event.is_error() || event.is_priority();
+        self.readable |= event.is_readable() || self.wary;
+    }
+
+    pub fn take_turn(&mut self, shared: &mut Shared) -> Turn {
+        match self.echo(shared) {
+            Ok(turn) => turn,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Turn::Waiting,
+            Err(_) => {
+                self.forget_debt(shared);
+                Turn::Closed
+            }
+        }
+    }
+
+    fn echo(&mut self, shared: &mut Shared) -> io::Result<Turn> {
+        self.repay(shared)?;
+        for _ in 0..READS_PER_TURN {
+            if !self.readable || self.debt.is_some() {
+                return Ok(Turn::Waiting);
+            }
+            let frugal = shared.owed.bytes() > Owed::TOTAL_BYTES;
+            let room = if frugal { Owed::FRUGAL_READ_BYTES } else { BUFFER_BYTES };
+            shared.reads += 1;
+            self.readable = false;
+            let received = self.stream.read(&mut shared.buffer[..room])?;
+            if received == 0 {
+                return Ok(Turn::Closed);
+            }
+            self.readable = received == room || self.wary;
+            shared.work.charge(received);
+            self.write_back(received, shared)?;
+        }
+        Ok(Turn::Unfinished)
+    }
+
+    /// A short write proves the socket full, so an edge will come when it has room.
+    fn write_back(&mut self, received: usize, shared: &mut Shared) -> io::Result<()> {
+        shared.writes += 1;
+        let sent = match self.stream.write(&shared.buffer[..received]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            other => other?,
+        };
+        if sent < received {
+            shared.owed.add(received - sent);
+            self.debt =
+                Some(Box::new(Debt { bytes: shared.buffer[sent..received].into(), paid: 0 }));
+        }
+        Ok(())
+    }
+
+    fn repay(&mut self, shared: &mut Shared) -> io::Result<()> {
+        if let Some(debt) = &mut self.debt {
+            shared.writes += 1;
+            debt.paid += self.stream.write(&debt.bytes[debt.paid..])?;
+            if debt.paid == debt.bytes.len() {
+                self.forget_debt(shared);
+            }
+        }
+        Ok(())
+    }
+
+    fn forget_debt(&mut self, shared: &mut Shared) {
+        shared.owed.remove(self.debt.take().map_or(0, |debt| debt.bytes.len()));
+    }
+}

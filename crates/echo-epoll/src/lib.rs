@@ -1,0 +1,42 @@
+//! An echo server on one edge-triggered epoll loop.
+//!
+//! `server` is the loop, and `connection` is what happens to one socket on its turn.
+
+mod connection;
+mod server;
+
+use onecore_serve::{ServerArgs, WorkArgs};
+
+/// A TCP echo server on one edge-triggered epoll loop
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "echo-epoll",
+    version,
+    after_help = "\
+Examples:
+  echo-epoll
+  echo-epoll --listen '[::1]:0' --cpus 2
+  echo-epoll --cpus 0-3 --work 5us"
+)]
+pub struct Args {
+    #[command(flatten)]
+    server: ServerArgs,
+    #[command(flatten)]
+    work: WorkArgs,
+
+    /// Poll without ever sleeping, which burns the whole CPU
+    #[arg(long)]
+    spin: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut settings = args.work.settings();
+    settings.extend([
+        ("model".into(), "epoll".into()),
+        ("buffer_bytes".into(), connection::BUFFER_BYTES.into()),
+        ("spin".into(), args.spin.into()),
+    ]);
+    onecore_serve::run(&args.server, settings, |worker| {
+        Ok(server::Server::new(worker, args.work.meter(), args.spin)?)
+    })
+}

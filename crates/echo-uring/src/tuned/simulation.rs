@@ -1,0 +1,1 @@
+//! Drives the echo logic against a simulated kernel.

@@ -1,0 +1,221 @@
+//! The command line of `echo-load`, and the flags that other load programs share with it.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use onecore_contract::exit::{self, unsupported, usage};
+use onecore_contract::units::{self, CpuList, count_in};
+use onecore_contract::workload::Arrivals;
+use onecore_sys::{cgroup, cpu, interrupt, limits};
+
+use crate::intervals::{Intervals, Lines};
+use crate::summary::Summary;
+use crate::{Client, Echo, Options, Outcome, Phase, Protocol, Rate};
+
+/// Connections times pipeline depth. Each message in flight takes 8 to 24 bytes to track.
+const IN_FLIGHT_MAX: u64 = 16_000_000;
+
+/// A load client for any TCP echo server, which checks every byte of every reply
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "echo-load",
+    version,
+    after_help = "\
+Examples:
+  echo-load 127.0.0.1:7777
+  echo-load 127.0.0.1:7777 --connections 256 --size 4KiB --json
+  echo-load 127.0.0.1:7777 --rate 20k --arrivals poisson --interval 1s --histogram-log run.hlog
+  echo-load 127.0.0.1:7777 --connections 100 --churn"
+)]
+pub struct Args {
+    /// The server
+    #[arg(value_name = "HOST:PORT", value_parser = address)]
+    target: SocketAddr,
+    /// Bytes in each message, 1 to 16MiB
+    #[arg(long, default_value = "64", value_parser = units::message_size)]
+    size: u64,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    args.load.run(args.target, Some(args.size), &Echo::new(args.size as usize, fastrand::u64(..)))
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let found: Vec<_> = text
+        .to_socket_addrs()
+        .map_err(|error| format!("{error}; write it like 127.0.0.1:7777 or [::1]:7777"))?
+        .collect();
+    // `localhost` is often both, and servers listen on IPv4 unless told otherwise.
+    let chosen = found.iter().find(|address| address.is_ipv4()).or(found.first());
+    chosen.copied().ok_or_else(|| "that name has no address".into())
+}
+
+#[derive(Debug, clap::Args)]
+pub struct LoadArgs {
+    /// Connections that carry traffic, up to 1,000,000
+    #[arg(long, value_name = "N", default_value = "64", value_parser = count_in(units::CONNECTIONS))]
+    connections: u64,
+    /// How long to measure
+    #[arg(long, default_value = "3s", value_parser = units::positive_duration)]
+    duration: Duration,
+    /// Traffic before that, left out of the figures
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = units::duration)]
+    warmup: Duration,
+    /// Client threads [default: one for each of --cpus]
+    #[arg(long, value_name = "N", value_parser = count_in(units::THREADS))]
+    threads: Option<u64>,
+    /// CPUs to pin them to [default: up to four, avoiding the first allowed core]
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<CpuList>,
+    /// How long a connection that is owed a reply may stay silent
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = units::positive_duration)]
+    timeout: Duration,
+    /// Messages a second over all connections, timed from when each was due [default: as fast as answered]
+    #[arg(long, value_name = "N", value_parser = count_in(units::RATE))]
+    rate: Option<u64>,
+    /// How --rate spaces the messages
+    #[arg(long, default_value = "even", requires = "rate", value_parser = arrivals())]
+    arrivals: Arrivals,
+    /// Messages in flight on each connection, up to 1,024
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count_in(units::PIPELINE))]
+    pipeline: u64,
+    /// Connect, make one round trip and close, over and over
+    #[arg(long)]
+    churn: bool,
+    /// Further connections that make one round trip and then stay silent
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count_in(0..=*units::CONNECTIONS.end()))]
+    idle: u64,
+    /// Print a line this often, 10ms or more (to stderr with --json)
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    interval: Option<Duration>,
+    /// Write the latencies of each interval (1s by default) as an HdrHistogram log
+    #[arg(long, value_name = "FILE")]
+    histogram_log: Option<PathBuf>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn arrivals() -> impl TypedValueParser<Value = Arrivals> {
+    let parse = |name: String| if name == "poisson" { Arrivals::Poisson } else { Arrivals::Even };
+    PossibleValuesParser::new(Arrivals::ALL.map(Arrivals::name)).map(parse)
+}
+
+impl LoadArgs {
+    /// Drives `target` and prints the result. An invalid run is an error.
+    pub fn run(
+        &self,
+        target: SocketAddr,
+        size: Option<u64>,
+        protocol: &impl Protocol,
+    ) -> anyhow::Result<()> {
+        let options = self.options(target)?;
+        let lines = match (self.interval, self.json) {
+            (None, _) => Lines::None,
+            (Some(_), true) => Lines::Stderr,
+            (Some(_), false) => Lines::Stdout,
+        };
+        let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
+        interrupt::catch()?;
+        let mut outcome = match Client::connect(&options, protocol) {
+            Ok(client) => self.measure(client, &mut intervals)?,
+            Err(problems) => Outcome::failed(problems),
+        };
+        if interrupt::requested() {
+            outcome.problems = vec!["the run was interrupted".into()];
+        }
+        let summary = Summary::new(&options, size, self.rate, outcome);
+        exit::print(if self.json {
+            serde_json::to_string(&summary)?
+        } else {
+            summary.to_string()
+        })?;
+        if interrupt::requested() {
+            return Err(exit::interrupted("the run did not finish"));
+        }
+        if !summary.valid {
+            bail!("the run is invalid:\n  {}", summary.problems().join("\n  "));
+        }
+        Ok(())
+    }
+
+    fn options(&self, target: SocketAddr) -> anyhow::Result<Options> {
+        if self.churn && self.pipeline > 1 {
+            return Err(usage("--churn makes one round trip per connection; leave out --pipeline"));
+        }
+        if (self.connections + self.idle) * self.pipeline > IN_FLIGHT_MAX {
+            return Err(usage(
+                "connections times --pipeline is over the limit of 16,000,000; lower one",
+            ));
+        }
+        if self.interval.is_some_and(|interval| interval < Duration::from_millis(10)) {
+            return Err(usage("--interval must be 10ms or more"));
+        }
+        let allowed = cpu::allowed()?;
+        let cpus = match &self.cpus {
+            Some(cpus) => cpus.check("--cpus", &allowed).map(|()| cpus.0.clone())?,
+            None => default_cpus(&allowed, self.threads.unwrap_or(4) as usize),
+        };
+        let threads = self.threads.unwrap_or(cpus.len() as u64);
+        limits::reserve_descriptors(self.connections + self.idle + 3 * threads)
+            .map_err(unsupported)?;
+        if let Some(quota) = cgroup::Quota::find().filter(|quota| quota.cpus < cpus.len() as f64) {
+            exit::note(format_args!(
+                "warning: a cgroup quota of {:.2} CPUs will freeze the client; raise it",
+                quota.cpus
+            ));
+        }
+        Ok(Options {
+            target,
+            connections: self.connections,
+            idle: self.idle,
+            threads,
+            cpus,
+            batch: false,
+            timeout: self.timeout,
+            pipeline: self.pipeline,
+            churn: self.churn,
+            seed: fastrand::u64(..),
+        })
+    }
+
+    fn measure(&self, mut client: Client, intervals: &mut Intervals) -> anyhow::Result<Outcome> {
+        let rate = self.rate.map(|rate| Rate { per_second: rate as f64, arrivals: self.arrivals });
+        let greeting = (self.idle > 0).then_some(Phase { greet: true, ..Phase::default() });
+        let warmup = (!self.warmup.is_zero()).then_some(Phase {
+            duration: self.warmup,
+            rate,
+            ..Phase::default()
+        });
+        for phase in greeting.into_iter().chain(warmup) {
+            let problems = client.run(phase).problems;
+            if !problems.is_empty() {
+                return Ok(Outcome::failed(problems));
+            }
+        }
+        let interval =
+            self.interval.or(self.histogram_log.as_ref().map(|_| Duration::from_secs(1)));
+        let phase =
+            Phase { duration: self.duration, rate, record: true, interval, ..Phase::default() };
+        let mut written = intervals.start();
+        let outcome = client.run_watched(phase, |latency| {
+            if written.is_ok() {
+                written = intervals.add(latency).inspect_err(|_| interrupt::request());
+            }
+        });
+        written.map(|()| outcome)
+    }
+}
+
+/// Servers take the first allowed CPU unless told otherwise, so keep off that core if possible.
+fn default_cpus(allowed: &[usize], most: usize) -> Vec<usize> {
+    let siblings = cpu::siblings(allowed[0]);
+    let apart: Vec<_> =
+        allowed[1..].iter().copied().filter(|cpu| !siblings.contains(cpu)).take(most).collect();
+    if apart.is_empty() { allowed[allowed.len() - 1..].to_vec() } else { apart }
+}

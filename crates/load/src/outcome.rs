@@ -1,0 +1,89 @@
+//! What a phase came to: each thread's part, and their sum.
+
+use std::collections::BTreeMap;
+
+use onecore_contract::latency::{self, Histogram};
+use onecore_contract::record::Pacing;
+
+/// One thread's result.
+pub(crate) struct Part {
+    pub round_trips: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub cpu_ns: u64,
+    pub pacing: Option<Pacing>,
+    /// Of round trips, and of connecting.
+    pub latency: Option<[Histogram; 2]>,
+    pub problem: Option<String>,
+    pub never_served: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// Empty unless the server misbehaved, after which the client is of no further use.
+    pub problems: Vec<String>,
+    pub round_trips: u64,
+    /// From the first send until the last reply.
+    pub wall_ns: u64,
+    pub cpu_ns: u64,
+    /// The CPU time of the threads on the client's busiest CPU.
+    pub busy_ns: u64,
+    pub pacing: Option<Pacing>,
+    /// Present if the phase was recorded.
+    pub latency: Option<Histogram>,
+    pub connect_latency: Option<Histogram>,
+}
+
+impl Outcome {
+    pub fn failed(problems: Vec<String>) -> Self {
+        Self { problems, ..Self::default() }
+    }
+
+    /// `parts` come with the CPU that their thread is on.
+    pub(crate) fn of(parts: Vec<(usize, Part)>, connections: u64) -> Self {
+        let start_ns = parts.iter().map(|(_, part)| part.start_ns).min().unwrap_or(0);
+        let never_served: u64 = parts.iter().map(|(_, part)| part.never_served).sum();
+        let mut busy_ns = BTreeMap::new();
+        let mut total = Self::default();
+        for (cpu, part) in parts {
+            let on_cpu_ns = busy_ns.entry(cpu).or_insert(0);
+            *on_cpu_ns += part.cpu_ns;
+            let (latency, connect_latency) = part.latency.map(Into::into).unzip();
+            total.merge(Self {
+                problems: Vec::from_iter(part.problem),
+                round_trips: part.round_trips,
+                wall_ns: part.end_ns - start_ns,
+                cpu_ns: part.cpu_ns,
+                busy_ns: *on_cpu_ns,
+                pacing: part.pacing,
+                latency,
+                connect_latency,
+            });
+        }
+        if never_served > 0 && !total.problems.is_empty() {
+            total
+                .problems
+                .push(format!("{never_served} of {connections} connections were never served"));
+        }
+        total
+    }
+
+    /// Adds what another thread or machine did over the same time.
+    pub fn merge(&mut self, other: Self) {
+        self.problems.extend(other.problems);
+        self.round_trips += other.round_trips;
+        self.wall_ns = self.wall_ns.max(other.wall_ns);
+        self.cpu_ns += other.cpu_ns;
+        self.busy_ns = self.busy_ns.max(other.busy_ns);
+        if let Some(part) = other.pacing {
+            let total = self.pacing.get_or_insert_default();
+            total.offered += part.offered;
+            total.unsent += part.unsent;
+            total.late += part.late;
+            total.saturated |= part.saturated;
+            total.generator_late |= part.generator_late;
+        }
+        latency::accumulate(&mut self.latency, other.latency);
+        latency::accumulate(&mut self.connect_latency, other.connect_latency);
+    }
+}

@@ -1,0 +1,159 @@
+//! When each message falls due at a fixed rate, and whose fault it is if it leaves later.
+//!
+//! The schedule never bends to the server: a message that finds no free connection waits, and
+//! its latency runs from when it was due. This module is told the time, and does no I/O.
+
+use std::collections::VecDeque;
+
+use onecore_contract::record::Pacing;
+use onecore_contract::workload::Arrivals;
+use serde::{Deserialize, Serialize};
+
+/// A message is late if it leaves this long after it both was due and had a connection.
+pub const LATE_NS: u64 = 2_000_000;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rate {
+    pub per_second: f64,
+    pub arrivals: Arrivals,
+}
+
+pub struct Pacer {
+    arrivals: Arrivals,
+    rng: fastrand::Rng,
+    gap_ns: f64,
+    start_ns: u64,
+    duration_ns: u64,
+    /// Since the start. A float, so that rounding does not add up to a wrong rate.
+    due_after_ns: f64,
+    /// Connections with room for a message, and since when.
+    free: VecDeque<(usize, u64)>,
+    sent: u64,
+    late: u64,
+    lag_ns: u64,
+}
+
+impl Pacer {
+    /// `stagger`, from 0 to 1, shifts an even schedule so that threads do not send in unison.
+    pub fn new(rate: Rate, stagger: f64, seed: u64, start_ns: u64, duration_ns: u64) -> Self {
+        let gap_ns = 1e9 / rate.per_second;
+        Self {
+            arrivals: rate.arrivals,
+            rng: fastrand::Rng::with_seed(seed),
+            gap_ns,
+            start_ns,
+            duration_ns,
+            due_after_ns: gap_ns * stagger,
+            free: VecDeque::new(),
+            sent: 0,
+            late: 0,
+            lag_ns: 0,
+        }
+    }
+
+    pub fn free(&mut self, connection: usize, now_ns: u64) {
+        self.free.push_back((connection, now_ns));
+    }
+
+    /// Whether anything is left to send. A backlog gets a quarter of the duration to clear.
+    pub fn has_more(&self, now_ns: u64) -> bool {
+        self.due_after_ns < self.duration_ns as f64
+            && now_ns < self.start_ns + self.duration_ns + self.duration_ns / 4
+    }
+
+    /// When to wake for the next message, unless a reply must come first.
+    pub fn wake_at_ns(&self, now_ns: u64) -> Option<u64> {
+        let due_ns = self.start_ns + self.due_after_ns as u64;
+        (self.has_more(now_ns) && !self.free.is_empty()).then_some(due_ns)
+    }
+
+    /// A connection to send on now, and when its message was due.
+    pub fn take_due(&mut self, now_ns: u64) -> Option<(usize, u64)> {
+        let due_ns = self.wake_at_ns(now_ns).filter(|&due_ns| due_ns <= now_ns)?;
+        let (connection, free_since_ns) = self.free.pop_front()?;
+        self.sent += 1;
+        self.late += u64::from(now_ns - due_ns.max(free_since_ns) > LATE_NS);
+        self.lag_ns = now_ns - due_ns;
+        self.due_after_ns += match self.arrivals {
+            Arrivals::Even => self.gap_ns,
+            Arrivals::Poisson => -self.gap_ns * (1.0 - self.rng.f64()).ln(),
+        };
+        Some((connection, due_ns))
+    }
+
+    /// `busy_share` is the part of the time that this thread did not sleep.
+    pub fn finish(&self, busy_share: f64) -> Pacing {
+        let left_ns = (self.duration_ns as f64 - self.due_after_ns).max(0.0);
+        let unsent = (left_ns / self.gap_ns).ceil() as u64;
+        let saturated = unsent > 0 || self.lag_ns > (self.duration_ns / 50).max(20_000_000);
+        Pacing {
+            offered: self.sent + unsent,
+            unsent,
+            late: self.late,
+            saturated,
+            // A thread that never sleeps leaves replies unread, so connections only seem busy.
+            generator_late: (self.late > 1 && self.late * 10 > self.sent)
+                || (saturated && busy_share > 0.9),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// Runs one connection for 4 s in steps of `step_ns`. `reply_at` is the simulated server.
+    fn simulate(
+        arrivals: Arrivals,
+        step_ns: u64,
+        reply_at: impl Fn(u64) -> u64,
+    ) -> (Vec<u64>, Pacing) {
+        let mut pacer = Pacer::new(Rate { per_second: 1000.0, arrivals }, 0.0, 7, 0, 4000 * MS);
+        let (mut now, mut latencies) = (0, Vec::new());
+        pacer.free(0, 0);
+        while pacer.has_more(now) {
+            match pacer.take_due(now) {
+                Some((connection, due)) => {
+                    now = reply_at(now);
+                    latencies.push(now - due);
+                    pacer.free(connection, now);
+                }
+                None => now += step_ns,
+            }
+        }
+        latencies.sort_unstable();
+        (latencies, pacer.finish(0.1))
+    }
+
+    #[test]
+    fn a_freeze_is_charged_to_every_message_that_fell_due_in_it() {
+        let frozen =
+            |now| if (1000 * MS..2000 * MS).contains(&now) { 2000 * MS } else { now + 1000 };
+        let (latencies, pacing) = simulate(Arrivals::Even, 10_000, frozen);
+        assert_eq!(latencies[3600] / (10 * MS), 60);
+        assert_eq!(pacing, Pacing { offered: 4000, ..Pacing::default() });
+    }
+
+    #[test]
+    fn a_slow_server_is_saturated_and_a_slow_generator_is_late() {
+        let (_, slow_server) = simulate(Arrivals::Even, 10_000, |now| now + 2 * MS);
+        assert_eq!((slow_server.offered, slow_server.unsent), (4000, 1500));
+        assert!(slow_server.saturated && !slow_server.generator_late);
+        let (_, slow_generator) = simulate(Arrivals::Even, 5 * MS, |now| now + 1000);
+        assert!(slow_generator.generator_late);
+    }
+
+    #[test]
+    fn poisson_gaps_have_the_mean_and_the_spread_of_an_exponential() {
+        let rate = Rate { per_second: 1000.0, arrivals: Arrivals::Poisson };
+        let mut pacer = Pacer::new(rate, 0.0, 7, 0, 20_000 * MS);
+        (0..30_000).for_each(|_| pacer.free(0, 0));
+        let due: Vec<_> =
+            std::iter::from_fn(|| pacer.take_due(20_000 * MS)).map(|it| it.1).collect();
+        let long = due.windows(2).filter(|pair| pair[1] - pair[0] > MS).count();
+        assert!((19_500..20_500).contains(&due.len()));
+        assert!((long as f64 / due.len() as f64 - (-1f64).exp()).abs() < 0.01);
+    }
+}

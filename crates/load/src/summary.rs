@@ -1,0 +1,148 @@
+//! The result of a stand-alone run, as JSON or as text.
+
+use std::fmt;
+
+use onecore_contract::latency::Percentiles;
+use onecore_contract::units::{CpuList, grouped, show_size};
+use serde::Serialize;
+
+use crate::pace::LATE_NS;
+use crate::{Options, Outcome};
+
+/// What was not measured is null, never 0.
+#[derive(Serialize)]
+pub struct Summary {
+    pub valid: bool,
+    problems: Vec<String>,
+    round_trips: u64,
+    round_trips_per_second: Option<f64>,
+    bytes_per_second: Option<f64>,
+    latency_us: Percentiles,
+    connect_latency_us: Option<Percentiles>,
+    offered_per_second: Option<u64>,
+    saturated: Option<bool>,
+    unsent: Option<u64>,
+    sent_late: Option<u64>,
+    duration_seconds: f64,
+    client_cpu_us_per_round_trip: Option<f64>,
+    client_busy: Option<f64>,
+    target: String,
+    connections: u64,
+    idle_connections: u64,
+    size_bytes: Option<u64>,
+    pipeline: u64,
+    churn: bool,
+    threads: u64,
+    cpus: CpuList,
+}
+
+impl Summary {
+    pub fn new(
+        options: &Options,
+        size_bytes: Option<u64>,
+        rate: Option<u64>,
+        outcome: Outcome,
+    ) -> Self {
+        let Outcome { mut problems, round_trips, pacing, .. } = outcome;
+        let measured = problems.is_empty() && round_trips > 0;
+        let figure = |value: f64| measured.then_some(value);
+        let seconds = outcome.wall_ns as f64 / 1e9;
+        let per_second = figure(round_trips as f64 / seconds);
+        if let Some(pacing) = pacing.filter(|pacing| pacing.generator_late && problems.is_empty()) {
+            problems.push(format!(
+                "the generator was late: of {} messages, {} left over {} ms late with a connection \
+                 free and {} were never sent; lower --rate, or give the client more --threads and --cpus",
+                pacing.offered,
+                pacing.late,
+                LATE_NS / 1_000_000,
+                pacing.unsent
+            ));
+        }
+        if problems.is_empty() && !measured {
+            problems.push("no round trip was made; raise --rate or --duration".into());
+        }
+        let threads = options.threads.min(options.connections);
+        Self {
+            valid: problems.is_empty(),
+            problems,
+            round_trips,
+            round_trips_per_second: per_second,
+            bytes_per_second: per_second.zip(size_bytes).map(|(rate, size)| rate * size as f64),
+            latency_us: outcome.latency.as_ref().map(Percentiles::of).unwrap_or_default(),
+            connect_latency_us: outcome
+                .connect_latency
+                .filter(|it| !it.is_empty())
+                .map(|it| Percentiles::of(&it)),
+            offered_per_second: rate,
+            saturated: pacing.map(|pacing| pacing.saturated),
+            unsent: pacing.map(|pacing| pacing.unsent),
+            sent_late: pacing.map(|pacing| pacing.late),
+            duration_seconds: seconds,
+            client_cpu_us_per_round_trip: figure(outcome.cpu_ns as f64 / 1e3 / round_trips as f64),
+            client_busy: figure(outcome.busy_ns as f64 / outcome.wall_ns as f64),
+            target: options.target.to_string(),
+            connections: options.connections,
+            idle_connections: options.idle,
+            size_bytes,
+            pipeline: options.pipeline,
+            churn: options.churn,
+            threads,
+            cpus: options.cpus.iter().copied().take(threads as usize).collect(),
+        }
+    }
+
+    pub fn problems(&self) -> &[String] {
+        &self.problems
+    }
+}
+
+pub fn show_percentiles(us: &Percentiles) -> String {
+    let named =
+        [("p50", us.p50), ("p90", us.p90), ("p99", us.p99), ("p99.9", us.p99_9), ("max", us.max)];
+    let shown =
+        named.map(|(name, us)| us.map_or(format!("{name} -"), |us| format!("{name} {us:.1}")));
+    shown.join("  ") + " µs"
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size =
+            self.size_bytes.map(|size| format!(" x {}", show_size(size))).unwrap_or_default();
+        let Self { target, connections, threads, cpus, .. } = self;
+        write!(
+            f,
+            "{target}: {connections} connections{size}, {threads} client threads on CPUs {cpus}"
+        )?;
+        let Some(per_second) = self.round_trips_per_second else { return Ok(()) };
+        let (total, seconds) = (grouped(self.round_trips), self.duration_seconds);
+        write!(
+            f,
+            "\n  round trips  {}/s ({total} in {seconds:.2} s)",
+            grouped(per_second.round() as u64)
+        )?;
+        if let Some(bytes) = self.bytes_per_second {
+            write!(f, ", {:.1} MiB/s", bytes / f64::from(1 << 20))?;
+        }
+        if let Some(offered) = self.offered_per_second {
+            write!(f, "\n  offered      {}/s", grouped(offered))?;
+        }
+        if self.saturated == Some(true) {
+            write!(f, ", saturated: the latencies below are lower bounds")?;
+        }
+        write!(f, "\n  latency      {}", show_percentiles(&self.latency_us))?;
+        if let Some(connect) = &self.connect_latency_us {
+            write!(f, "\n  connecting   {}", show_percentiles(connect))?;
+        }
+        if let Some((cpu_us, busy)) = self.client_cpu_us_per_round_trip.zip(self.client_busy) {
+            write!(
+                f,
+                "\n  client       {cpu_us:.2} µs of CPU per round trip, {:.0}% busy",
+                busy * 100.0
+            )?;
+            if busy > 0.9 {
+                write!(f, ": this measures the client; give it more --cpus")?;
+            }
+        }
+        Ok(())
+    }
+}

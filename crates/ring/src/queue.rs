@@ -1,0 +1,251 @@
+//! A ring's two queues, with one system call per turn and a count of what passed through.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::{CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter};
+use io_uring::{cqueue, opcode, squeue};
+use onecore_contract::status::Counters;
+
+use crate::probe::refusal;
+
+pub type Completion = cqueue::Entry;
+
+/// How long the SQPOLL thread spins without work before it sleeps.
+const SQPOLL_IDLE_MS: u32 = 100;
+
+/// When the kernel finishes the requests that had to wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TaskRun {
+    /// At once, interrupting the loop.
+    #[default]
+    Interrupt,
+    /// At the next system call of any kind (`COOP_TASKRUN`).
+    Coop,
+    /// Only when the loop asks for completions (`SINGLE_ISSUER` and `DEFER_TASKRUN`).
+    Defer,
+    /// On a kernel thread that polls the submission queue from this CPU (`SQPOLL`).
+    Poller(usize),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setup {
+    pub submission_entries: u32,
+    pub completion_entries: u32,
+    pub task_run: TaskRun,
+    pub registered_ring: bool,
+}
+
+/// What to do after submitting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Return, leaving deferred work for later.
+    No,
+    /// Collect what is ready, without sleeping.
+    Ready,
+    /// Sleep until something completes, or for at most this long.
+    Any(Option<Duration>),
+    /// Sleep for up to `window` to gather `completions`, then settle for one.
+    Batch { completions: u32, window: Duration, timeout: Duration },
+}
+
+/// Dropping a ring cancels its requests, so declare it before the memory that they point to.
+pub struct Ring {
+    pub(crate) submitter: Submitter<'static>,
+    submissions: SubmissionQueue<'static>,
+    completions: CompletionQueue<'static>,
+    /// Entries that found the submission queue full, in order.
+    waiting: VecDeque<squeue::Entry>,
+    polled: bool,
+    settled: bool,
+    tally: Tally,
+    /// What the three handles above borrow from; last, so that it is dropped last.
+    _ring: Rc<IoUring>,
+}
+
+#[derive(Default)]
+struct Tally {
+    enters: u64,
+    wakeups: u64,
+    submissions: u64,
+    completions: u64,
+    submission_peak: usize,
+    completion_peak: usize,
+    overflows: u64,
+}
+
+impl Ring {
+    /// Must be called on the thread that will use the ring.
+    pub fn new(setup: Setup) -> anyhow::Result<Self> {
+        let mut builder = IoUring::builder();
+        builder.setup_cqsize(setup.completion_entries).setup_submit_all();
+        match setup.task_run {
+            TaskRun::Interrupt => &mut builder,
+            TaskRun::Coop => builder.setup_coop_taskrun(),
+            TaskRun::Defer => builder.setup_single_issuer().setup_defer_taskrun(),
+            TaskRun::Poller(cpu) => {
+                builder.setup_sqpoll(SQPOLL_IDLE_MS).setup_sqpoll_cpu(cpu as u32)
+            }
+        };
+        let ring = builder.build(setup.submission_entries);
+        let ring: Rc<IoUring> = Rc::new(ring.map_err(|error| refusal("io_uring_setup", &error))?);
+        // SAFETY: the `Rc` keeps the ring at this address until after the handles are dropped,
+        // they never leave `Self`, and no other queue handle is ever made.
+        let (mut submitter, submissions, completions) = unsafe {
+            let ring: &'static IoUring = &*Rc::as_ptr(&ring);
+            (ring.submitter(), ring.submission_shared(), ring.completion_shared())
+        };
+        if setup.registered_ring {
+            submitter
+                .register_ring_fd()
+                .map_err(|error| refusal("registering the ring", &error))?;
+        }
+        Ok(Self {
+            submitter,
+            submissions,
+            completions,
+            waiting: VecDeque::new(),
+            polled: matches!(setup.task_run, TaskRun::Poller(_)),
+            settled: true,
+            tally: Tally::default(),
+            _ring: ring,
+        })
+    }
+
+    /// Queues an entry for the next [`Ring::enter`]. Entries reach the kernel in this order.
+    ///
+    /// # Safety
+    ///
+    /// Memory that the entry points to must stay valid, and be left to the kernel, until the
+    /// request has finished or the ring is dropped.
+    #[inline]
+    pub unsafe fn push(&mut self, entry: squeue::Entry) {
+        self.tally.submissions += 1;
+        // SAFETY: the caller vouches for the entry.
+        if !self.waiting.is_empty() || unsafe { self.submissions.push(&entry) }.is_err() {
+            self.waiting.push_back(entry);
+        }
+    }
+
+    /// Asks for one completion with `token` when `fd` is readable.
+    pub fn watch(&mut self, fd: BorrowedFd<'_>, token: u64) {
+        let poll = opcode::PollAdd::new(Fd(fd.as_raw_fd()), libc::POLLIN as u32);
+        // SAFETY: a poll points to no memory.
+        unsafe { self.push(poll.build().user_data(token)) };
+    }
+
+    /// Cancels the request with token `target`. Only a failed attempt completes, with `token`.
+    pub fn cancel(&mut self, target: u64, token: u64) {
+        let cancel = opcode::AsyncCancel::new(target).build().flags(squeue::Flags::SKIP_SUCCESS);
+        // SAFETY: a cancellation points to no memory.
+        unsafe { self.push(cancel.user_data(token)) };
+    }
+
+    /// Submits everything queued and then waits. It may return early, with nothing completed.
+    pub fn enter(&mut self, wait: Wait) -> io::Result<()> {
+        self.completions.sync();
+        let mut room = true;
+        while room && !self.waiting.is_empty() {
+            self.call(Wait::No)?;
+            room = !self.submissions.is_full();
+            // SAFETY: whoever pushed the entry vouched for it.
+            while self.waiting.front().is_some_and(|e| unsafe { self.submissions.push(e) }.is_ok())
+            {
+                self.waiting.pop_front();
+            }
+        }
+        self.call(if self.waiting.is_empty() { wait } else { Wait::Ready })?;
+        self.completions.sync();
+
+        let overflowed = self.submissions.cq_overflow();
+        self.settled = !overflowed && self.submissions.is_empty() && self.waiting.is_empty();
+        self.tally.overflows += u64::from(overflowed);
+        self.tally.completions += self.completions.len() as u64;
+        self.tally.completion_peak = self.tally.completion_peak.max(self.completions.len());
+        Ok(())
+    }
+
+    fn call(&mut self, wait: Wait) -> io::Result<()> {
+        self.submissions.sync();
+        let queued = self.submissions.len();
+        self.tally.submission_peak = self.tally.submission_peak.max(queued);
+
+        let overflowed = self.submissions.cq_overflow();
+        let mut flags = EnterFlags::empty();
+        flags.set(EnterFlags::GETEVENTS, wait != Wait::No || overflowed);
+        if self.polled {
+            flags.set(EnterFlags::SQ_WAKEUP, self.submissions.need_wakeup());
+            flags.set(EnterFlags::SQ_WAIT, self.submissions.is_full());
+            let idle = matches!(wait, Wait::No | Wait::Ready) && !overflowed;
+            if idle && !flags.intersects(EnterFlags::SQ_WAKEUP | EnterFlags::SQ_WAIT) {
+                return Ok(());
+            }
+        }
+        let (wanted, window, timeout) = match wait {
+            Wait::No | Wait::Ready => (0, Duration::ZERO, None),
+            Wait::Any(timeout) => (1, Duration::ZERO, timeout),
+            Wait::Batch { completions, window, timeout } => (completions, window, Some(timeout)),
+        };
+        let timeout = timeout.map(Timespec::from);
+        let args = timeout.as_ref().map(|timeout| {
+            SubmitArgs::new().timespec(timeout).min_wait_usec(window.as_micros() as u32)
+        });
+        flags.set(EnterFlags::EXT_ARG, args.is_some());
+
+        self.tally.enters += 1;
+        self.tally.wakeups += u64::from(wait != Wait::No);
+        // SAFETY: `EXT_ARG` is set exactly when `args` is given, and each entry was vouched for.
+        let result =
+            unsafe { self.submitter.enter(queued as u32, wanted, flags.bits(), args.as_ref()) };
+        self.submissions.sync();
+        match result.as_ref().map_err(io::Error::raw_os_error) {
+            // A signal, a timeout, or no room until completions are reaped: the next turn retries.
+            Ok(_) | Err(Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN)) => Ok(()),
+            Err(_) => result.map(drop),
+        }
+    }
+
+    /// The next completion that the last [`Ring::enter`] found.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Completion> {
+        self.completions.next()
+    }
+
+    /// Whether the kernel took every entry in the last [`Ring::enter`] and held back no
+    /// completion. Without SQPOLL, a request that may not wait and has not completed by then
+    /// has succeeded.
+    #[inline]
+    pub fn settled(&self) -> bool {
+        self.settled
+    }
+
+    pub fn counters(&self) -> Counters {
+        let tally = &self.tally;
+        Counters::default().with([
+            ("syscalls", tally.enters),
+            ("wakeups", tally.wakeups),
+            ("submissions", tally.submissions),
+            ("completions", tally.completions),
+            ("submission_queue_peak", tally.submission_peak as u64),
+            ("completion_queue_peak", tally.completion_peak as u64),
+            ("completion_overflows", tally.overflows),
+        ])
+    }
+}
+
+impl Drop for Ring {
+    /// The kernel tears a ring down in the background, which would keep the port bound and the
+    /// clients connected for some milliseconds after the process has gone.
+    fn drop(&mut self) {
+        let patience = Timespec::from(Duration::from_secs(1));
+        let _ = self.enter(Wait::No);
+        let _ = self.submitter.register_sync_cancel(Some(patience), CancelBuilder::any());
+        while self.enter(Wait::Ready).is_ok() && self.completions.by_ref().count() > 0 {}
+        let _ = self.submitter.unregister_files();
+        let _ = self.submitter.unregister_ring_fd();
+    }
+}

@@ -1,0 +1,133 @@
+//! Accepting and closing sockets through a ring, as plain or as direct descriptors.
+//!
+//! Either way a socket is a small number, its *slot*. Closing cancels nothing and slots are
+//! reused, so close one only when no request on it is left.
+
+use std::net::TcpListener;
+use std::os::fd::AsRawFd;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use io_uring::types::{DestinationSlot, Fd, Fixed};
+use io_uring::{cqueue, opcode, squeue};
+
+use crate::{Completion, Ring};
+
+/// The most direct descriptors in one ring. Each costs the kernel 8 bytes, used or not.
+const SLOTS_MAX: u64 = 1 << 18;
+
+/// Running out of descriptors is reported even when nobody connects, so arming at once would spin.
+const REST: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accept {
+    Unarmed,
+    Multishot,
+    /// A single accept, or a multishot one that is being cancelled.
+    Ending,
+    RestingUntil(Instant),
+}
+
+pub struct Sockets {
+    listener: TcpListener,
+    accept: Accept,
+    table: Option<Table>,
+    accept_token: u64,
+    ignored_token: u64,
+    accepted: u64,
+}
+
+/// The kernel accepts a connection before it looks for a slot, and drops it if there is none.
+/// So multishot accept is used only while a whole accept queue would fit.
+struct Table {
+    free: u32,
+    backlog: u32,
+}
+
+impl Sockets {
+    /// Accepts complete with `accept_token`; failed closes and cancellations with `ignored_token`.
+    pub fn new(listener: TcpListener, accept_token: u64, ignored_token: u64) -> Self {
+        let accept = Accept::Unarmed;
+        Self { listener, accept, table: None, accept_token, ignored_token, accepted: 0 }
+    }
+
+    /// Switches to direct descriptors, with as many slots as the descriptor limit allows.
+    pub fn make_direct(&mut self, ring: &Ring, backlog: u32) -> anyhow::Result<()> {
+        let free = onecore_sys::limits::raise_descriptors().min(SLOTS_MAX) as u32;
+        let registered = ring.submitter.register_files_sparse(free);
+        registered.map_err(|error| crate::probe::refusal("registering a file table", &error))?;
+        self.table = Some(Table { free, backlog });
+        Ok(())
+    }
+
+    /// The flags that make `Fd(slot)` in an entry refer to one of these sockets.
+    #[inline]
+    pub fn flags(&self) -> squeue::Flags {
+        if self.table.is_some() { squeue::Flags::FIXED_FILE } else { squeue::Flags::empty() }
+    }
+
+    /// Keeps an accept armed. Call it before each enter, and sleep no longer than it returns.
+    #[inline]
+    pub fn arm(&mut self, ring: &mut Ring) -> Option<Duration> {
+        let roomy = self.table.as_ref().is_none_or(|table| table.free > 2 * table.backlog);
+        match self.accept {
+            Accept::Multishot if !roomy => {
+                ring.cancel(self.accept_token, self.ignored_token);
+                self.accept = Accept::Ending;
+            }
+            Accept::Multishot | Accept::Ending => {}
+            Accept::RestingUntil(at) if Instant::now() < at => return Some(REST),
+            Accept::Unarmed | Accept::RestingUntil(_) => self.start_accept(ring, roomy),
+        }
+        None
+    }
+
+    fn start_accept(&mut self, ring: &mut Ring, multishot: bool) {
+        let listener = Fd(self.listener.as_raw_fd());
+        let entry = if multishot {
+            self.accept = Accept::Multishot;
+            opcode::AcceptMulti::new(listener).allocate_file_index(self.table.is_some()).build()
+        } else if self.table.as_ref().is_some_and(|table| table.free > 0) {
+            self.accept = Accept::Ending;
+            let accept = opcode::Accept::new(listener, ptr::null_mut(), ptr::null_mut());
+            accept.file_index(Some(DestinationSlot::auto_target())).build()
+        } else {
+            return;
+        };
+        // SAFETY: neither accept points to any memory.
+        unsafe { ring.push(entry.user_data(self.accept_token)) };
+    }
+
+    /// Takes an accept's completion, and gives the new socket's slot if there is one.
+    pub fn accepted(&mut self, completion: &Completion) -> Option<u32> {
+        if !cqueue::more(completion.flags()) {
+            self.accept = match -completion.result() {
+                ..=0 | libc::ECANCELED | libc::ECONNABORTED | libc::EINTR => Accept::Unarmed,
+                _ => Accept::RestingUntil(Instant::now() + REST),
+            };
+        }
+        let slot = u32::try_from(completion.result()).ok()?;
+        self.accepted += 1;
+        if let Some(table) = &mut self.table {
+            table.free -= 1;
+        }
+        Some(slot)
+    }
+
+    pub fn close(&mut self, ring: &mut Ring, slot: u32) {
+        let close = match &mut self.table {
+            Some(table) => {
+                table.free += 1;
+                opcode::Close::new(Fixed(slot))
+            }
+            None => opcode::Close::new(Fd(slot as i32)),
+        };
+        let entry = close.build().flags(squeue::Flags::SKIP_SUCCESS).user_data(self.ignored_token);
+        // SAFETY: a close points to no memory.
+        unsafe { ring.push(entry) };
+    }
+
+    pub fn counter(&self) -> (&'static str, u64) {
+        ("accepted", self.accepted)
+    }
+}

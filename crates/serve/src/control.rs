@@ -1,0 +1,60 @@
+//! Signals as a readable descriptor, so that a loop checks for nothing while it serves.
+
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use onecore_contract::status::{Counters, Status};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+
+/// One worker's view of SIGINT and SIGTERM (stop) and SIGUSR1 (print counters).
+pub struct Control {
+    worker: usize,
+    bell: UnixStream,
+    stop: Arc<AtomicBool>,
+    report: Arc<AtomicBool>,
+}
+
+impl Control {
+    pub(crate) fn new(worker: usize) -> io::Result<Self> {
+        let (bell, ringer) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        let control = Self { worker, bell, stop: Arc::default(), report: Arc::default() };
+        let (stop, report) = (&control.stop, &control.report);
+        for (signal, flag) in [(SIGINT, stop), (SIGTERM, stop), (SIGUSR1, report)] {
+            // Actions run in this order, so the flag is set before the bell rings.
+            signal_hook::flag::register(signal, flag.clone())?;
+            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+        }
+        Ok(control)
+    }
+
+    /// To be called when the descriptor is readable. Breaks when it is time to stop.
+    pub fn answer(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
+        while (&self.bell).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
+        if self.report.swap(false, Ordering::SeqCst) {
+            let counters = with_process_counters(self.worker, counters());
+            // Nobody reading the counters is no reason to stop serving.
+            let _ = crate::workers::announce(&Status::Counters { worker: self.worker, counters });
+        }
+        match self.stop.load(Ordering::SeqCst) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+/// The first worker speaks for the process, so that sums over workers count it once.
+pub(crate) fn with_process_counters(worker: usize, counters: Counters) -> Counters {
+    let switches = || ("context_switches", onecore_sys::process::own_context_switches());
+    counters.with((worker == 0).then(switches))
+}

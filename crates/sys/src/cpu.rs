@@ -1,0 +1,91 @@
+//! Which CPUs there are, who runs where, and how each CPU spent its time.
+
+use std::{fs, io};
+
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// The CPUs that the calling thread may run on, in rising order.
+pub fn allowed() -> io::Result<Vec<usize>> {
+    allowed_for(0)
+}
+
+/// The CPUs that thread `tid` may run on, in rising order.
+pub fn allowed_for(tid: u32) -> io::Result<Vec<usize>> {
+    let set = sched_getaffinity(Pid::from_raw(tid as i32))?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
+
+/// Confines the calling thread, and all that it starts later, to `cpus`. Does not allocate.
+pub fn pin(cpus: &[usize]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU) {
+        set.set(cpu);
+    }
+    Ok(sched_setaffinity(None, &set)?)
+}
+
+/// Puts the calling thread under `SCHED_BATCH`: on waking it preempts nobody.
+pub fn schedule_as_batch() -> io::Result<()> {
+    // SAFETY: `sched_param` is plain data, for which all zeros is valid and means priority 0.
+    let param: libc::sched_param = unsafe { std::mem::zeroed() };
+    // SAFETY: `param` outlives the call, which only reads it.
+    crate::checked(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &param) }).map(drop)
+}
+
+/// The other hardware threads of `cpu`'s core.
+pub fn siblings(cpu: usize) -> Vec<usize> {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    let list = fs::read_to_string(path).unwrap_or_default();
+    let ranges = list.trim().split(',').filter_map(|part| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().filter(|&other| other != cpu).collect()
+}
+
+/// Time that CPUs did not spend on this machine's tasks, in steps of a clock tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unused {
+    pub idle_ns: u64,
+    pub steal_ns: u64,
+}
+
+/// One reading of `/proc/stat`.
+pub struct Times(String);
+
+impl Times {
+    pub fn read() -> io::Result<Self> {
+        fs::read_to_string("/proc/stat").map(Self)
+    }
+
+    /// The total over `cpus` since boot. A tickless kernel times idleness exactly but only
+    /// samples busy time, so busy time is best derived from this.
+    pub fn unused(&self, cpus: &[usize]) -> Unused {
+        let mut total = Unused::default();
+        for line in self.0.lines() {
+            let mut fields = line.split_ascii_whitespace();
+            let cpu = fields.next().and_then(|name| name.strip_prefix("cpu")?.parse().ok());
+            if cpu.is_some_and(|cpu| cpus.contains(&cpu)) {
+                let ticks: Vec<u64> = fields.filter_map(|field| field.parse().ok()).collect();
+                let ns = |at: usize| crate::clock::ticks_to_ns(ticks.get(at).copied().unwrap_or(0));
+                total.idle_ns += ns(3) + ns(4);
+                total.steal_ns += ns(7);
+            }
+        }
+        total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unused_time_sums_idle_and_iowait_of_the_named_cpus_only() {
+        let stat = "cpu 9 9 9 9 9 9 9 9\ncpu0 1 1 1 10 2 0 0 3\ncpu1 1 1 1 70 0 0 0 5\ncpu10 1 1 1 7 0 0 0 1";
+        let unused = Times(stat.into()).unused(&[0, 10]);
+        assert_eq!(unused.idle_ns, crate::clock::ticks_to_ns(19));
+        assert_eq!(unused.steal_ns, crate::clock::ticks_to_ns(4));
+    }
+}

@@ -1,0 +1,46 @@
+//! Socket calls that the standard library lacks.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::event::{PollFd, PollFlags};
+
+/// Replaces the contents of `buffer` with one read, touching no more of it than the bytes read.
+#[inline]
+pub fn read_into(stream: &TcpStream, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    buffer.clear();
+    let spare = rustix::buffer::spare_capacity(buffer);
+    Ok(rustix::net::recv(stream, spare, rustix::net::RecvFlags::empty())?.0)
+}
+
+/// Sleeps until one of `descriptors` is readable, a signal arrives or `timeout` passes, and
+/// says which are readable.
+pub fn wait_readable<const N: usize>(
+    descriptors: [BorrowedFd<'_>; N],
+    timeout: Option<std::time::Duration>,
+) -> io::Result<[bool; N]> {
+    let mut polled = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+    match rustix::event::poll(&mut polled, timeout.as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(polled.map(|fd| !fd.revents().is_empty())),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Fixes a socket's source address but leaves the port to `connect`, which can reuse ports
+/// across destinations where `bind` cannot.
+pub fn bind_source(socket: &socket2::Socket, source: IpAddr) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    // SAFETY: the option takes an int, and `on` outlives the call.
+    crate::checked(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_IP,
+            libc::IP_BIND_ADDRESS_NO_PORT,
+            (&raw const on).cast(),
+            size_of_val(&on) as libc::socklen_t,
+        )
+    })?;
+    socket.bind(&SocketAddr::new(source, 0).into())
+}

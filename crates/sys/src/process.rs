@@ -1,0 +1,128 @@
+//! What `/proc` says about processes. One that has gone reads as absent or empty.
+
+use std::fs;
+
+use crate::clock::ticks_to_ns;
+
+/// The parts of `/proc/PID/stat` that we use. Times move in steps of a clock tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    /// `R` running, `S` asleep, `T` stopped, `Z` ended, and so on.
+    pub state: char,
+    pub parent: u32,
+    pub session: u32,
+    pub user_ns: u64,
+    pub system_ns: u64,
+    /// CPU time of children that ended and were waited for.
+    pub reaped_ns: u64,
+}
+
+impl Stat {
+    pub fn read(pid: u32) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        // The command name may hold spaces and brackets, so count from the last bracket.
+        let fields: Vec<&str> = line.rsplit_once(')')?.1.split_ascii_whitespace().collect();
+        let number = |at: usize| fields.get(at)?.parse::<u64>().ok();
+        Some(Self {
+            state: fields.first()?.chars().next()?,
+            parent: number(1)? as u32,
+            session: number(3)? as u32,
+            user_ns: ticks_to_ns(number(11)?),
+            system_ns: ticks_to_ns(number(12)?),
+            reaped_ns: ticks_to_ns(number(13)? + number(14)?),
+        })
+    }
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Every process in the session that `leader` leads, and all their descendants.
+pub fn family(leader: u32) -> Vec<(u32, Stat)> {
+    let all = numbered_entries("/proc").into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?)));
+    let (mut family, mut others): (Vec<_>, Vec<_>) =
+        all.partition(|(_, stat)| stat.session == leader);
+    let mut next = 0;
+    while let Some(&(parent, _)) = family.get(next) {
+        family.extend(others.extract_if(.., |(_, stat)| stat.parent == parent));
+        next += 1;
+    }
+    family
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub fn thread_name(tid: u32) -> String {
+    fs::read_to_string(format!("/proc/{tid}/comm")).unwrap_or_default().trim_end().into()
+}
+
+/// What each open descriptor refers to, such as `socket:[12]` or `anon_inode:[io_uring]`.
+pub fn descriptors(pid: u32) -> Vec<String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+    targets.map(|target| target.to_string_lossy().into_owned()).collect()
+}
+
+/// The number after `name` in a file of `name value` or `name: value` lines.
+pub(crate) fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        (words.next()?.trim_end_matches(':') == name).then(|| words.next()?.parse().ok())?
+    })
+}
+
+fn status(id: u32) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).unwrap_or_default()).into()
+}
+
+pub fn resident_bytes(pid: u32) -> Option<u64> {
+    Some(field(&status(pid), "VmRSS")? * 1024)
+}
+
+pub fn peak_resident_bytes(pid: u32) -> Option<u64> {
+    Some(field(&status(pid), "VmHWM")? * 1024)
+}
+
+/// Context switches of the threads that are alive now.
+pub fn context_switches(pid: u32) -> u64 {
+    let of_thread = |tid| {
+        let status = status(tid);
+        let kinds = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
+        kinds.iter().filter_map(|kind| field(&status, kind)).sum::<u64>()
+    };
+    threads(pid).into_iter().map(of_thread).sum()
+}
+
+/// Context switches of this process, threads that have ended included.
+pub fn own_context_switches() -> u64 {
+    // SAFETY: `rusage` is plain data, for which all zeros is valid.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: `usage` is a valid place for the result; with these arguments the call cannot fail.
+    unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
+    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
+}
+
+/// How long the calling thread has waited for a CPU while ready to run; 0 where not counted.
+pub fn own_run_queue_wait_ns() -> u64 {
+    let text = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    text.split(' ').nth(1).and_then(|word| word.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_name_with_brackets_does_not_shift_the_fields() {
+        let stat = Stat::parse("7 (a) b) 1) S 3 7 9 0 -1 0 0 0 0 0 11 12 13 14 20 0").unwrap();
+        assert_eq!((stat.state, stat.parent, stat.session), ('S', 3, 9));
+        assert_eq!([stat.user_ns, stat.system_ns, stat.reaped_ns], [11, 12, 27].map(ticks_to_ns));
+    }
+}
