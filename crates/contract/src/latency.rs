@@ -53,6 +53,22 @@ pub fn decode(text: &str) -> anyhow::Result<Histogram> {
     Ok(histogram)
 }
 
+/// For `#[serde(with)]` on an optional histogram.
+pub mod encoded {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    use super::Histogram;
+
+    pub fn serialize<S: Serializer>(value: &Option<Histogram>, to: S) -> Result<S::Ok, S::Error> {
+        value.as_ref().and_then(super::encode).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Histogram>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        text.as_deref().map(super::decode).transpose().map_err(de::Error::custom)
+    }
+}
+
 /// The value at `quantile` in microseconds, if there are enough samples for one to lie beyond it.
 pub fn quantile_us(histogram: &Histogram, quantile: f64) -> Option<f64> {
     let needed = if quantile <= 0.5 { 1.0 } else { (1.0 / (1.0 - quantile)).round() };

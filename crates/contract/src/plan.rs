@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
-use crate::units::CpuList;
+use crate::units::{CpuList, show_duration};
 use crate::workload::{Arrivals, Cell, Placement};
 
 /// The name of the baseline's second copy, whose ratio is the run's noise.
@@ -58,6 +60,42 @@ pub struct Entry {
     pub env: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dir: Option<String>,
+}
+
+/// The servers that are installed beside `onecore`.
+pub const OUR_SERVERS: [&str; 3] = ["echo-threads", "echo-epoll", "echo-uring"];
+
+impl Entry {
+    /// Whether it names one of our servers and has no `{port}`. We then pass it our own flags
+    /// and read its status lines. Any other entry is a black box with placeholders.
+    pub fn is_built_in(&self) -> bool {
+        self.command.first().is_some_and(|program| OUR_SERVERS.contains(&program.as_str()))
+            && !self.mentions("{port}")
+    }
+
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.command.iter().chain(self.env.values()).any(|word| word.contains(placeholder))
+    }
+}
+
+/// What may stand in an entry's command or environment, and its value.
+pub fn placeholders(
+    port: &str,
+    host: &str,
+    cpus: &CpuList,
+    spare_cpu: Option<usize>,
+    cell: &Cell,
+) -> Vec<(&'static str, String)> {
+    vec![
+        ("{port}", port.into()),
+        ("{host}", host.into()),
+        ("{cpus}", cpus.to_string()),
+        ("{workers}", cpus.len().to_string()),
+        ("{spare_cpu}", spare_cpu.map(|cpu| cpu.to_string()).unwrap_or_default()),
+        ("{work}", show_duration(Duration::from_nanos(cell.work_ns))),
+        ("{work_ns}", cell.work_ns.to_string()),
+        ("{size}", cell.size_bytes.to_string()),
+    ]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

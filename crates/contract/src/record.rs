@@ -55,9 +55,13 @@ pub struct Server {
 pub struct Scheduled {
     pub cell: Cell,
     pub cpus: Cpus,
+    /// One server is up at a time, for a single long slice.
+    pub separate: bool,
     pub restarts: u32,
     /// Slices of each server in each restart.
     pub rounds: u32,
+    pub slice_ns: u64,
+    pub warmup_ns: u64,
     /// How long a restart of all the servers should take.
     pub restart_ns: u64,
     /// Why this host cannot run the cell, with the remedy.
@@ -206,9 +210,22 @@ pub struct Usage {
     /// The server's own counts; built-in servers only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own: Counters,
+    /// What it took to open the connections; separate runs only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setup: Option<Setup>,
     /// Each worker's receives, where there are several.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worker_receives: Vec<u64>,
+}
+
+/// From before the first connection until each had made a round trip.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub wall_ns: u64,
+    /// The growth of the server's resident memory.
+    pub resident_bytes: u64,
+    /// The growth of the kernel's own memory on the server's host; on loopback, for both ends.
+    pub kernel_bytes: u64,
 }
 
 /// What else happened during a trial's slices.

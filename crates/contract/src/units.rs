@@ -19,6 +19,10 @@ const CPU_MAX: usize = 1023;
 /// Splits `"1.5 KiB"` into 1.5 and `"kib"`.
 fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let text = text.trim().replace('_', "").to_lowercase();
+    // `024` is most likely the end of `1,024`, cut at the comma.
+    if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+        return None;
+    }
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let exponent = unit.strip_prefix('e').map(|rest| rest.trim_start_matches(char::is_numeric));
     let unit = exponent.unwrap_or(unit);
@@ -52,7 +56,8 @@ pub fn count(text: &str) -> Result<u64, String> {
         "m" => whole(number * 1e6),
         _ => None,
     });
-    count.ok_or_else(|| format!("`{text}` is not a count; write a whole number like 256 or 10k"))
+    count
+        .ok_or_else(|| format!("`{text}` is not a count; write it like 256 or 10k, without commas"))
 }
 
 /// A duration of up to a day, such as `500ms` or `1m30s`. A bare number is seconds.
@@ -217,7 +222,8 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused_without_a_panic() {
-        for text in ["", "-1", "k", "1.2.3", "4 kilos", "NaN", "inf", "1,5", "é", "1e", "٣"] {
+        for text in ["", "-1", "k", "1.2.3", "4 kilos", "NaN", "inf", "1,5", "024", "é", "1e", "٣"]
+        {
             assert!(
                 size(text).is_err() && count(text).is_err() && duration(text).is_err(),
                 "{text}"

@@ -118,6 +118,13 @@ impl Cell {
         Self { rate: self.rate.filter(|_| self.load_percent.is_none()), ..self }
     }
 
+    /// The flags that a built-in server needs for this cell.
+    pub fn server_flags(&self) -> Vec<String> {
+        let work = show_duration(Duration::from_nanos(self.work_ns));
+        let flags = ["--work".into(), work, "--work-per".into(), self.size_bytes.to_string()];
+        flags.into_iter().filter(|_| self.work_ns > 0).collect()
+    }
+
     /// What sets the traffic apart from plain ping-pong, such as `8 in flight`.
     pub fn traits(&self) -> Vec<String> {
         let work = show_duration(Duration::from_nanos(self.work_ns));

@@ -13,11 +13,12 @@
 //!
 //! The event shows all three, and from then on we read until the kernel itself says to stop.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use onecore_serve::{Owed, Work};
+use onecore_sys::buffer::Buffer;
 
 /// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
 pub const BUFFER_BYTES: usize = 256 << 10;
@@ -27,7 +28,7 @@ const READS_PER_TURN: usize = 4;
 
 /// What all the connections of a loop use in turn.
 pub struct Shared {
-    buffer: Box<[u8]>,
+    buffer: Buffer,
     work: Work,
     pub owed: Owed,
     pub reads: u64,
@@ -35,9 +36,9 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(work: Work) -> Self {
-        let buffer = vec![0; BUFFER_BYTES].into();
-        Self { buffer, work, owed: Owed::default(), reads: 0, writes: 0 }
+    pub fn new(work: Work) -> io::Result<Self> {
+        let buffer = Buffer::new(BUFFER_BYTES)?;
+        Ok(Self { buffer, work, owed: Owed::default(), reads: 0, writes: 0 })
     }
 }
 
@@ -98,28 +99,27 @@ impl Connection {
             let room = if frugal { Owed::FRUGAL_READ_BYTES } else { BUFFER_BYTES };
             shared.reads += 1;
             self.readable = false;
-            let received = self.stream.read(&mut shared.buffer[..room])?;
-            if received == 0 {
+            let bytes = shared.buffer.receive(&self.stream, room)?;
+            if bytes.is_empty() {
                 return Ok(Turn::Closed);
             }
-            self.readable = received == room || self.wary;
-            shared.work.charge(received);
-            self.write_back(received, shared)?;
+            self.readable = bytes.len() == room || self.wary;
+            shared.work.charge(bytes.len());
+            shared.writes += 1;
+            self.write_back(bytes, &mut shared.owed)?;
         }
         Ok(Turn::Unfinished)
     }
 
     /// A short write proves the socket full, so an edge will come when it has room.
-    fn write_back(&mut self, received: usize, shared: &mut Shared) -> io::Result<()> {
-        shared.writes += 1;
-        let sent = match self.stream.write(&shared.buffer[..received]) {
+    fn write_back(&mut self, bytes: &[u8], owed: &mut Owed) -> io::Result<()> {
+        let sent = match self.stream.write(bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             other => other?,
         };
-        if sent < received {
-            shared.owed.add(received - sent);
-            self.debt =
-                Some(Box::new(Debt { bytes: shared.buffer[sent..received].into(), paid: 0 }));
+        if sent < bytes.len() {
+            owed.add(bytes.len() - sent);
+            self.debt = Some(Box::new(Debt { bytes: bytes[sent..].into(), paid: 0 }));
         }
         Ok(())
     }

@@ -53,7 +53,7 @@ impl Server {
             listener,
             control,
             connections: Slab::new(),
-            shared: Shared::new(work),
+            shared: Shared::new(work)?,
             unfinished: Vec::new(),
             accept_at: None,
             spin,

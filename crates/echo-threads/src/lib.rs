@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use onecore_contract::status::Counters;
 use onecore_serve::{ACCEPT_REST, EventLoop, ServerArgs, Work, WorkArgs, Worker};
+use onecore_sys::buffer::Buffer;
 use onecore_sys::{net, thread};
 
 /// The echo loop needs under a page; the rest is room for a signal handler.
@@ -92,8 +93,7 @@ impl Acceptor {
 
     /// On failure the stream is dropped, which closes that connection and no other.
     fn start_thread(&self, stream: TcpStream) -> io::Result<()> {
-        let mut buffer = Vec::new();
-        buffer.try_reserve_exact(BUFFER_BYTES)?;
+        let buffer = Buffer::new(BUFFER_BYTES)?;
         let (work, tally) = (self.work, self.tally.clone());
         thread::spawn_detached(STACK_BYTES, move || {
             // An error is the peer's doing and ends only its connection.
@@ -104,20 +104,20 @@ impl Acceptor {
 
 fn echo(
     mut stream: TcpStream,
-    mut buffer: Vec<u8>,
+    mut buffer: Buffer,
     mut work: Work,
     tally: &Tally,
 ) -> io::Result<()> {
     loop {
         tally.reads.fetch_add(1, Relaxed);
-        match net::read_into(&stream, &mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(bytes) => work.charge(bytes),
+        let bytes = match buffer.receive(&stream, BUFFER_BYTES) {
+            Ok([]) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            Err(error) => return Err(error),
-        }
+            other => other?,
+        };
+        work.charge(bytes.len());
         tally.writes.fetch_add(1, Relaxed);
-        stream.write_all(&buffer)?;
+        stream.write_all(bytes)?;
     }
 }
 

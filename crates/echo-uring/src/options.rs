@@ -210,12 +210,7 @@ impl Switches {
 
     fn task_run(&self, kernel: &mut Chooser<'_>) -> anyhow::Result<TaskRun> {
         if let Some(cpu) = self.sqpoll {
-            // The poller may sit outside this process's own CPUs, so try it rather than compare.
-            let allowed = onecore_sys::cpu::allowed()?;
-            if onecore_sys::cpu::pin(&[cpu]).is_err() {
-                CpuList(vec![cpu]).check("--sqpoll", &allowed)?;
-            }
-            onecore_sys::cpu::pin(&allowed)?;
+            CpuList(vec![cpu]).check("--sqpoll", &onecore_sys::cpu::allowed()?)?;
             return kernel.require(Feature::SqPoll).map(|()| TaskRun::Poller(cpu));
         }
         Ok(match self.task_run {

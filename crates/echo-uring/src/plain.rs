@@ -12,6 +12,8 @@ use onecore_contract::status::{Counters, Settings};
 use onecore_ring::{Ring, Setup, Sockets, Wait};
 use onecore_serve::{Control, EventLoop, Work, Worker};
 
+use onecore_sys::buffer::Buffer;
+
 use crate::token::Token;
 
 /// Only the part that messages fill becomes resident.
@@ -37,8 +39,7 @@ pub struct Server {
 
 #[derive(Default)]
 struct Connection {
-    /// Only the kernel reads and writes these bytes, so the vector's length stays 0.
-    buffer: Vec<u8>,
+    buffer: Buffer,
     filled_bytes: u32,
     sent_bytes: u32,
 }
@@ -92,10 +93,9 @@ impl Server {
         if index >= self.connections.len() {
             self.connections.resize_with(index + 1, Connection::default);
         }
-        match self.connections[index].buffer.try_reserve_exact(BUFFER_BYTES) {
-            Ok(()) => self.next_request(slot),
-            Err(_) => self.close(slot),
-        }
+        let Ok(buffer) = Buffer::new(BUFFER_BYTES) else { return self.close(slot) };
+        self.connections[index].buffer = buffer;
+        self.next_request(slot);
     }
 
     fn received(&mut self, slot: u32, result: i32) {

@@ -3,11 +3,14 @@
 //! Invariant: `answered <= issued` and `written <= issued`, in messages. Reading never waits for
 //! writing, or a message larger than the socket buffers would deadlock.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 
 use mio::net::TcpStream;
+use onecore_sys::buffer::Buffer;
 
 use crate::protocol::{MessageId, Protocol};
+
+pub const READ_BYTES: usize = 256 << 10;
 
 pub struct Connection<P: Protocol> {
     /// Absent while the next message must open a new connection first.
@@ -89,17 +92,22 @@ impl<P: Protocol> Connection<P> {
     /// Reads and checks what has arrived. A short read proves the socket drained, unless the
     /// server has `closed` it: then no further edge would come to tell of that.
     #[inline]
-    pub fn read(&mut self, protocol: &P, buffer: &mut [u8], closed: bool) -> Result<Heard, String> {
+    pub fn read(
+        &mut self,
+        protocol: &P,
+        buffer: &mut Buffer,
+        closed: bool,
+    ) -> Result<Heard, String> {
         let mut heard = Heard::default();
         while let Some(stream) = &mut self.stream {
-            let received = match stream.read(buffer) {
-                Ok(0) => return Err(self.lost("closed by the server")),
+            let mut bytes = match buffer.receive(stream, READ_BYTES) {
+                Ok([]) => return Err(self.lost("closed by the server")),
                 Ok(received) => received,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(self.lost(&error.to_string())),
             };
             self.served = true;
-            let mut bytes = &buffer[..received];
+            let drained = bytes.len() < READ_BYTES && !closed;
             while !bytes.is_empty() {
                 if !self.is_waiting() {
                     return Err(self.surplus(bytes.len()));
@@ -111,7 +119,7 @@ impl<P: Protocol> Connection<P> {
                 heard.replies += u64::from(checked.whole);
                 heard.last |= checked.last;
             }
-            if heard.last || (received < buffer.len() && !closed) {
+            if heard.last || drained {
                 break;
             }
         }

@@ -3,25 +3,35 @@
 //! A message is a window into one block of random bytes, with a stamp laid over its start. The
 //! stamp is a one-to-one function of the message's identity, and also chooses the window.
 
+use onecore_sys::buffer::ALIGNMENT;
+
 use crate::protocol::{Checked, MessageId, Protocol};
 
 const STAMP_BYTES: usize = 8;
 
 /// Places where a window may start; few enough that small messages stay in the L1 cache.
-const WINDOWS: usize = 4096;
-
-#[derive(Clone)]
+const WINDOWS: usize = 256;
 pub struct Echo {
     size: usize,
     seed: u64,
     block: Box<[u8]>,
+    /// The first aligned place in the block.
+    start: usize,
+}
+
+impl Clone for Echo {
+    /// A copy of the block would be aligned differently.
+    fn clone(&self) -> Self {
+        Self::new(self.size, self.seed)
+    }
 }
 
 impl Echo {
     pub fn new(size: usize, seed: u64) -> Self {
-        let mut block = vec![0; size + WINDOWS + STAMP_BYTES].into_boxed_slice();
-        fastrand::Rng::with_seed(seed).fill(&mut block);
-        Self { size, seed, block }
+        let mut block = vec![0; size + (WINDOWS + 1) * ALIGNMENT].into_boxed_slice();
+        let start = block.as_ptr().align_offset(ALIGNMENT);
+        fastrand::Rng::with_seed(seed).fill(&mut block[start..]);
+        Self { size, seed, block, start }
     }
 
     /// Multiplying by odd numbers is one-to-one, and keeps even the first byte apart between
@@ -32,7 +42,7 @@ impl Echo {
         let identity =
             (connection << 40 | connection).wrapping_add(id.sequence.wrapping_mul(0x10_0065));
         let stamp = identity.wrapping_add(self.seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (stamp.to_le_bytes(), (stamp >> 48) as usize % WINDOWS)
+        (stamp.to_le_bytes(), self.start + (stamp >> 48) as usize % WINDOWS * ALIGNMENT)
     }
 
     #[cold]

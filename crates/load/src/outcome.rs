@@ -18,7 +18,7 @@ pub(crate) struct Part {
     pub never_served: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     /// Empty unless the server misbehaved, after which the client is of no further use.
     pub problems: Vec<String>,
@@ -30,7 +30,9 @@ pub struct Outcome {
     pub busy_ns: u64,
     pub pacing: Option<Pacing>,
     /// Present if the phase was recorded.
+    #[serde(with = "latency::encoded")]
     pub latency: Option<Histogram>,
+    #[serde(with = "latency::encoded")]
     pub connect_latency: Option<Histogram>,
 }
 

@@ -13,18 +13,18 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use onecore_contract::latency::{self, Histogram};
 use onecore_contract::units::show_duration;
+use onecore_sys::buffer::Buffer;
 use onecore_sys::clock::{Alarm, Spinner, now_ns, thread_cpu_ns};
 use onecore_sys::{interrupt, process};
 
 use crate::client::{Options, Phase};
-use crate::connection::Connection;
+use crate::connection::{Connection, READ_BYTES};
 use crate::dial;
 use crate::outcome::Part;
 use crate::pace::Pacer;
 use crate::protocol::Protocol;
 
 const ALARM: Token = Token(usize::MAX);
-const BUFFER_BYTES: usize = 256 << 10;
 
 /// How often to look for silent connections, and for a reason to stop.
 const LOOK_AROUND: Duration = Duration::from_millis(50);
@@ -55,7 +55,7 @@ pub struct Worker<P: Protocol> {
     /// When each message in flight was sent or due: a small ring for each connection.
     started_ns: Box<[u64]>,
     ring_size: usize,
-    buffer: Box<[u8]>,
+    buffer: Buffer,
     latency: Histogram,
     connect_latency: Histogram,
     spinner: Spinner,
@@ -81,9 +81,9 @@ impl<P: Protocol> Worker<P> {
                 ALARM,
                 Interest::READABLE,
             )?;
-            Ok((poll, alarm))
+            Ok((poll, alarm, Buffer::new(READ_BYTES)?))
         };
-        let (poll, alarm) =
+        let (poll, alarm, buffer) =
             set_up().map_err(|error: std::io::Error| format!("cannot poll: {error}"))?;
         let numbers = share.active.clone().chain(share.idle.clone());
         let connections: Vec<_> = numbers.map(Connection::new).collect();
@@ -96,7 +96,7 @@ impl<P: Protocol> Worker<P> {
             poll,
             alarm,
             alarm_at_ns: 0,
-            buffer: vec![0; BUFFER_BYTES].into(),
+            buffer,
             latency: latency::histogram(),
             connect_latency: latency::coarse_histogram(),
             spinner: Spinner::default(),

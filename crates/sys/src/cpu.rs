@@ -48,6 +48,8 @@ pub fn siblings(cpu: usize) -> Vec<usize> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unused {
     pub idle_ns: u64,
+    /// In interrupt handlers, on kernels that do not bill that to the task that was running.
+    pub interrupt_ns: u64,
     pub steal_ns: u64,
 }
 
@@ -70,7 +72,9 @@ impl Times {
                 let ticks: Vec<u64> = fields.filter_map(|field| field.parse().ok()).collect();
                 let ns = |at: usize| crate::clock::ticks_to_ns(ticks.get(at).copied().unwrap_or(0));
                 total.idle_ns += ns(3) + ns(4);
-                total.steal_ns += ns(7);
+                // Only those kernels ever see time in hard interrupts.
+total.interrupt_ns += if ns(5) > 0 { ns(5) + ns(6) } else { 0 };
+total.steal_ns += ns(7);
             }
         }
         total

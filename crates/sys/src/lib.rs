@@ -10,6 +10,7 @@ macro_rules! on_linux {
 }
 
 on_linux! {
+    pub mod buffer;
     pub mod cgroup;
     pub mod child;
     pub mod clock;

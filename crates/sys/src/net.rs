@@ -1,18 +1,10 @@
 //! Socket calls that the standard library lacks.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::event::{PollFd, PollFlags};
-
-/// Replaces the contents of `buffer` with one read, touching no more of it than the bytes read.
-#[inline]
-pub fn read_into(stream: &TcpStream, buffer: &mut Vec<u8>) -> io::Result<usize> {
-    buffer.clear();
-    let spare = rustix::buffer::spare_capacity(buffer);
-    Ok(rustix::net::recv(stream, spare, rustix::net::RecvFlags::empty())?.0)
-}
 
 /// Sleeps until one of `descriptors` is readable, a signal arrives or `timeout` passes, and
 /// says which are readable.

@@ -1,0 +1,142 @@
+//! Scenarios with many connections, where queues, pools and limits run out.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use onecore_contract::units::grouped;
+
+use crate::peer::{Peer, fill};
+use crate::session::Session;
+
+/// A connect that takes longer has met a full accept queue, and would wait a second to retry.
+const QUEUE_FULL: Duration = Duration::from_millis(900);
+
+pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
+    const GROWTH_MAX: u64 = 128 << 20;
+    let mut pinger = session.crowd(1)?;
+    // Small buffers and segments keep what the kernel holds for 100 stalled sockets modest.
+    let narrow = |socket: &socket2::Socket| {
+        socket.set_tcp_mss(4096)?;
+        socket.set_send_buffer_size(32 << 10)?;
+        socket.set_recv_buffer_size(32 << 10)
+    };
+    let hoarders = (0..100).map(|_| session.connect_with(session.patience, narrow));
+    let mut hoarders = hoarders.collect::<anyhow::Result<Vec<_>>>()?;
+    session.ping(&mut hoarders)?;
+    session.server.look_for_children();
+    let before = session.server.resident_bytes();
+    let growth = |session: &Session| session.server.resident_bytes().saturating_sub(before);
+
+    hoarders.iter_mut().for_each(|peer| peer.plan(32 << 20));
+    let deadline = Instant::now() + session.patience;
+    fill(&mut hoarders, || growth(session) > GROWTH_MAX || Instant::now() > deadline)?;
+    hoarders.iter_mut().for_each(Peer::plan_no_more);
+    for _ in 0..10 {
+        session.ping(&mut pinger).context("a ping beside the clients that do not read")?;
+    }
+    if growth(session) > GROWTH_MAX {
+        session
+            .remark(format!("its memory grew by {} MiB and did not stop", growth(session) >> 20));
+    }
+    session.expect_sleep("while it could only wait for clients to read");
+    session.settle(&mut hoarders)
+}
+
+pub fn burst(session: &mut Session) -> anyhow::Result<()> {
+    let room = onecore_sys::limits::raise_descriptors().saturating_sub(700).max(100);
+    if room < 3000 {
+        onecore_contract::exit::note(format_args!(
+            "warning: the descriptor limit leaves room for {room} of 3,000 connections; raise `ulimit -n`"
+        ));
+    }
+    let mut peers = session.crowd(room.min(3000) as usize)?;
+    for bytes in [64, 4096] {
+        session.server.freeze();
+        peers.iter_mut().try_for_each(|peer| peer.say(bytes))?;
+        session.server.thaw();
+        session.settle(&mut peers)?;
+    }
+    peers.into_iter().for_each(Peer::reset);
+    Ok(())
+}
+
+/// Connects until `count` are made or the accept queue is full.
+fn connect_many(session: &mut Session, count: usize) -> Vec<Peer> {
+    (0..count).map_while(|_| session.connect_with(QUEUE_FULL, |_| Ok(())).ok()).collect()
+}
+
+pub fn accept_burst(session: &mut Session) -> anyhow::Result<()> {
+    session.crowd(1)?;
+    session.server.freeze();
+    let mut peers = connect_many(session, 500);
+    session.server.thaw();
+    if peers.len() < 500 {
+        session.remark(format!("its accept queue holds only {} connections", peers.len()));
+    }
+    session.ping(&mut peers)
+}
+
+pub fn close_storm(session: &mut Session) -> anyhow::Result<()> {
+    const GROWTH_MAX: u64 = 16 << 20;
+    let _witness = session.crowd(1)?;
+    session.server.look_for_children();
+    let descriptors = session.server.descriptors();
+    let mut resident = 0;
+    for wave in 0..200 {
+        // The ping in `crowd` shows that a reused slot holds nothing of its last tenant's.
+        for mut peer in session.crowd(50)? {
+            if session.rng.bool() {
+                peer.say(session.rng.usize(1..20_000))?;
+            }
+            if session.rng.u8(..4) > 0 {
+                peer.reset();
+            }
+        }
+        // Allocators and pools need some waves to reach their working size.
+        if wave == 20 {
+            resident = session.server.resident_bytes();
+        }
+    }
+    session.crowd(1)?;
+
+    let deadline = Instant::now() + session.patience;
+    while session.server.descriptors() > descriptors && Instant::now() < deadline {
+        sleep(Duration::from_millis(10));
+    }
+    if let left @ 1.. = session.server.descriptors().saturating_sub(descriptors) {
+        session.remark(format!("{left} descriptors were left open"));
+    }
+    if let growth @ GROWTH_MAX.. = session.server.resident_bytes().saturating_sub(resident) {
+        session.remark(format!("{} bytes of memory were not given back", grouped(growth)));
+    }
+    Ok(())
+}
+
+pub fn descriptor_limit(session: &mut Session) -> anyhow::Result<()> {
+    let mut waiting = connect_many(session, 300);
+    // Turning a client away is a way to cope, so errors on these connections are only counted.
+    let total = waiting.len();
+    waiting.retain_mut(|peer| peer.say(32).is_ok());
+    session.expect_sleep("while it was out of descriptors");
+
+    let (mut served, mut last_served) = (0, Instant::now());
+    while !waiting.is_empty() && last_served.elapsed() < session.patience {
+        waiting.retain_mut(|peer| match peer.receive(&mut [0; 64]) {
+            Ok(_) if peer.is_settled() => {
+                (served, last_served) = (served + 1, Instant::now());
+                false
+            }
+            other => other.is_ok(),
+        });
+        sleep(Duration::from_millis(2));
+    }
+    if served < total {
+        session.remark(format!(
+            "{} of {total} clients were turned away or left waiting",
+            total - served
+        ));
+    }
+    drop(waiting);
+    session.crowd(1).map(drop).context("a new client, after the others had left")
+}

@@ -1,0 +1,147 @@
+//! From a plan's entry to a command that can be run. No shell is involved.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use onecore_contract::plan::{Entry, OUR_SERVERS, placeholders};
+use onecore_contract::record;
+use onecore_contract::units::CpuList;
+use onecore_contract::workload::{Cell, Placement};
+use serde::{Deserialize, Serialize};
+
+/// All that is needed to start a server once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub entry: Entry,
+    pub ip: IpAddr,
+    /// One for each worker.
+    pub cpus: CpuList,
+    /// For `{spare_cpu}`.
+    pub spare_cpu: Option<usize>,
+    /// Run under `SCHED_BATCH`.
+    pub batch: bool,
+    /// A descriptor limit lower than ours.
+    pub descriptors: Option<u64>,
+    /// The traffic to come, which decides the work to do for each message.
+    pub cell: Cell,
+    /// How long it may take to listen.
+    pub patience: Duration,
+}
+
+impl Launch {
+    /// On loopback, with no work to do.
+    pub fn new(entry: Entry, cpus: CpuList) -> Self {
+        Self {
+            entry,
+            ip: Ipv4Addr::LOCALHOST.into(),
+            cpus,
+            spare_cpu: None,
+            batch: false,
+            descriptors: None,
+            cell: Cell::new(Placement::Split, 1, 64),
+            patience: Duration::from_secs(10),
+        }
+    }
+
+    /// Why this entry cannot do what is asked of it, if it cannot.
+    pub(crate) fn impossibility(&self) -> Option<&'static str> {
+        let black_box = !self.entry.is_built_in();
+        let works = self.entry.mentions("{work}") || self.entry.mentions("{work_ns}");
+        if self.entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
+            Some("it needs a CPU besides the server's and the client's, and this host has too few")
+        } else if black_box && self.cell.work_ns > 0 && !works {
+            Some("this cell adds work to each message; pass {work} or {work_ns} to the server")
+        } else {
+            None
+        }
+    }
+
+    /// The server's CPUs, and the spare one if it asks for that.
+    pub(crate) fn allowed_cpus(&self) -> CpuList {
+        let spare = self.spare_cpu.filter(|_| self.entry.mentions("{spare_cpu}"));
+        self.cpus.iter().copied().chain(spare).collect()
+    }
+
+    pub(crate) fn command(&self, port: u16) -> Result<Command, String> {
+        let (port_text, host) = (port.to_string(), self.ip.to_string());
+        let values = placeholders(&port_text, &host, &self.cpus, self.spare_cpu, &self.cell);
+        let fill = |word: &String| {
+            values.iter().fold(from_home(word), |word, (name, value)| word.replace(name, value))
+        };
+        let mut command = Command::new(locate(&self.entry)?);
+        command.args(self.entry.command[1..].iter().map(fill));
+        command.envs(self.entry.env.iter().map(|(name, value)| (name, fill(value))));
+        if let Some(dir) = &self.entry.dir {
+            command.current_dir(from_home(dir));
+        }
+        if self.entry.is_built_in() {
+            let listen = SocketAddr::new(self.ip, port).to_string();
+            command.args(["--listen", &listen, "--cpus", &self.cpus.to_string()]);
+            command.args(self.cell.server_flags());
+        }
+        Ok(command)
+    }
+}
+
+/// Expands `~/` at the start of a word or value, which is how records spell the home folder.
+fn from_home(word: &str) -> String {
+    match (word.strip_prefix('~'), env::var("HOME")) {
+        (Some(rest), Ok(home)) if rest.is_empty() || rest.starts_with('/') => home + rest,
+        (_, Ok(home)) => word.replace("=~/", &format!("={home}/")),
+        _ => word.to_owned(),
+    }
+}
+
+/// One of our own programs, which are installed side by side.
+pub fn sibling(name: &str) -> Option<PathBuf> {
+    let exe = env::current_exe().ok()?;
+    let folder = exe.parent()?;
+    // Cargo keeps test programs one level below the binaries.
+    let folder = if folder.ends_with("deps") { folder.parent()? } else { folder };
+    Some(folder.join(name)).filter(|path| path.is_file())
+}
+
+fn locate(entry: &Entry) -> Result<PathBuf, String> {
+    let program = from_home(entry.command.first().ok_or("the command is empty")?);
+    let dir = PathBuf::from(entry.dir.as_deref().map_or(".".into(), from_home));
+    if !dir.is_dir() {
+        return Err(format!("its working folder {} does not exist; correct `dir`", dir.display()));
+    }
+    if OUR_SERVERS.contains(&program.as_str()) {
+        return sibling(&program).ok_or_else(|| {
+            format!(
+                "`{program}` is not beside onecore; install again, or run `cargo build --release`"
+            )
+        });
+    }
+    let found = if program.contains('/') {
+        std::path::absolute(dir.join(&program)).ok().filter(|path| path.is_file())
+    } else {
+        let folders =
+            entry.env.get("PATH").map(Into::into).or(env::var_os("PATH")).unwrap_or_default();
+        env::split_paths(&folders).map(|folder| folder.join(&program)).find(|path| path.is_file())
+    };
+    found.ok_or_else(|| format!("`{program}` was not found; build it, or give its full path"))
+}
+
+/// Identifies an entry's program, or says why it cannot be found.
+pub fn describe(entry: &Entry) -> Result<record::Server, String> {
+    let path = locate(entry)?;
+    let version =
+        entry.is_built_in().then(|| Command::new(&path).arg("--version").output().ok()).flatten();
+    Ok(record::Server {
+        name: entry.name.clone(),
+        version: version.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()),
+        digest: digest(&path),
+        ..record::Server::default()
+    })
+}
+
+fn digest(path: &Path) -> Option<String> {
+    let mut reader = flate2::CrcReader::new(fs::File::open(path).ok()?);
+    let bytes = std::io::copy(&mut reader, &mut std::io::sink()).ok()?;
+    Some(format!("{bytes}-{:08x}", reader.crc().sum()))
+}

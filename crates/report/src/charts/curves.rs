@@ -1,0 +1,294 @@
+//! Charts with a line for each server: figures along each axis that varies, and percentiles.
+
+use std::time::Duration;
+
+use onecore_contract::latency::quantile_us;
+use onecore_contract::record::Slice;
+use onecore_contract::units::{grouped, show_duration, show_size};
+use onecore_contract::workload::{Cell, Placement};
+use onecore_stats::{Estimate, Verdict};
+
+use super::{Axis, Chart, Colour, Mark, Panel, Style};
+use crate::analysis::{Report, group_by};
+use crate::row::Row;
+use crate::show;
+
+/// An axis of the sweep.
+struct Dimension {
+    id: &'static str,
+    title: &'static str,
+    value: fn(&Cell) -> u64,
+    show: fn(u64) -> String,
+    /// The cell with this axis at its neutral value.
+    without: fn(Cell) -> Cell,
+    /// It gets charts once it has this many values.
+    values_min: usize,
+}
+
+const AXES: [Dimension; 7] = [
+    Dimension {
+        id: "connections",
+        title: "connections",
+        value: |it| it.connections,
+        show: grouped,
+        without: |it| Cell { connections: 0, ..it },
+        values_min: 2,
+    },
+    Dimension {
+        id: "size",
+        title: "message size",
+        value: |it| it.size_bytes,
+        show: show_size,
+        without: |it| Cell { size_bytes: 0, ..it },
+        values_min: 3,
+    },
+    Dimension {
+        id: "pipeline",
+        title: "messages in flight per connection",
+        value: |it| it.pipeline,
+        show: grouped,
+        without: |it| Cell { pipeline: 1, ..it },
+        values_min: 2,
+    },
+    Dimension {
+        id: "work",
+        title: "work per message",
+        value: |it| it.work_ns,
+        show: |ns| show_duration(Duration::from_nanos(ns)).replace('u', "µ"),
+        without: |it| Cell { work_ns: 0, ..it },
+        values_min: 2,
+    },
+    Dimension {
+        id: "idle",
+        title: "idle connections",
+        value: |it| it.idle,
+        show: grouped,
+        without: |it| Cell { idle: 0, ..it },
+        values_min: 2,
+    },
+    Dimension {
+        id: "workers",
+        title: "workers",
+        value: |it| it.workers,
+        show: grouped,
+        without: |it| Cell { workers: 1, ..it },
+        values_min: 2,
+    },
+    Dimension {
+        id: "load",
+        title: "offered load, messages a second",
+        value: |it| it.rate.unwrap_or(0),
+        show: |it| show::compact(it as f64),
+        without: |it| Cell { rate: it.rate.map(|_| 0), load_percent: None, ..it },
+        values_min: 2,
+    },
+];
+
+/// Something to plot for a row.
+struct Figure {
+    id: &'static str,
+    title: &'static str,
+    unit: &'static str,
+    of: fn(&Row) -> Option<Estimate>,
+}
+
+fn over_trials(row: &Row, figure: fn(&Slice) -> f64) -> Option<Estimate> {
+    let logs = row
+        .dots
+        .iter()
+        .filter(|(_, counts)| *counts || row.disturbed)
+        .map(|(it, _)| figure(it).ln());
+    Estimate::from_logs(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
+}
+
+fn at_fixed_rate(row: &Row, figure: Option<f64>) -> Option<Estimate> {
+    row.cell.rate.and(figure).map(|value| Estimate { value, interval: None })
+}
+
+const FIGURES: [Figure; 6] = [
+    Figure {
+        id: "ratio",
+        title: "Ratio to the baseline",
+        unit: "ratio (above 1 is better)",
+        of: Row::estimate,
+    },
+    Figure {
+        id: "throughput",
+        title: "Throughput",
+        unit: "round trips a second",
+        of: |row| {
+            over_trials(row, Slice::per_second)
+                .filter(|_| row.placement != Placement::Shared && !row.cell.is_paced())
+        },
+    },
+    Figure {
+        id: "cpu",
+        title: "Server CPU per round trip",
+        unit: "µs per round trip",
+        of: |row| over_trials(row, Slice::server_cpu_us),
+    },
+    Figure {
+        id: "p50",
+        title: "Median latency",
+        unit: "p50, µs",
+        of: |row| at_fixed_rate(row, row.speed.p50_us),
+    },
+    Figure {
+        id: "p99",
+        title: "p99 latency",
+        unit: "p99, µs",
+        of: |row| at_fixed_rate(row, row.speed.p99_us),
+    },
+    Figure {
+        id: "p99.9",
+        title: "p99.9 latency",
+        unit: "p99.9, µs",
+        of: |row| at_fixed_rate(row, row.speed.p99_9_us),
+    },
+];
+
+/// The rows with figures, unless there are too many servers for lines.
+fn drawable(report: &Report) -> impl Iterator<Item = &Row> {
+    let few = report.servers().count() <= Style::DISTINCT;
+    report.rows.iter().filter(move |row| few && !row.is_void())
+}
+
+fn legend(report: &Report) -> Vec<(String, Style)> {
+    let drawn = |server: &&str| drawable(report).any(|row| row.server == *server);
+    report
+        .servers()
+        .filter(drawn)
+        .map(|server| (server.into(), Style::of(report, server)))
+        .collect()
+}
+
+pub fn along_axes(report: &Report) -> Vec<Chart> {
+    let mut charts = Vec::new();
+    for axis in &AXES {
+        let groups = group_by(drawable(report), |row| (axis.without)(row.cell));
+        for figure in &FIGURES {
+            let mut panels: Vec<_> =
+                groups.iter().filter_map(|rows| curve(report, rows, axis, figure)).collect();
+            panels.sort_by_key(|panel| !panel.title.starts_with("shared"));
+            let bars = match figure.id {
+                "ratio" => format!("Against {}, paired within each restart. Bars are 99% intervals. ", report.baseline),
+                "throughput" | "cpu" => "Geometric means with 99% intervals, which include the host's changes of speed. ".into(),
+                _ => String::new(),
+            };
+            charts.push(Chart {
+                id: format!("{}-by-{}", figure.id, axis.id),
+                title: format!(
+                    "{} by {}",
+                    figure.title,
+                    axis.title.split(',').next().unwrap_or_default()
+                ),
+                caption: format!(
+                    "{bars}Hollow marks are client-bound, and show the client's limit."
+                ),
+                legend: legend(report),
+                panels,
+            });
+        }
+    }
+    charts
+}
+
+fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> Option<Panel> {
+    let mut points: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some(((axis.value)(&row.cell), *row, (figure.of)(row)?)))
+        .collect();
+    points.sort_by_key(|(x, ..)| *x);
+    let mut xs: Vec<_> = points.iter().map(|(x, ..)| *x).collect();
+    xs.dedup();
+    if xs.len() < axis.values_min {
+        return None;
+    }
+    // One wild interval is cut off at the edge rather than flatten everything else.
+    let reach = |it: &Estimate| {
+        it.interval.map_or([it.value; 2], |(low, high)| {
+            [low.max(it.value / 1.3), high.min(it.value * 1.3)]
+        })
+    };
+    let ys: Vec<_> = points.iter().flat_map(|(.., estimate)| reach(estimate)).collect();
+    let first = rows[0];
+    let (y, mut marks) = match figure.id {
+        "ratio" => (
+            Axis::ratios(&format!("{} ratio", first.ratio_metric.name()), &ys),
+            vec![Mark::Stroke((-0.5, 1.0), (xs.len() as f64, 1.0), Colour::INK)],
+        ),
+        _ => (Axis::amounts(figure.unit, &ys), Vec::new()),
+    };
+    let count = report.servers().count() as f64;
+    for (index, server) in report.servers().enumerate() {
+        let (style, mut line) = (Style::of(report, server), Vec::new());
+        for (x, row, estimate) in points.iter().filter(|(_, row, _)| row.server == server) {
+            let x = xs.partition_point(|it| it < x) as f64
+                + 0.36 * ((index as f64 + 0.5) / count - 0.5);
+            let hollow = row.client_bound || row.verdict == Verdict::ClientBound;
+            marks.extend(
+                estimate
+                    .interval
+                    .map(|(low, high)| Mark::Stroke((x, low), (x, high), style.colour)),
+            );
+            marks.push(Mark::Dot { at: (x, estimate.value), style, hollow, small: false });
+            line.push((x, estimate.value));
+        }
+        marks.insert(0, Mark::Line(line, style.colour));
+    }
+    let held =
+        Cell { rate: first.cell.rate.filter(|_| axis.id != "load"), ..(axis.without)(first.cell) };
+    let grid = match (held.connections, held.size_bytes) {
+        (0, size) => show_size(size),
+        (connections, 0) => format!("{connections} connections"),
+        (connections, size) => format!("{connections} x {}", show_size(size)),
+    };
+    Some(Panel {
+        title: format!(
+            "{}: {}",
+            first.placement.name(),
+            [vec![grid], held.traits()].concat().join(", ")
+        ),
+        x: Axis::places(axis.title, xs.into_iter().map(axis.show)),
+        y,
+        marks,
+    })
+}
+
+/// For cells that were run for their latency; in slices the tails mean little.
+pub fn percentiles(report: &Report) -> Vec<Chart> {
+    const QUANTILES: [(f64, &str); 6] =
+        [(0.1, "10"), (0.5, "50"), (0.9, "90"), (0.99, "99"), (0.999, "99.9"), (0.9999, "99.99")];
+    let separate =
+        |row: &&Row| report.run.schedule.iter().any(|it| it.cell == row.cell && it.separate);
+    let wanted = drawable(report)
+        .filter(|row| row.latency.is_some())
+        .filter(|row| separate(row) || report.run.plan.metric.is_some());
+    let panel = |rows: Vec<&Row>| {
+        let (mut marks, mut ys) = (Vec::new(), Vec::new());
+        for row in &rows {
+            let style = Style::of(report, &row.server);
+            let values = QUANTILES
+                .iter()
+                .map_while(|(quantile, _)| quantile_us(row.latency.as_ref()?, *quantile));
+            let line: Vec<_> = values.enumerate().map(|(at, us)| (at as f64, us)).collect();
+            ys.extend(line.iter().map(|(_, us)| us));
+            marks.extend(line.iter().map(|&at| Mark::Dot {
+                at,
+                style,
+                hollow: row.client_bound,
+                small: false,
+            }));
+            marks.insert(0, Mark::Line(line, style.colour));
+        }
+        let x = Axis::places("percentile", QUANTILES.map(|(_, name)| name.into()));
+        Panel { title: rows[0].cell.to_string(), x, y: Axis::amounts("latency, µs", &ys), marks }
+    };
+    vec![Chart {
+        id: "percentiles".into(),
+        title: "Latency by percentile".into(),
+        caption: "From the merged histograms of all trials. A line ends where the samples run out. Hollow marks are client-bound.".into(),
+        legend: legend(report),
+        panels: group_by(wanted, |row| row.cell).into_iter().map(panel).collect(),
+    }]
+}

@@ -1,0 +1,165 @@
+//! Charts with a row for each server, which stay readable however many there are.
+
+use onecore_contract::record::Slice;
+use onecore_contract::workload::Placement;
+use onecore_stats::Verdict;
+
+use super::{Axis, Chart, Colour, Mark, Panel, Style};
+use crate::analysis::Report;
+use crate::row::Row;
+use crate::sections::typical_cell;
+use crate::show;
+
+fn servers(rows: &[&Row]) -> Axis {
+    Axis::rows("", rows.iter().map(|row| row.server.clone()))
+}
+
+fn title(row: &Row) -> String {
+    format!("{}: {}", row.placement.name(), row.cell)
+}
+
+fn chart(id: &str, title: &str, caption: &str, panels: Vec<Panel>) -> Vec<Chart> {
+    vec![Chart {
+        id: id.into(),
+        title: title.into(),
+        caption: caption.into(),
+        legend: Vec::new(),
+        panels,
+    }]
+}
+
+/// Each server's gain or loss, where the servers are too many or the cells too few for lines.
+pub fn ratios(report: &Report) -> Vec<Chart> {
+    let wanted = report.servers().count() > Style::DISTINCT
+        || report.groups().iter().all(|rows| rows.len() <= 2 * report.servers().count());
+    let panel = |cell: &[Row]| {
+        let rows: Vec<_> = cell
+            .iter()
+            .filter(|row| row.ratio.is_some() && row.verdict != Verdict::Baseline && !row.is_void())
+            .collect();
+        let mut marks = Vec::from_iter(
+            rows.first().map(|_| Mark::Stroke((1.0, -0.5), (1.0, rows.len() as f64), Colour::INK)),
+        );
+        let mut xs = Vec::new();
+        for (y, row) in (0..).map(f64::from).zip(&rows) {
+            let (style, ratio) = (Style::of(report, &row.server), row.ratio.unwrap_or(1.0));
+            let (low, high) = row.ratio_low.zip(row.ratio_high).unwrap_or((ratio, ratio));
+            xs.extend([low.max(ratio / 1.3), high.min(ratio * 1.3)]);
+            marks.push(Mark::Line(vec![(low, y), (high, y)], style.colour));
+            let hollow = !matches!(row.verdict, Verdict::Better | Verdict::Worse);
+            marks.push(Mark::Dot { at: (ratio, y), style, hollow, small: false });
+        }
+        let x = Axis::ratios(&format!("{} ratio", cell[0].ratio_metric.name()), &xs);
+        Panel { title: title(&cell[0]), x, y: servers(&rows), marks }
+    };
+    let caption = "Right of 1 is a gain, and bars are 99% intervals. Only filled marks are confident differences.";
+    chart(
+        "gains",
+        &format!("Gain or loss against {}", report.baseline),
+        caption,
+        report.cells().filter(|_| wanted).map(panel).collect(),
+    )
+}
+
+pub fn trials(report: &Report) -> Vec<Chart> {
+    let panel = |cell: &[Row]| {
+        let rows: Vec<_> = cell.iter().filter(|row| !row.dots.is_empty()).collect();
+        let (unit, figure): (_, fn(&Slice) -> f64) =
+            match cell[0].placement == Placement::Shared || cell[0].cell.is_paced() {
+                true => ("server CPU, µs per round trip", Slice::server_cpu_us),
+                false => ("round trips a second", Slice::per_second),
+            };
+        let (mut marks, mut xs) = (Vec::new(), Vec::new());
+        for (y, row) in (0..).map(f64::from).zip(&rows) {
+            let style = Style::of(report, &row.server);
+            for (at, (total, counts)) in
+                row.dots.iter().enumerate().filter(|(_, it)| figure(&it.0).is_finite())
+            {
+                let spread = 0.6 * ((at as f64 + 0.5) / row.dots.len() as f64 - 0.5);
+                marks.push(Mark::Dot {
+                    at: (figure(total), y + spread),
+                    style,
+                    hollow: !counts,
+                    small: true,
+                });
+                xs.push(figure(total));
+            }
+        }
+        Panel { title: title(&cell[0]), x: Axis::amounts(unit, &xs), y: servers(&rows), marks }
+    };
+    let caption = "One mark for each start of a server, earliest at the top of its row. Two clusters mean that the host changed speed. Hollow marks were set aside.";
+    // One chart for each 16 cells, so that no trial goes unseen.
+    let cells: Vec<_> = report.cells().collect();
+    let part = |(at, cells): (usize, &[&[Row]])| {
+        let (id, title) = if at == 0 {
+            ("trials".into(), "Every trial")
+        } else {
+            (format!("trials-{}", at + 1), "Every trial, continued")
+        };
+        chart(&id, title, caption, cells.iter().map(|cell| panel(cell)).collect())
+    };
+    cells.chunks(super::PANELS_MAX).enumerate().flat_map(part).collect()
+}
+
+fn bars(
+    report: &Report,
+    cell: &[Row],
+    title: String,
+    unit: &str,
+    figure: fn(&Row) -> Option<f64>,
+) -> Panel {
+    let (rows, values): (Vec<_>, Vec<_>) =
+        cell.iter().filter_map(|row| Some((row, figure(row)?))).unzip();
+    let x = Axis::linear(unit, 0.0, 1.25 * values.iter().copied().fold(0.0, f64::max));
+    let mut marks = Vec::new();
+    for ((y, row), &value) in (0..).map(f64::from).zip(&rows).zip(&values) {
+        let colour = Style::of(report, &row.server).colour;
+        marks.push(Mark::Area {
+            from: (0.0, y - 0.33),
+            to: (value, y + 0.33),
+            colour,
+            opacity: 0.9,
+        });
+        marks.push(Mark::Label((value + 0.1 * x.range.end, y), show::number(value)));
+    }
+    Panel { title, x, y: servers(&rows), marks }
+}
+
+pub fn causes(report: &Report) -> Vec<Chart> {
+    let cell = typical_cell(report);
+    let Some(first) = cell.first() else { return Vec::new() };
+    let panel = |title: &str, unit, figure| bars(report, cell, title.into(), unit, figure);
+    let panels = vec![
+        panel("System calls", "calls per round trip", |row| row.causes.syscalls_per_round_trip),
+        panel("Context switches", "switches per round trip", |row| {
+            row.causes.context_switches_per_round_trip
+        }),
+        panel("Batch size", "messages per wake-up", |row| row.causes.messages_per_wakeup),
+        panel("Server CPU", "µs per round trip", |row| row.speed.cpu_us_per_round_trip),
+    ];
+    let caption = format!(
+        "At {} {}. Only built-in servers count their calls and wake-ups.",
+        first.cell,
+        show::placement(first.placement)
+    );
+    chart("why", "Why it came out so", &caption, panels)
+}
+
+/// For the largest crowd that was measured.
+pub fn memory(report: &Report) -> Vec<Chart> {
+    let measured =
+        |cell: &&[Row]| cell.iter().any(|row| row.causes.user_bytes_per_connection.is_some());
+    let largest =
+        report.cells().filter(measured).max_by_key(|cell| cell[0].cell.open_connections());
+    let Some(cell) = largest.filter(|cell| cell[0].cell.open_connections() >= 2000) else {
+        return Vec::new();
+    };
+    let panel =
+        |title: &str, figure| bars(report, cell, title.into(), "bytes per connection", figure);
+    let panels = vec![
+        panel("In the server", |row| row.causes.user_bytes_per_connection),
+        panel("In the kernel", |row| row.causes.kernel_bytes_per_connection),
+    ];
+    let caption = format!("At {}. On loopback the kernel's share covers both ends.", cell[0].cell);
+    chart("memory", "Memory per connection", &caption, panels)
+}

@@ -1,0 +1,67 @@
+//! The map of connections by size, coloured by ratio. Only a confident verdict earns a colour.
+
+use onecore_contract::units::{grouped, show_size};
+use onecore_contract::workload::Cell;
+use onecore_stats::Verdict;
+
+use super::{Axis, Chart, Colour, Mark, Panel};
+use crate::analysis::{Report, group_by};
+use crate::row::Row;
+use crate::sections::{group_title, marked};
+
+pub fn charts(report: &Report) -> Vec<Chart> {
+    let contenders: Vec<_> = report.contenders().collect();
+    let chart = |rows: Vec<&Row>| {
+        let first = rows[0];
+        let rows = rows.into_iter().filter(|row| contenders.contains(&row.server.as_str()));
+        let maps = group_by(rows, |row| {
+            (row.server.clone(), Cell { connections: 0, size_bytes: 0, ..row.cell })
+        });
+        Chart {
+            id: format!("map-{}-{}", first.placement.name(), first.ratio_metric.name()),
+            title: format!("{}: ratio to {}", group_title(first), report.baseline),
+            caption: "Above 1 is better. Blue is confidently better and orange confidently worse, deeper as the gap grows. Grey (=) is the same within 3%, blank (?) is unclear, and hatched is client-bound.".into(),
+            legend: Vec::new(),
+            panels: maps.iter().filter(|rows| rows.len() > 1).map(|rows| map(rows)).collect(),
+        }
+    };
+    // The shared core is never client-bound, so it leads.
+    report.groups().into_iter().rev().filter(|_| contenders.len() <= 8).map(chart).collect()
+}
+
+fn map(rows: &[&Row]) -> Panel {
+    let values = |of: fn(&Row) -> u64| -> Vec<u64> {
+        rows.iter()
+            .map(|row| of(row))
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    };
+    let (connections, sizes) = (values(|row| row.connections), values(|row| row.size_bytes));
+    let place = |values: &[u64], value| values.partition_point(|it| *it < value) as f64;
+    let mut marks = Vec::new();
+    for row in rows {
+        let (x, y) = (place(&connections, row.connections), place(&sizes, row.size_bytes));
+        let (from, to) = ((x - 0.48, y - 0.45), (x + 0.48, y + 0.45));
+        let depth = 0.15 + 0.55 * (row.ratio.unwrap_or(1.0).ln().abs() / 2f64.ln()).min(1.0);
+        marks.extend(match row.verdict {
+            Verdict::Better => {
+                Some(Mark::Area { from, to, colour: Colour::BETTER, opacity: depth })
+            }
+            Verdict::Worse => Some(Mark::Area { from, to, colour: Colour::WORSE, opacity: depth }),
+            Verdict::Same => Some(Mark::Area { from, to, colour: Colour::INK, opacity: 0.12 }),
+            Verdict::ClientBound => Some(Mark::Hatch(from, to)),
+            _ => None,
+        });
+        marks.push(Mark::Label(
+            (x, y),
+            if row.verdict == Verdict::Unsupported { "n/a".into() } else { marked(row) },
+        ));
+    }
+    Panel {
+        title: [vec![rows[0].server.clone()], rows[0].cell.traits()].concat().join(", "),
+        x: Axis::places("connections", connections.into_iter().map(grouped)),
+        y: Axis::rows("size", sizes.into_iter().map(show_size)),
+        marks,
+    }
+}

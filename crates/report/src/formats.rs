@@ -1,0 +1,120 @@
+//! The report in each of its formats.
+
+use onecore_contract::exit::usage;
+use serde_json::json;
+
+use crate::analysis::Report;
+use crate::sections::{self, Section};
+use crate::table::{self, escape_markdown, wrap};
+use crate::{answer, capacity, html, notes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Markdown,
+    Csv,
+    Json,
+    Html,
+}
+
+impl Report {
+    pub fn render(&self, format: Format) -> anyhow::Result<String> {
+        Ok(match format {
+            Format::Table => self.terminal(),
+            Format::Markdown => self.markdown(),
+            Format::Csv => table::csv(&json!(self.rows))?,
+            Format::Json => serde_json::to_string_pretty(&self.json())?,
+            Format::Html => html::page(self)?,
+        })
+    }
+
+    /// One table alone, or `answer`, `notes` or `host`, for pasting into a document.
+    pub fn render_section(&self, id: &str, format: Format) -> anyhow::Result<String> {
+        let markdown = match format {
+            Format::Markdown => true,
+            Format::Table => false,
+            _ => return Err(usage("--section needs --format table or markdown")),
+        };
+        let sections = sections::all(self);
+        let bullets = if markdown { markdown_list } else { terminal_list };
+        match (id, sections.iter().find(|section| section.id == id)) {
+            ("answer", _) => Ok(bullets(&answer::sentences(self))),
+            ("notes", _) => Ok(bullets(&notes::notes(self))),
+            ("host", _) => Ok(escape_markdown(&self.run.host.headline())),
+            (_, Some(section)) => {
+                Ok(if markdown { section.table.markdown() } else { section.table.terminal() })
+            }
+            (_, None) => {
+                let ids: Vec<_> = sections.iter().map(|section| section.id.as_str()).collect();
+                Err(usage(format!(
+                    "this run has no section `{id}`; choose from answer, notes, host, {}",
+                    ids.join(", ")
+                )))
+            }
+        }
+    }
+
+    fn terminal(&self) -> String {
+        let sections = sections::all(self);
+        let mut blocks = vec![wrap(&self.run.host.headline(), "", "")];
+        blocks.extend(sections.iter().filter(|section| !section.detail).map(Section::terminal));
+        blocks.push(format!("Notes\n{}", terminal_list(&notes::notes(self))));
+        blocks.push(format!(
+            "The answer for this machine\n{}",
+            terminal_list(&answer::sentences(self))
+        ));
+        blocks.join("\n\n")
+    }
+
+    fn markdown(&self) -> String {
+        let mut blocks = vec![
+            format!("# onecore: {}", escape_markdown(&self.run.plan.preset)),
+            escape_markdown(&self.run.host.headline()),
+            format!(
+                "## The answer for this machine\n\n{}",
+                markdown_list(&answer::sentences(self))
+            ),
+            format!("## Notes\n\n{}", markdown_list(&notes::notes(self))),
+        ];
+        blocks.extend(sections::all(self).iter().map(Section::markdown));
+        blocks.join("\n\n")
+    }
+
+    fn json(&self) -> serde_json::Value {
+        json!({
+            "answer": answer::sentences(self),
+            "notes": notes::notes(self),
+            "finished": !self.unfinished,
+            "baseline": self.baseline,
+            "confidence": onecore_stats::CONFIDENCE,
+            "host": self.run.host,
+            "servers": self.run.servers,
+            "cells": self.rows,
+            "slo_us": self.run.plan.slo_ns as f64 / 1e3,
+            "capacities": capacity::capacities(self),
+        })
+    }
+}
+
+impl Section {
+    pub fn terminal(&self) -> String {
+        format!("{}\n{}\n\n{}", self.title, wrap(&self.caption, "", ""), self.table.terminal())
+    }
+
+    pub fn markdown(&self) -> String {
+        format!(
+            "## {}\n\n{}\n\n{}",
+            escape_markdown(&self.title),
+            escape_markdown(&self.caption),
+            self.table.markdown()
+        )
+    }
+}
+
+pub fn terminal_list(items: &[String]) -> String {
+    items.iter().map(|item| wrap(item, "- ", "  ")).collect::<Vec<_>>().join("\n")
+}
+
+pub fn markdown_list(items: &[String]) -> String {
+    items.iter().map(|item| format!("- {}", escape_markdown(item))).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,165 @@
+//! What limits the claim: failures, noise, disturbances, and what each server had switched on.
+
+use onecore_contract::plan::CONTROL;
+use onecore_contract::workload::Placement;
+use onecore_stats::SAMPLES_MIN;
+
+use crate::analysis::{Report, group_by};
+use crate::show::{self, list};
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
+    if report.unfinished {
+        notes.push(
+            "This run is unfinished; `onecore sweep --resume --out DIR` completes it.".into(),
+        );
+    }
+    notes.extend(problems(report).into_iter().chain(noise(report)).chain(set_aside(report)));
+    notes.extend(features(report).chain([setting(report)]));
+    notes
+}
+
+/// One note for each server and verdict, since a problem's wording varies from cell to cell.
+fn problems(report: &Report) -> Vec<String> {
+    let void = report.rows.iter().filter(|row| row.is_void());
+    let mut notes: Vec<(Vec<&str>, String)> = Vec::new();
+    for rows in group_by(void, |row| (row.server.clone(), row.verdict)) {
+        let (first, cells) = (rows[0], report.cells().count());
+        let place = match rows.len() {
+            count if count == cells => String::new(),
+            1 => format!(" at {}", first.cell),
+            count => format!(" in {}, first at {}", show::cells(count), first.cell),
+        };
+        let text = format!(
+            "{}{place}: {}",
+            first.verdict.name(),
+            first.problem.as_deref().unwrap_or_default()
+        );
+        match notes.iter_mut().find(|(_, known)| *known == text) {
+            Some((servers, _)) => servers.push(&first.server),
+            None => notes.push((vec![&first.server], text)),
+        }
+    }
+    let note = |(servers, text): (Vec<&str>, String)| {
+        format!("{} {} {text}", list(&servers), if servers.len() == 1 { "is" } else { "are" })
+    };
+    notes.into_iter().map(note).collect()
+}
+
+fn noise(report: &Report) -> Vec<String> {
+    if !report.servers().any(|server| server == CONTROL) {
+        return vec!["There was no control, so verdicts rest on their intervals alone.".into()];
+    }
+    let controls = report.rows.iter().filter(|row| row.server == CONTROL && row.ratio.is_some());
+    let spread = |rows: Vec<&crate::Row>| {
+        let worst =
+            rows.iter().filter_map(|row| row.ratio).map(|it| (it - 1.0).abs()).fold(0.0, f64::max);
+        format!("{:.1}% {}", worst * 100.0, show::placement(rows[0].placement))
+    };
+    let spreads: Vec<_> = group_by(controls, |row| row.placement).into_iter().map(spread).collect();
+    let baseline = &report.run.plan.baseline;
+    let note = format!(
+        "Noise: the control, a second copy of {baseline}, differed from it by up to {}.",
+        list(&spreads)
+    );
+    let few = report
+        .run
+        .schedule
+        .iter()
+        .any(|it| it.skipped.is_none() && (it.restarts as usize) < SAMPLES_MIN);
+    let few = few.then(|| {
+        format!("A verdict needs at least {SAMPLES_MIN} runs of each server; raise --runs.")
+    });
+    (!spreads.is_empty()).then_some(note).into_iter().chain(few).collect()
+}
+
+fn set_aside(report: &Report) -> Vec<String> {
+    let count = |server: &str| {
+        let rows = report.rows.iter().filter(|row| row.server == server);
+        let (aside, trials) =
+            rows.fold((0, 0), |sum, row| (sum.0 + row.trials_set_aside, sum.1 + row.trials));
+        format!("{server} {aside} of {trials}")
+    };
+    let reasons: std::collections::BTreeSet<_> =
+        report.set_aside.iter().map(|(_, reason, _)| reason).collect();
+    let mut notes = vec![match reasons.is_empty() {
+        true => "No trial was set aside as disturbed.".into(),
+        false => format!(
+            "Trials set aside for {}: {}.",
+            list(reasons),
+            list(report.servers().map(count))
+        ),
+    }];
+    let disturbed = report
+        .cells()
+        .filter(|rows| rows.iter().any(|row| row.disturbed && !row.client_bound))
+        .count();
+    if disturbed > 0 {
+        notes.push(format!(
+            "In {} too few trials were undisturbed, so the figures there include disturbed ones and earn no verdict; run again on a quieter machine.",
+            show::cells(disturbed)
+        ));
+    }
+    notes
+}
+
+/// What was on and what the kernel lacks. Variants of one server are told by their difference.
+fn features(report: &Report) -> impl Iterator<Item = String> {
+    fn names<'a>(server: &'a onecore_contract::record::Server, key: &str) -> Vec<&'a str> {
+        let values = server.settings.get(key).and_then(|it| it.as_array());
+        values.into_iter().flatten().filter_map(|it| it.as_str()).collect()
+    }
+    let tuned = report
+        .run
+        .servers
+        .iter()
+        .filter(|it| it.name != CONTROL && !names(it, "features").is_empty());
+    let first = tuned.clone().next();
+    tuned.filter_map(move |server| {
+        let (on, first) = (names(server, "features"), first?);
+        if server.name == first.name {
+            let lacks = Some(names(server, "kernel_lacks"))
+                .filter(|it| !it.is_empty())
+                .map_or("nothing that it wants".into(), list);
+            return Some(format!(
+                "{} ran with {}. The kernel lacks {lacks}.",
+                server.name,
+                list(on)
+            ));
+        }
+        let usual = names(first, "features");
+        let added = on.iter().filter(|it| !usual.contains(it)).map(|it| format!("with {it}"));
+        let changes: Vec<_> = added
+            .chain(usual.iter().filter(|it| !on.contains(it)).map(|it| format!("without {it}")))
+            .collect();
+        (!changes.is_empty())
+            .then(|| format!("{} ran as {}, but {}.", server.name, first.name, list(changes)))
+    })
+}
+
+fn setting(report: &Report) -> String {
+    let mut placements = Vec::new();
+    for scheduled in report.run.schedule.iter().filter(|it| it.skipped.is_none()) {
+        let (placement, cpus) = (scheduled.cell.placement, &scheduled.cpus);
+        let text = match placement {
+            Placement::Shared => format!("shared has both on CPU {}", cpus.server),
+            _ => format!(
+                "{} has the server on CPU {} and the client on CPU {}",
+                placement.name(),
+                cpus.server,
+                cpus.client
+            ),
+        };
+        if !placements.contains(&text) {
+            placements.push(text);
+        }
+    }
+    let path = match &report.run.client_hosts[..] {
+        [] => "Traffic went over loopback, with no network card".into(),
+        hosts => format!(
+            "Load came over the network from {}",
+            list(hosts.iter().map(|it| it.headline()))
+        ),
+    };
+    [vec![path], placements].concat().join("; ") + "."
+}

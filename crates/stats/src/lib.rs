@@ -1,0 +1,118 @@
+//! Ratios, confidence intervals and verdicts, as pure functions.
+//!
+//! Slices of one process are not independent, so a *sample* is one restart: the central value
+//! of its rounds' paired log ratios. There are few samples, which suits a t-interval.
+
+use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// Two-sided. A table holds dozens of comparisons; at this level few tables hold a false one.
+pub const CONFIDENCE: f64 = 0.99;
+
+/// An interval this close to 1 means `same`.
+pub const SAME_WITHIN: f64 = 0.03;
+
+/// Fewer samples give a ratio but no interval.
+pub const SAMPLES_MIN: usize = 3;
+
+pub fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+pub fn standard_deviation(values: &[f64]) -> Option<f64> {
+    let mean = mean(values)?;
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (values.len() > 1).then(|| (squares / (values.len() - 1) as f64).sqrt())
+}
+
+pub fn median(values: &[f64]) -> Option<f64> {
+    trimmed_mean(values, values.len().saturating_sub(1) / 2)
+}
+
+/// The mean of the middle half: nearly as steady as a mean, and deaf to a wild round.
+pub fn midmean(values: &[f64]) -> Option<f64> {
+    trimmed_mean(values, (values.len() + 1) / 4)
+}
+
+fn trimmed_mean(values: &[f64], each_end: usize) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    mean(&sorted[each_end..sorted.len() - each_end])
+}
+
+pub fn geometric_mean(values: &[f64]) -> Option<f64> {
+    mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).map(f64::exp)
+}
+
+/// One restart's sample, from the `(baseline, contender)` costs of each of its rounds.
+pub fn sample(costs: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
+    let logs = costs.into_iter().map(|(baseline, contender)| (baseline / contender).ln());
+    midmean(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
+}
+
+/// A positive quantity, estimated from the logarithms of its samples.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Estimate {
+    pub fn from_logs(samples: &[f64]) -> Option<Self> {
+        let centre = mean(samples)?;
+        let count = samples.len() as f64;
+        let margin = || {
+            let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
+            Some(t * standard_deviation(samples)? / count.sqrt())
+        };
+        let margin = (samples.len() >= SAMPLES_MIN).then(margin).flatten();
+        let interval = margin.map(|margin| ((centre - margin).exp(), (centre + margin).exp()));
+        Some(Self { value: centre.exp(), interval })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Baseline,
+    Same,
+    Better,
+    Worse,
+    Unclear,
+    ClientBound,
+    Invalid,
+    Unsupported,
+}
+
+impl Verdict {
+    /// Judges a ratio to the baseline. `control` is the ratio of the baseline's second copy, if
+    /// the run has one: whatever lies within its interval could be this run's noise.
+    pub fn of(ratio: Estimate, control: Option<Estimate>) -> Self {
+        let Some((low, high)) = ratio.interval else { return Self::Unclear };
+        let within_noise = control.is_some_and(|control| {
+            control.interval.is_none_or(|(low, high)| (low..=high).contains(&ratio.value))
+        });
+        if low >= 1.0 - SAME_WITHIN && high <= 1.0 + SAME_WITHIN {
+            Self::Same
+        } else if within_noise || (low..=high).contains(&1.0) {
+            Self::Unclear
+        } else if ratio.value > 1.0 {
+            Self::Better
+        } else {
+            Self::Worse
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Baseline => "baseline",
+            Self::Same => "same",
+            Self::Better => "better",
+            Self::Worse => "worse",
+            Self::Unclear => "unclear",
+            Self::ClientBound => "client-bound",
+            Self::Invalid => "invalid",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Gathers the facts about this machine. It changes nothing.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use onecore_contract::host::{Host, IoUring, Limits};
+use onecore_contract::units::CpuList;
+use onecore_ring::{Feature, Support};
+use onecore_sys::machine::{self, line, sysctl};
+use onecore_sys::{cgroup, clock, cpu, limits, perf};
+
+pub fn survey() -> std::io::Result<Host> {
+    let allowed = cpu::allowed()?;
+    let cores = allowed.iter().map(|&cpu| cpu::siblings(cpu).into_iter().chain([cpu]).collect());
+    let mut smt_siblings: Vec<CpuList> = cores.filter(|core: &CpuList| core.len() > 1).collect();
+    smt_siblings.sort_by_key(|core| core[0]);
+    smt_siblings.dedup();
+    Ok(Host {
+        kernel: machine::kernel_release(),
+        architecture: std::env::consts::ARCH.into(),
+        cpu_model: machine::cpu_info("model name"),
+        smt_siblings,
+        cgroup_quota_cpus: cgroup::Quota::find().map(|quota| quota.cpus),
+        governor: line(&format!(
+            "/sys/devices/system/cpu/cpu{}/cpufreq/scaling_governor",
+            allowed[0]
+        )),
+        virtualisation: virtualisation(),
+        mitigations: mitigations(),
+        empty_syscall_ns: clock::empty_syscall_ns().round(),
+        hardware_counters: perf::Counter::open(perf::Event::Cycles, &[0]).is_ok(),
+        congestion_control: sysctl("net.ipv4.tcp_congestion_control"),
+        memory_gib: machine::memory_bytes(&["MemTotal"]).div_ceil(1 << 30),
+        limits: host_limits(),
+        io_uring: io_uring(),
+        cpus_allowed: CpuList(allowed),
+    })
+}
+
+fn virtualisation() -> Option<String> {
+    let flagged =
+        machine::cpu_info("flags").is_some_and(|it| it.split(' ').any(|flag| flag == "hypervisor"));
+    let clocks = line("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+    let by_clock = ["kvm", "xen", "hyperv"]
+        .into_iter()
+        .find(|it| clocks.as_ref().is_some_and(|all| all.contains(it)));
+    let by_firmware =
+        line("/sys/class/dmi/id/product_name").is_some_and(|it| it.contains("Virtual"));
+    let named = line("/sys/hypervisor/type").or(by_clock.map(Into::into));
+    named.or((flagged || by_firmware).then(|| "a hypervisor".into()))
+}
+
+fn mitigations() -> BTreeMap<String, String> {
+    let entries =
+        fs::read_dir("/sys/devices/system/cpu/vulnerabilities").into_iter().flatten().flatten();
+    let states = entries.filter_map(|entry| {
+        Some((entry.file_name().into_string().ok()?, line(entry.path().to_str()?)?))
+    });
+    states.filter(|(_, state)| state != "Not affected").collect()
+}
+
+fn host_limits() -> Limits {
+    let finite = |limit| Some(limit).filter(|&limit| limit != u64::MAX);
+    let numbers = |name| -> Vec<u64> {
+        sysctl(name)
+            .unwrap_or_default()
+            .split_whitespace()
+            .filter_map(|it| it.parse().ok())
+            .collect()
+    };
+    let ports = numbers("net.ipv4.ip_local_port_range");
+    Limits {
+        descriptors: finite(limits::raise_descriptors()),
+        locked_memory_bytes: finite(limits::locked_memory_bytes()),
+        threads: finite(limits::threads()),
+        memory_maps: numbers("vm.max_map_count").pop(),
+        accept_queue: numbers("net.core.somaxconn").pop(),
+        local_ports: ports.first().zip(ports.last()).map(|(low, high)| high + 1 - low),
+    }
+}
+
+fn io_uring() -> IoUring {
+    match Support::probe() {
+        Ok(support) => IoUring {
+            denied: support
+                .require(Feature::MultishotAccept, "do without")
+                .err()
+                .map(|it| it.to_string()),
+            features: Feature::all().map(|it| (it.name().into(), support.has(it))).collect(),
+        },
+        Err(refusal) => IoUring { denied: Some(refusal.to_string()), features: BTreeMap::new() },
+    }
+}

@@ -1,0 +1,222 @@
+//! Everything that can be chosen about a sweep. A plan file's keys are these flags' names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use onecore_contract::plan::{Entry, Metric};
+use onecore_contract::units::{self, CpuList, count_in};
+use onecore_contract::workload::{Arrivals, Placement};
+
+/// Takes each field from `$over` if it is set there.
+macro_rules! overlay {
+    ($base:expr, $over:expr; $($field:ident),*) => {
+        $(if $over.$field.is_some() { $base.$field = $over.$field.clone(); })*
+    };
+}
+
+/// The traffic. A cell is measured for every combination of these lists.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Axes (each a list; every combination is measured)")]
+pub struct Axes {
+    /// Connections that carry traffic, each up to 1,000,000
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_in(units::CONNECTIONS))]
+    pub connections: Option<Vec<u64>>,
+    /// Message sizes, each 1 to 16MiB
+    #[arg(long, value_name = "SIZE,…", value_delimiter = ',', value_parser = units::message_size)]
+    pub sizes: Option<Vec<u64>>,
+    /// Where the client runs: on other CPUs than the server, or on the same one
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = one_of(&Placement::ALL, Placement::name))]
+    pub placements: Option<Vec<Placement>>,
+    /// Fixed rates: messages a second (20k), or a share of the baseline's capacity (50%)
+    #[arg(long, alias = "rate", value_name = "RATE,…", value_delimiter = ',', value_parser = offer)]
+    pub rates: Option<Vec<Offer>>,
+    /// Messages in flight on each connection, each up to 1,024
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_in(units::PIPELINE))]
+    pub pipeline: Option<Vec<u64>>,
+    /// CPU time that the server burns on each message, each up to 100ms
+    #[arg(long, value_name = "DURATION,…", value_delimiter = ',', value_parser = units::work)]
+    pub work: Option<Vec<Duration>>,
+    /// Further connections that stay silent
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_in(0..=*units::CONNECTIONS.end()))]
+    pub idle: Option<Vec<u64>>,
+    /// The server's loops, one to a CPU
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_in(units::THREADS))]
+    pub workers: Option<Vec<u64>>,
+    /// A new connection for every round trip
+    #[arg(long, value_name = "BOOL,…", value_delimiter = ',', num_args = 0..=1, default_missing_value = "true", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    pub churn: Option<Vec<bool>>,
+}
+
+impl Axes {
+    pub fn overlay(&mut self, over: &Self) {
+        overlay!(self, over; connections, sizes, placements, rates, pipeline, work, idle, workers, churn);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Offer {
+    /// As fast as the server answers.
+    Closed,
+    PerSecond(u64),
+    Percent(u64),
+}
+
+fn offer(text: &str) -> Result<Offer, String> {
+    match text.trim().strip_suffix('%') {
+        Some(percent) => count_in(1..=1000)(percent).map(Offer::Percent),
+        None if text.trim() == "max" => Ok(Offer::Closed),
+        None => count_in(units::RATE)(text.trim().trim_end_matches("/s")).map(Offer::PerSecond),
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub struct Choices {
+    /// The plan to start from; see the list below [default: quick]
+    #[arg(long, value_name = "NAME")]
+    pub preset: Option<String>,
+    /// Which built-in servers to measure: threads, epoll, uring, uring-tuned, control, or none
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    pub servers: Option<Vec<String>>,
+    /// Add a server of your own; repeatable. The command is split into words, without a shell
+    #[arg(long = "server", value_name = "NAME=COMMAND {port}", value_parser = entry)]
+    pub server: Vec<Entry>,
+    /// The server that the ratios refer to [default: epoll]
+    #[arg(long, value_name = "NAME")]
+    pub baseline: Option<String>,
+    /// The wall time to aim at for the whole run
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub budget: Option<Duration>,
+    /// Measure in this many separate runs of each server, up to 1,000, and not in slices
+    #[arg(long, value_name = "N", value_parser = count_in(1..=1000))]
+    pub runs: Option<u64>,
+    /// The length of each separate run [default: 3s]
+    #[arg(long, value_parser = units::positive_duration)]
+    pub duration: Option<Duration>,
+    /// Traffic before each separate run [default: a third of it, up to 1s]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    pub warmup: Option<Duration>,
+    /// How long a connection may stay silent; listening may take five times that [default: 2s]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub timeout: Option<Duration>,
+    /// The p99 that a fixed rate must stay under [default: 1ms]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub slo: Option<Duration>,
+    /// How fixed rates space their messages [default: even]
+    #[arg(long, value_parser = one_of(&Arrivals::ALL, Arrivals::name))]
+    pub arrivals: Option<Arrivals>,
+    /// What ratios compare on split placements [default: throughput, or server_cpu at a fixed rate]
+    #[arg(long, value_parser = one_of(&Metric::ALL, Metric::name))]
+    pub metric: Option<Metric>,
+    /// CPUs for the server, one for each worker [default: the first allowed]
+    #[arg(long, value_name = "LIST")]
+    pub server_cpus: Option<CpuList>,
+    /// CPUs for the client [default: up to four others for each worker]
+    #[arg(long, value_name = "LIST")]
+    pub client_cpus: Option<CpuList>,
+    /// Client threads on split placements [default: one for each client CPU]
+    #[arg(long, value_name = "N", value_parser = count_in(units::THREADS))]
+    pub client_threads: Option<u64>,
+    /// The seed for the order of the slices [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u32>,
+    /// Exit with 1 if a server is confidently worse than the baseline by more than this, or invalid
+    #[arg(long, value_name = "PERCENT", value_parser = units::percent)]
+    pub fail_if_worse: Option<f64>,
+    /// The folder for the records [default: a new one under results/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Finish the run in --out; with no other flag, by its stored plan
+    #[arg(long)]
+    pub resume: bool,
+    /// Print the cells, the CPUs and the estimate, and measure nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub axes: Axes,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Other machines")]
+pub struct Remote {
+    /// Run the servers on this machine, through ssh
+    #[arg(long, value_name = "USER@HOST")]
+    pub server_host: Option<String>,
+    /// Drive the load from this machine, through ssh; repeatable
+    #[arg(long, value_name = "USER@HOST")]
+    pub client_host: Option<Vec<String>>,
+    /// The address that the servers listen on [default: the one that ssh used]
+    #[arg(long, value_name = "IP")]
+    pub server_address: Option<std::net::IpAddr>,
+    /// The ssh command, with any options [default: ssh]
+    #[arg(long, value_name = "COMMAND")]
+    pub ssh: Option<String>,
+    /// Where onecore is on the other machines [default: onecore, on the PATH]
+    #[arg(long, value_name = "PATH")]
+    pub remote_onecore: Option<String>,
+}
+
+impl Choices {
+    /// Lays `over` on top. Its way of setting the length of the run replaces ours.
+    pub fn overlay(&mut self, over: &Self) {
+        if over.budget.is_some() {
+            (self.duration, self.warmup) = (None, None);
+        } else if over.runs.is_some() || over.duration.is_some() {
+            self.budget = None;
+        }
+        overlay!(self, over; preset, servers, baseline, budget, runs, duration, warmup, timeout, slo);
+        overlay!(self, over; arrivals, metric, server_cpus, client_cpus, client_threads, seed);
+        overlay!(self, over; fail_if_worse, out);
+        overlay!(self.remote, over.remote; server_host, client_host, server_address, ssh, remote_onecore);
+        self.server.extend(over.server.iter().cloned());
+        self.resume |= over.resume;
+        self.dry_run |= over.dry_run;
+        self.axes.overlay(&over.axes);
+    }
+
+    /// Whether anything here would change the plan.
+    pub fn shapes_plan(&self) -> bool {
+        let Self { resume, dry_run, fail_if_worse, .. } = *self;
+        let (out, remote) = (self.out.clone(), self.remote.clone());
+        *self != Self { resume, dry_run, fail_if_worse, out, remote, ..Self::default() }
+    }
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let find =
+        move |text: String| all.iter().copied().find(|&it| name(it) == text).ok_or("unknown");
+    PossibleValuesParser::new(all.iter().map(|&it| name(it))).try_map(find)
+}
+
+fn entry(text: &str) -> Result<Entry, String> {
+    // A name may itself start with `=`.
+    let equals = text.match_indices('=').map(|(at, _)| at).find(|&at| at > 0);
+    let (name, command) = text.split_at(equals.ok_or("write it as NAME='COMMAND {port}'")?);
+    let entry = Entry { name: name.into(), command: words(&command[1..])?, ..Entry::default() };
+    check_entry(&entry).map(|()| entry)
+}
+
+pub fn words(command: &str) -> Result<Vec<String>, String> {
+    shell_words::split(command).map_err(|error| format!("the command has a {error}"))
+}
+
+pub fn check_entry(entry: &Entry) -> Result<(), String> {
+    let name = &entry.name;
+    if name.trim().is_empty() || name.chars().count() > 64 || name.contains(char::is_control) {
+        return Err("a server's name must be 1 to 64 printable characters".into());
+    }
+    if entry.command.is_empty() {
+        return Err(format!("server `{name}` needs a command"));
+    }
+    if !entry.mentions("{port}") && !entry.is_built_in() {
+        return Err(format!(
+            "server `{name}` is never told its port; put {{port}} in its command or env"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,305 @@
+//! From a preset, a plan file and flags, each outranking the one before, to a [`Plan`].
+
+mod choices;
+mod file;
+mod presets;
+mod servers;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use onecore_contract::exit::usage;
+use onecore_contract::plan::{Method, Plan};
+use onecore_contract::store;
+use onecore_contract::units::{DURATION_MAX, grouped};
+use onecore_contract::workload::{Cell, Placement};
+
+use self::choices::{Axes, Offer};
+pub use self::choices::{Choices, Remote};
+use self::file::PlanFile;
+
+const CELLS_MAX: usize = 1000;
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(after_help = format!("\
+Presets:
+{}
+Examples:
+  onecore sweep --connections 256 --sizes 64,16KiB --budget 30s
+  onecore sweep --servers epoll,control --server mine='./my-server --port {{port}}'
+  onecore sweep --resume --out results/run-20260101-120000", presets::listing()))]
+pub struct Args {
+    /// A TOML file whose keys are these flags, or an earlier run's run.json; flags outrank it
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub choices: Choices,
+}
+
+/// A plan before it has met the host.
+pub struct Request {
+    pub plan: Plan,
+    /// All the layers merged, for what is not part of the plan.
+    pub choices: Choices,
+    /// The user named the placements, so none may be swapped for another.
+    pub placements_fixed: bool,
+}
+
+impl Args {
+    pub fn request(&self) -> anyhow::Result<Request> {
+        let flags = &self.choices;
+        if flags.resume && flags.out.is_none() && self.plan.is_none() {
+            return Err(usage("--resume needs the run's folder; add --out DIR"));
+        }
+        match (&self.plan, &flags.out) {
+            (Some(path), _) if path.extension().is_some_and(|it| it == "json") => {
+                stored(path, flags)
+            }
+            (Some(path), _) => merge(read_file(path)?, flags),
+            (None, Some(out)) if flags.resume && !flags.shapes_plan() => {
+                stored(&out.join(store::RUN_FILE), flags)
+            }
+            (None, _) => merge(PlanFile::default(), flags),
+        }
+    }
+}
+
+fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
+    let run = store::read_run(path)?;
+    if flags.shapes_plan() {
+        return Err(usage(
+            "a stored plan is repeated as it is; leave out the flags that change it",
+        ));
+    }
+    if !run.plan.servers.iter().all(crate::privacy::is_whole) {
+        return Err(usage(format!(
+            "{} leaves out private parts of its servers' commands; give the first run's flags again",
+            path.display()
+        )));
+    }
+    let choices = Choices { seed: Some(run.seed), ..flags.clone() };
+    Ok(Request { plan: run.plan, choices, placements_fixed: true })
+}
+
+fn read_file(path: &Path) -> anyhow::Result<PlanFile> {
+    let mistake = |problem: &dyn std::fmt::Display| usage(format!("{}: {problem}", path.display()));
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| mistake(&format!("{error}; --plan must name a TOML file")))?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(mistake(&"it is over the limit of 1 MiB for a plan"));
+    }
+    let text =
+        decode(&bytes).ok_or_else(|| mistake(&"it is not Unicode text; save it as UTF-8"))?;
+    let parsed = file::parse(&text, path.parent().unwrap_or(Path::new("")));
+    parsed.map_err(|problem| usage(format!("{}, {problem}", path.display())))
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark, as Windows tools write it.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes.to_vec()).ok(),
+    };
+    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+}
+
+fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
+    if [&file.choices, flags].iter().any(|it| it.budget.is_some() && it.duration.is_some()) {
+        return Err(usage("`budget` and `duration` both set the length of the run; keep one"));
+    }
+    let mut user = file.choices.clone();
+    user.overlay(flags);
+    let name = user.preset.clone().unwrap_or("quick".into());
+    let PlanFile { mut choices, grids: preset_grids } = presets::load(&name)?;
+    let (offered, preset_axes) = (std::mem::take(&mut choices.server), choices.axes.clone());
+    choices.overlay(&user);
+
+    // A grid outranks its own file's top level, and nothing else.
+    let layers = |grid: &Axes, own: bool| {
+        let order = if own { [&file.choices.axes, grid] } else { [grid, &file.choices.axes] };
+        let mut axes = preset_axes.clone();
+        order.into_iter().chain([&flags.axes]).for_each(|layer| axes.overlay(layer));
+        axes
+    };
+    let grids: Vec<_> = match (&file.grids[..], &preset_grids[..]) {
+        ([], []) => vec![layers(&Axes::default(), true)],
+        ([], grids) => grids.iter().map(|grid| layers(grid, false)).collect(),
+        (grids, _) => grids.iter().map(|grid| layers(grid, true)).collect(),
+    };
+    let cells = cells(&grids, choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64))?;
+    let (servers, baseline) = servers::choose(&choices, &offered)?;
+
+    let ns = |time: Option<Duration>, default_ms| {
+        time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
+    };
+    let plan = Plan {
+        preset: name,
+        method: method(&choices, cells.len() * servers.len())?,
+        servers,
+        baseline,
+        cells,
+        timeout_ns: ns(choices.timeout, 2000),
+        slo_ns: ns(choices.slo, 1),
+        arrivals: choices.arrivals.unwrap_or_default(),
+        metric: choices.metric,
+        server_cpus: choices.server_cpus.clone(),
+        client_cpus: choices.client_cpus.clone(),
+        client_threads: choices.client_threads,
+        remote_server: choices.remote.server_host.is_some(),
+        remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
+    };
+    let placements_fixed =
+        user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
+    Ok(Request { plan, choices, placements_fixed })
+}
+
+/// Every combination of each grid's axes, once.
+fn cells(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
+    fn vary<T: Copy>(
+        cells: &mut Vec<Cell>,
+        values: &Option<Vec<T>>,
+        set: fn(&mut Cell, T),
+    ) -> anyhow::Result<()> {
+        let Some(values) = values else { return Ok(()) };
+        refuse_too_many(cells.len() * values.len())?;
+        let with = |mut cell: Cell, &value: &T| {
+            set(&mut cell, value);
+            cell
+        };
+        *cells =
+            cells.iter().flat_map(|&cell| values.iter().map(move |it| with(cell, it))).collect();
+        Ok(())
+    }
+
+    let mut all = Vec::new();
+    for axes in grids {
+        let mut cells = vec![Cell { workers, ..Cell::new(Placement::Split, 256, 64) }];
+        let placements =
+            axes.placements.clone().or(Some(vec![Placement::Split, Placement::Shared]));
+        vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
+        vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
+        vary(&mut cells, &axes.sizes, |cell, it| cell.size_bytes = it)?;
+        vary(&mut cells, &axes.connections, |cell, it| cell.connections = it)?;
+        vary(&mut cells, &axes.idle, |cell, it| cell.idle = it)?;
+        vary(&mut cells, &axes.pipeline, |cell, it| cell.pipeline = it)?;
+        vary(&mut cells, &axes.work, |cell, it| cell.work_ns = it.as_nanos() as u64)?;
+        vary(&mut cells, &axes.workers, |cell, it| cell.workers = it)?;
+        vary(&mut cells, &axes.rates, |cell, it| match it {
+            Offer::Closed => {}
+            Offer::PerSecond(rate) => cell.rate = Some(rate),
+            Offer::Percent(percent) => cell.load_percent = Some(percent),
+        })?;
+        for cell in cells {
+            if !all.contains(&cell) {
+                all.push(cell);
+            }
+        }
+        refuse_too_many(all.len())?;
+    }
+    all.retain(|cell| !(cell.churn && cell.pipeline > 1));
+    if all.is_empty() {
+        return Err(usage("churn makes one round trip per connection; leave out --pipeline"));
+    }
+    all.sort_by_key(|cell| cell.placement);
+    Ok(all)
+}
+
+fn refuse_too_many(cells: usize) -> anyhow::Result<()> {
+    if cells <= CELLS_MAX {
+        return Ok(());
+    }
+    let (cells, limit) = (grouped(cells as u64), grouped(CELLS_MAX as u64));
+    Err(usage(format!(
+        "the plan has {cells} cells or more, over the limit of {limit}; shorten an axis"
+    )))
+}
+
+/// `series` is the number of cells times the number of servers.
+fn method(choices: &Choices, series: usize) -> anyhow::Result<Method> {
+    if let (Some(budget), None) = (choices.budget, choices.runs) {
+        return Ok(Method::Slices { budget_ns: budget.as_nanos() as u64 });
+    }
+    let runs = choices.runs.unwrap_or(9) as u32;
+    let trials = runs * series as u32;
+    let fitted = choices.budget.map(|budget| crate::schedule::fit_run(budget / trials));
+    let duration = choices.duration.or(fitted).unwrap_or(Duration::from_secs(3));
+    let warmup = choices.warmup.unwrap_or(crate::schedule::warmup_for(duration));
+    if (duration + warmup) * trials > DURATION_MAX {
+        let hours = ((duration + warmup) * trials).as_secs() / 3600;
+        return Err(usage(format!(
+            "the plan would take {hours} hours, over the limit of 24; lower --runs or --duration"
+        )));
+    }
+    Ok(Method::Runs {
+        runs,
+        duration_ns: duration.as_nanos() as u64,
+        warmup_ns: warmup.as_nanos() as u64,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(file: &str, flags: &str) -> anyhow::Result<Request> {
+        let read = |text| file::parse(text, Path::new("")).unwrap();
+        merge(read(file), &read(flags).choices)
+    }
+
+    #[test]
+    fn every_preset_makes_a_plan_and_is_listed() {
+        for name in presets::names() {
+            let plan = request("", &format!("preset = '{name}'")).unwrap().plan;
+            assert!(!plan.cells.is_empty() && plan.servers.len() > 2, "{name}");
+        }
+        assert!(presets::listing().lines().all(|line| line.contains(" min  ")));
+    }
+
+    #[test]
+    fn the_default_is_the_documented_grid() {
+        let plan = request("", "").unwrap().plan;
+        let names: Vec<_> = plan.servers.iter().map(|it| it.name.as_str()).collect();
+        assert_eq!(names, ["threads", "epoll", "uring", "uring-tuned", "control"]);
+        assert_eq!(
+            (plan.cells.len(), plan.method),
+            (16, Method::Slices { budget_ns: 180_000_000_000 })
+        );
+        let full = request("preset = 'full'", "").unwrap().plan.method;
+        assert_eq!(
+            full,
+            Method::Runs { runs: 9, duration_ns: 3_000_000_000, warmup_ns: 1_000_000_000 }
+        );
+    }
+
+    #[test]
+    fn flags_outrank_the_file_and_its_grids() {
+        let file =
+            "sizes = 1\nplacements = 'shared'\nbudget = 9\n[[grid]]\nconnections = 7\nsizes = 2";
+        let plan = request(file, "connections = 3\nruns = 2").unwrap().plan;
+        assert_eq!(plan.cells, [Cell::new(Placement::Shared, 3, 2)]);
+        assert!(matches!(plan.method, Method::Runs { runs: 2, duration_ns: 3_000_000_000, .. }));
+    }
+
+    #[test]
+    fn the_control_copies_the_baseline() {
+        let plan = request("server = 'mine=srv {port}'", "baseline = 'mine'").unwrap().plan;
+        assert_eq!(plan.servers.last().unwrap().command, ["srv", "{port}"]);
+    }
+
+    #[test]
+    fn absurd_plans_are_refused_against_a_stated_limit() {
+        let many: Vec<_> = (1..=100).collect();
+        let cases = [
+            (format!("connections = {many:?}\nsizes = {many:?}"), "limit of 1,000"),
+            ("runs = 1000\nduration = '1h'".into(), "limit of 24"),
+        ];
+        for (file, limit) in cases {
+            assert!(request(&file, "").err().unwrap().to_string().contains(limit));
+        }
+    }
+}

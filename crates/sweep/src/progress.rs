@@ -1,0 +1,124 @@
+//! What the sweep says while it works: the plan at the start, and then the time remaining.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use onecore_contract::exit::note;
+use onecore_contract::plan::Method;
+use onecore_contract::record::{Run, Scheduled};
+
+/// How often to print a line where there is no terminal to draw on.
+const LINE_EVERY: Duration = Duration::from_secs(10);
+
+pub fn show_time(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ 0..100 => format!("{} s", seconds.max(1)),
+        seconds => format!("{} min", (seconds + 30) / 60),
+    }
+}
+
+fn placement(scheduled: &Scheduled) -> String {
+    let (name, cpus) = (scheduled.cell.placement.name(), &scheduled.cpus);
+    let threads = if cpus.client_threads == 1 { "thread" } else { "threads" };
+    format!(
+        "{name}: server on CPU {}, {} client {threads} on CPU {}",
+        cpus.server, cpus.client_threads, cpus.client
+    )
+}
+
+/// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
+pub fn outline(run: &Run, schedule: &[Scheduled], in_full: bool) -> String {
+    let least = crate::schedule::total(schedule);
+    let estimate = match run.plan.method {
+        Method::Slices { budget_ns } if least > Duration::from_nanos(budget_ns + budget_ns / 4) => {
+            format!("{}, since six restarts of every cell do not fit the budget", show_time(least))
+        }
+        Method::Slices { budget_ns } => show_time(Duration::from_nanos(budget_ns)),
+        Method::Runs { .. } => show_time(least),
+    };
+    let names: Vec<_> = run.plan.servers.iter().map(|entry| entry.name.as_str()).collect();
+    let mut lines = vec![
+        format!(
+            "Estimate: about {estimate}, for {} cells of preset {}",
+            schedule.len(),
+            run.plan.preset
+        ),
+        format!("Host: {}", run.host.headline()),
+        format!("Servers: {} (baseline {})", names.join(", "), run.plan.baseline),
+    ];
+    for scheduled in schedule {
+        let line = match &scheduled.skipped {
+            Some(reason) => {
+                format!("Skipped: {} {}: {reason}", scheduled.cell.placement.name(), scheduled.cell)
+            }
+            None => format!("Placement {}", placement(scheduled)),
+        };
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+        if in_full && scheduled.skipped.is_none() {
+            let how = match scheduled.separate {
+                true => format!(
+                    "{} separate runs of {:.2} s",
+                    scheduled.restarts,
+                    scheduled.slice_ns as f64 / 1e9
+                ),
+                false => format!("slices of {} ms", scheduled.slice_ns / 1_000_000),
+            };
+            lines.push(format!("  {}: {how}", scheduled.cell));
+        }
+    }
+    if let Some(cpus) = run.host.cgroup_quota_cpus {
+        lines.push(format!(
+            "A cgroup quota of {cpus:.2} CPUs applies; trials that it throttles are set aside."
+        ));
+    }
+    lines.join("\n")
+}
+
+/// Drawn only between trials, so that it disturbs none.
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    began: Instant,
+    last_line: Option<Instant>,
+    total: Duration,
+    done: Duration,
+}
+
+impl Progress {
+    pub fn new(total: Duration) -> Self {
+        let bar = std::io::stderr().is_terminal().then(|| {
+            let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {wide_msg}");
+            ProgressBar::new(total.as_millis() as u64)
+                .with_style(style.expect("the template is valid"))
+        });
+        Self { bar, began: Instant::now(), last_line: None, total, done: Duration::ZERO }
+    }
+
+    /// Announces the next step, which should take `expected`.
+    pub fn step(&mut self, what: &str, expected: Duration) {
+        // Trust the pace so far more as more is done.
+        let prior = Duration::from_secs(5);
+        let pace = (self.began.elapsed() + prior).div_duration_f64(self.done + prior);
+        let left = show_time(self.total.saturating_sub(self.done).mul_f64(pace));
+        let message = format!("about {left} left; {what}");
+        if let Some(bar) = &self.bar {
+            bar.set_position(self.done.as_millis() as u64);
+            bar.set_message(message);
+        } else if self.last_line.is_none_or(|last| last.elapsed() >= LINE_EVERY) {
+            self.last_line = Some(Instant::now());
+            note(format_args!(
+                "{:3}%  {message}",
+                100 * self.done.as_millis() / self.total.as_millis().max(1)
+            ));
+        }
+        self.done += expected;
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

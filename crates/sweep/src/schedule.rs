@@ -1,0 +1,174 @@
+//! Dividing the time among the cells. It is settled before measuring and never revised, so no
+//! result can decide when to stop.
+
+use std::time::Duration;
+
+use onecore_contract::plan::{Method, Plan};
+use onecore_contract::record::{Cpus, Scheduled};
+use onecore_contract::workload::Cell;
+
+use crate::layout::Layout;
+
+const MS: u64 = 1_000_000;
+
+/// Short enough that the host rarely changes speed within a round, and long enough that
+/// switching between servers hardly matters. A tight budget gets the shorter one.
+const SLICE_NS: std::ops::RangeInclusive<u64> = 10 * MS..=40 * MS;
+
+/// Restarts are the samples, so time goes to them first, and only then to more rounds.
+const RESTARTS: std::ops::RangeInclusive<u64> = 6..=40;
+const USUAL_ROUNDS: u64 = 4;
+
+/// Guesses for before the pilot: starting a server, and opening a connection or using it once.
+const START_NS: u64 = 15 * MS;
+const CONNECT_NS: u64 = 80_000;
+const ROUND_TRIP_NS: u64 = 12_000;
+
+/// What the pilot learnt about a cell measured in slices.
+#[derive(Clone, Copy, Debug)]
+pub struct Pilot {
+    /// The part of a restart that is not rounds.
+    pub setup_ns: u64,
+    pub round_ns: u64,
+    /// The spread of one round's log ratios.
+    pub noise: f64,
+    pub client_bound: bool,
+}
+
+pub fn warmup_for(duration: Duration) -> Duration {
+    (duration / 3).min(Duration::from_secs(1))
+}
+
+/// The length of a separate run that takes `total` with its start, warm-up and probe.
+pub fn fit_run(total: Duration) -> Duration {
+    let usable = total.saturating_sub(Duration::from_nanos(START_NS));
+    let fitted = (usable * 2 / 3).max(usable.saturating_sub(Duration::from_millis(1200)));
+    Duration::from_millis((fitted.as_millis() as u64).max(50))
+}
+
+/// A schedule from guesses alone, with the fewest restarts. [`allocate`] then spends the budget.
+pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
+    let placed: Vec<_> = plan.cells.iter().map(|cell| (*cell, layout.place(plan, cell))).collect();
+    let servers = plan.servers.len() as u64;
+    let series = placed.iter().filter(|(_, cpus)| cpus.is_ok()).count().max(1) as u64 * servers;
+    let draft_one = |(cell, cpus): (Cell, Result<Cpus, String>)| {
+        let (skipped, cpus) = (cpus.clone().err(), cpus.unwrap_or_default());
+        let setup_ns = START_NS + cell.open_connections() * CONNECT_NS;
+        let sliceable = !cell.churn
+            && !cell.is_paced()
+            && cell.idle == 0
+            && plan.metric.is_none_or(|it| it != onecore_contract::plan::Metric::LatencyP99)
+            && layout.holds(&cell, &cpus, plan.servers.len());
+        let (separate, restarts, slice_ns, warmup_ns) = match plan.method {
+            Method::Runs { runs, duration_ns, warmup_ns } => {
+                (true, runs.into(), duration_ns, warmup_ns)
+            }
+            Method::Slices { budget_ns } if sliceable => {
+                let slice_ns = (budget_ns / series / 30).clamp(*SLICE_NS.start(), *SLICE_NS.end());
+                (false, *RESTARTS.start(), slice_ns, slice_ns / 2)
+            }
+            Method::Slices { budget_ns } => {
+                let restarts =
+                    (budget_ns / series / (1000 * MS + 2 * setup_ns)).clamp(*RESTARTS.start(), 12);
+                let duration = fit_run(Duration::from_nanos(
+                    (budget_ns / series / restarts).saturating_sub(setup_ns),
+                ));
+                (true, restarts, duration.as_nanos() as u64, warmup_for(duration).as_nanos() as u64)
+            }
+        };
+        let traffic_ns = match separate {
+            true => slice_ns + (slice_ns / 8).min(200 * MS),
+            false => slice_ns.max(12 * cell.connections * ROUND_TRIP_NS) * 3 / 2,
+        };
+        Scheduled {
+            cell,
+            cpus,
+            separate,
+            restarts: if skipped.is_some() { 0 } else { restarts as u32 },
+            rounds: 1,
+            slice_ns,
+            warmup_ns,
+            restart_ns: servers * (setup_ns + warmup_ns + traffic_ns),
+            skipped,
+        }
+    };
+    placed.into_iter().map(draft_one).collect()
+}
+
+/// How long the schedule should take.
+pub fn total(schedule: &[Scheduled]) -> Duration {
+    Duration::from_nanos(schedule.iter().map(|it| u64::from(it.restarts) * it.restart_ns).sum())
+}
+
+/// Spends `budget` on the cells that have a pilot. A noisy cell gets up to four times the
+/// rounds of a quiet one, unless it is client-bound, when more would buy no verdict.
+pub fn allocate(schedule: &mut [Scheduled], pilots: &[Option<Pilot>], budget: Duration) {
+    let telling: Vec<_> =
+        pilots.iter().flatten().filter(|it| !it.client_bound).map(|it| it.noise).collect();
+    let usual_noise = onecore_stats::median(&telling).unwrap_or(0.0).max(1e-3);
+    let weight = |pilot: &Pilot| {
+        let need =
+            if pilot.client_bound { 0.4 } else { (pilot.noise / usual_noise).clamp(0.5, 2.0) };
+        need * (pilot.setup_ns + USUAL_ROUNDS * pilot.round_ns) as f64
+    };
+    let mut left_ns = budget.as_nanos() as u64;
+    let mut piloted = Vec::new();
+    for (scheduled, pilot) in schedule.iter_mut().zip(pilots) {
+        match pilot {
+            Some(pilot) => piloted.push((scheduled, pilot)),
+            None => {
+                left_ns =
+                    left_ns.saturating_sub(u64::from(scheduled.restarts) * scheduled.restart_ns)
+            }
+        }
+    }
+    // The dearest go first, so that what their rounding takes or leaves is made up by the rest.
+    piloted.sort_by_key(|(_, pilot)| std::cmp::Reverse(pilot.setup_ns + pilot.round_ns));
+    let mut weight_left: f64 = piloted.iter().map(|(_, pilot)| weight(pilot)).sum();
+    for (scheduled, pilot) in piloted {
+        let share_ns = (left_ns as f64 * weight(pilot) / weight_left) as u64;
+        let Pilot { setup_ns, round_ns, .. } = *pilot;
+        let restarts = (share_ns / (setup_ns + USUAL_ROUNDS * round_ns))
+            .clamp(*RESTARTS.start(), *RESTARTS.end());
+        let rounds =
+            (((share_ns / restarts).saturating_sub(setup_ns) + round_ns / 3) / round_ns).max(1);
+        (scheduled.restarts, scheduled.rounds) = (restarts as u32, rounds as u32);
+        scheduled.restart_ns = setup_ns + rounds * round_ns;
+        left_ns = left_ns.saturating_sub(restarts * scheduled.restart_ns);
+        weight_left -= weight(pilot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use onecore_contract::host::Host;
+
+    use super::*;
+
+    fn allocated(noises: [f64; 16], budget: Duration) -> Vec<Scheduled> {
+        let plan = crate::plan::Args::default().request().unwrap().plan;
+        let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
+        let mut schedule = draft(&plan, Layout { server_host: &host, client_hosts: &[] });
+        let pilot = |noise| {
+            Some(Pilot { setup_ns: 200 * MS, round_ns: 250 * MS, noise, client_bound: false })
+        };
+        allocate(&mut schedule, &noises.map(pilot), budget);
+        schedule
+    }
+
+    #[test]
+    fn noisy_cells_get_more_rounds_and_the_budget_is_kept() {
+        let mut noises = [0.02; 16];
+        noises[3] = 0.1;
+        let schedule = allocated(noises, Duration::from_secs(180));
+        let rounds = |at: usize| schedule[at].restarts * schedule[at].rounds;
+        assert!(rounds(3) * 2 >= rounds(4) * 3, "{} and {}", rounds(3), rounds(4));
+        assert!((174..=186).contains(&total(&schedule).as_secs()));
+    }
+
+    #[test]
+    fn no_budget_buys_fewer_than_six_restarts() {
+        let schedule = allocated([0.0; 16], Duration::ZERO);
+        assert!(schedule.iter().all(|it| (it.restarts, it.rounds) == (6, 1)));
+    }
+}
