@@ -227,11 +227,17 @@ impl Switches {
         })
     }
 
-    /// Two turns of 4 KiB messages fit the default pools, and the pools fit the L2 cache.
-    /// Zero-copy keeps buffers until the peer acknowledges them, so it needs far more.
+    /// 1 MiB measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
+    /// receives, and a larger pool falls out of the cache. Zero-copy keeps a buffer until the peer
+    /// acknowledges it, so it needs more of them.
     fn shape(&self, incremental: bool, zero_copy: bool) -> anyhow::Result<Shape> {
-        let (buffers, bytes) = if incremental { (4, 64 << 10) } else { (64, 8 << 10) };
-        let buffers = self.buffers.unwrap_or(if zero_copy { buffers * 16 } else { buffers });
+        let (buffers, bytes) = match (incremental, zero_copy) {
+            (true, false) => (4, 256 << 10),
+            (true, true) => (32, 64 << 10),
+            (false, false) => (64, 16 << 10),
+            (false, true) => (512, 4 << 10),
+        };
+        let buffers = self.buffers.unwrap_or(buffers);
         let bytes = self.buffer_size.unwrap_or(bytes);
         if !buffers.is_power_of_two()
             || !bytes.is_power_of_two()

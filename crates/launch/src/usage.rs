@@ -69,9 +69,10 @@ impl Server {
     pub fn read(&mut self) -> Reading {
         self.look_for_children();
         let mut kernel = Counters::default();
-        for (pid, stat) in self.members.iter().filter_map(|&pid| Some((pid, Stat::read(pid)?))) {
+        for &pid in &self.members {
+            let Ok((user_ns, system_ns)) = clock::process_user_and_system_ns(pid) else { continue };
             let switches = self.status.is_none().then(|| process::context_switches(pid));
-            let times = [("user_ns", stat.user_ns), ("system_ns", stat.system_ns)];
+            let times = [("user_ns", user_ns), ("system_ns", system_ns)];
             kernel.merge(
                 &Counters::default().with(times).with(switches.map(|n| ("context_switches", n))),
             );

@@ -63,7 +63,7 @@ fn group(report: &Report, rows: &[&Row]) -> Vec<String> {
         let opening = if at == 0 {
             format!("By {metric} {placement}, against {}", report.baseline)
         } else {
-            "There".into()
+            "By the same measure".into()
         };
         format!("{opening}, {} is {}.", rows[0].server, standing(rows))
     };

@@ -156,7 +156,10 @@ fn printable(text: &str) -> String {
 pub fn wrap(text: &str, first: &str, rest: &str) -> String {
     textwrap::fill(
         &printable(text),
-        textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(rest),
+        textwrap::Options::new(WIDTH)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .initial_indent(first)
+            .subsequent_indent(rest),
     )
 }
 

@@ -13,7 +13,7 @@ const MS: u64 = 1_000_000;
 
 /// Short enough that the host rarely changes speed within a round, and long enough that
 /// switching between servers hardly matters. A tight budget gets the shorter one.
-const SLICE_NS: std::ops::RangeInclusive<u64> = 10 * MS..=40 * MS;
+const SLICE_NS: std::ops::RangeInclusive<u64> = 10 * MS..=30 * MS;
 
 /// Restarts are the samples, so time goes to them first, and only then to more rounds.
 const RESTARTS: std::ops::RangeInclusive<u64> = 6..=40;

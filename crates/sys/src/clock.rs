@@ -25,12 +25,25 @@ pub fn thread_cpu_ns() -> u64 {
 
 /// CPU time used by every thread of a process, past or present, io_uring's included.
 pub fn process_cpu_ns(pid: u32) -> io::Result<u64> {
-    let mut clock = 0;
-    // SAFETY: `clock` is a valid place for the result.
-    let errno = unsafe { libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) };
-    if errno != 0 {
-        return Err(io::Error::from_raw_os_error(errno));
-    }
+    read_process_clock(pid, ProcessClock::Exact)
+}
+
+/// A process's user and system time, as sampled at each timer tick. `/proc` rounds these down
+/// to 10 ms, which would hide all the user time of a short-lived server.
+pub fn process_user_and_system_ns(pid: u32) -> io::Result<(u64, u64)> {
+    let user_ns = read_process_clock(pid, ProcessClock::SampledUser)?;
+    Ok((user_ns, read_process_clock(pid, ProcessClock::SampledTotal)?.saturating_sub(user_ns)))
+}
+
+/// The low bits of a process's clock id. The C library offers only the last.
+enum ProcessClock {
+    SampledTotal = 0,
+    SampledUser = 1,
+    Exact = 2,
+}
+
+fn read_process_clock(pid: u32, which: ProcessClock) -> io::Result<u64> {
+    let clock = !(pid as libc::clockid_t) << 3 | which as libc::clockid_t;
     let mut used = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `used` is a valid place for the result.
     crate::checked(unsafe { libc::clock_gettime(clock, &mut used) })?;

@@ -11,8 +11,7 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     pub session: u32,
-    pub user_ns: u64,
-    pub system_ns: u64,
+    
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
 }
@@ -30,8 +29,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
             session: number(3)? as u32,
-            user_ns: ticks_to_ns(number(11)?),
-            system_ns: ticks_to_ns(number(12)?),
+            
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })
     }
@@ -123,6 +121,6 @@ mod tests {
     fn a_command_name_with_brackets_does_not_shift_the_fields() {
         let stat = Stat::parse("7 (a) b) 1) S 3 7 9 0 -1 0 0 0 0 0 11 12 13 14 20 0").unwrap();
         assert_eq!((stat.state, stat.parent, stat.session), ('S', 3, 9));
-        assert_eq!([stat.user_ns, stat.system_ns, stat.reaped_ns], [11, 12, 27].map(ticks_to_ns));
+        assert_eq!(stat.reaped_ns, ticks_to_ns(27));
     }
 }

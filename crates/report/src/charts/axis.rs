@@ -85,6 +85,19 @@ impl Axis {
         }
     }
 
+    /// Covers every linear axis of the same title too, unless that would dwarf this one.
+    pub fn widen_to(&mut self, others: &[Self]) {
+        let alike = others.iter().filter(|it| it.title == self.title);
+        let ends: Vec<_> = alike.flat_map(|it| [it.range.start, it.range.end]).collect();
+        let (low, high) = bounds(&ends);
+        if self.has_grid
+            && !self.logarithmic
+            && high - low <= 4.0 * (self.range.end - self.range.start)
+        {
+            *self = Self::linear(&self.title, low + 1e-9, high - 1e-9);
+        }
+    }
+
     /// The nearest value that is on the axis.
     pub fn clamp(&self, value: f64) -> f64 {
         value.clamp(self.range.start.min(self.range.end), self.range.start.max(self.range.end))

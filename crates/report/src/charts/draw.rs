@@ -68,6 +68,7 @@ impl Panel {
         area.draw_text(&shortened(&self.title, 52), &bold, (2, 4))?;
         let mut plot = ChartBuilder::on(&area)
             .margin_top(30)
+            .margin_left(4)
             .margin_right(18)
             .x_label_area_size(44)
             .y_label_area_size(left)

@@ -70,6 +70,8 @@ pub fn all(report: &Report) -> Vec<Chart> {
     let mut charts: Vec<_> = makers.iter().flat_map(|make| make(report)).collect();
     for chart in &mut charts {
         chart.panels.retain(|panel| !panel.marks.is_empty());
+        share_scales(&mut chart.panels, |panel| &mut panel.x);
+        share_scales(&mut chart.panels, |panel| &mut panel.y);
         if chart.panels.len() > PANELS_MAX {
             chart.caption += &format!(
                 " Only the first {PANELS_MAX} of {} panels are shown.",
@@ -80,6 +82,12 @@ pub fn all(report: &Report) -> Vec<Chart> {
     }
     charts.retain(|chart| !chart.panels.is_empty());
     charts
+}
+
+/// Panels side by side invite comparison, so those that show the same thing get the same scale.
+fn share_scales(panels: &mut [Panel], axis: fn(&mut Panel) -> &mut Axis) {
+    let all: Vec<_> = panels.iter_mut().map(|panel| axis(panel).clone()).collect();
+    panels.iter_mut().for_each(|panel| axis(panel).widen_to(&all));
 }
 
 /// Each chart as a file name and a stand-alone SVG.

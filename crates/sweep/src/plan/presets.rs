@@ -11,7 +11,10 @@ macro_rules! presets {
 }
 
 /// Each file's first line is a comment: its run time, a colon, and the question that it answers.
-const PRESETS: &[(&str, &str)] = &presets!["quick", "full", "load", "features"];
+const PRESETS: &[(&str, &str)] = &presets![
+    "quick", "full", "load", "features", "churn", "pipeline", "sizes", "work", "crowd", "cores",
+    "latency"
+];
 
 pub fn load(name: &str) -> anyhow::Result<PlanFile> {
     let Some((_, text)) = PRESETS.iter().find(|(known, _)| *known == name) else {

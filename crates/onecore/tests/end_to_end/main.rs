@@ -1,0 +1,12 @@
+//! The real binaries over real sockets. Tests that need an outside program are ignored here,
+//! with the reason, and run by `.ci/run`.
+
+mod allocations;
+mod client;
+mod commands;
+mod planted;
+mod remote;
+mod reports;
+mod servers;
+mod support;
+mod sweep;

@@ -1,0 +1,61 @@
+//! `onecore check` passes a correct stranger, and catches a fault planted for each scenario.
+
+use onecore_check::SCENARIOS;
+
+use crate::servers::one_crowd_at_a_time;
+use crate::support::{faulty, host_has, run};
+
+#[test]
+fn a_correct_black_box_passes_everything() {
+    let _alone = one_crowd_at_a_time();
+    run(&format!("onecore check --timeout 30s -- {}", faulty("none")))
+        .exits(0)
+        .says("14 of 14 scenarios passed");
+}
+
+#[test]
+fn each_scenario_catches_its_planted_fault() {
+    let symptoms = [
+        "a wrong byte at offset 0",
+        "a wrong byte",
+        "connection 1",
+        "closed by the server",
+        "stalled at the urgent mark",
+        "a ping beside the stream",
+        "a ping beside the clients that do not read",
+        "of 3000 are stuck",
+        "of 500 are stuck",
+        "no answer",
+        "the server ended",
+        "took 35 ms or more",
+        "after SIGTERM",
+        "of a CPU with nothing to do",
+    ];
+    assert_eq!(symptoms.len(), SCENARIOS.len());
+    for (scenario, symptom) in SCENARIOS.iter().zip(symptoms) {
+        let name = scenario.name;
+        if name != "burst"
+            || host_has("4,000 descriptors", onecore_sys::limits::raise_descriptors() >= 4000)
+        {
+            let ran = run(&format!(
+                "onecore check --strict --timeout 2s --only {name} -- {}",
+                faulty(name)
+            ));
+            ran.exits(1).says(&format!("FAIL {name} expected:")).says(symptom).says("hint:");
+        }
+    }
+}
+
+#[test]
+fn idle_cpu_is_only_a_remark_for_a_stranger() {
+    let found =
+        run(&format!("onecore check --json --only idle -- {}", faulty("idle"))).exits(0).json();
+    assert_eq!(found["scenarios"][0]["remarks"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_command_that_cannot_work_is_explained() {
+    run("onecore check -- ./server").exits(2).says("put {port}");
+    run("onecore check -- ./no-such-server {port}").exits(1).says("was not found");
+    run("onecore check -- sh -c 'echo no config >&2; exit 7' {port}").exits(1).says("no config");
+}

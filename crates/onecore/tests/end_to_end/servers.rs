@@ -1,0 +1,267 @@
+//! Every server and every switch against every scenario, and the contract that servers share.
+
+use std::io::Write;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use onecore_sys::child::Signal;
+use onecore_sys::{cpu, process};
+
+use crate::support::*;
+
+/// A crowd takes thousands of ports and threads, and much of the kernel's socket memory.
+pub fn one_crowd_at_a_time() -> MutexGuard<'static, ()> {
+    static LANES: [Mutex<()>; 2] = [Mutex::new(()), Mutex::new(())];
+    let free = LANES.iter().find_map(|lane| lane.try_lock().ok());
+    free.unwrap_or_else(|| LANES[0].lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn passes_every_scenario(check_flags: &str, server: &str) {
+    let _lane = one_crowd_at_a_time();
+    let ran = run(&format!("onecore check --strict --timeout 30s {check_flags} -- {server}"));
+    let lacking = ran.code == Some(3) && server.contains("uring");
+    if host_has(ran.stderr.trim(), !lacking) {
+        ran.exits(0).says("ok sigterm ok idle");
+    }
+}
+
+macro_rules! scenarios {
+    ($($name:ident: $flags:expr, $server:expr;)*) => {
+        $(#[test] fn $name() { passes_every_scenario(&$flags, &$server) })*
+    };
+}
+
+fn tuned(switches: &str) -> String {
+    format!("echo-uring --mode tuned {switches}")
+}
+
+mod scenarios {
+    use super::*;
+
+    /// The first two allowed CPUs, or the only one.
+    fn two_workers() -> String {
+        format!("--cpus {}", onecore_contract::units::CpuList(cpus().into_iter().take(2).collect()))
+    }
+
+    /// See docs/servers.md for what the kernel does at an urgent mark under SQPOLL.
+    fn all_but_urgent_data() -> String {
+        let names = onecore_check::SCENARIOS.map(|it| it.name).into_iter();
+        format!(
+            "--only {}",
+            names.filter(|name| *name != "urgent-data").collect::<Vec<_>>().join(",")
+        )
+    }
+
+    scenarios! {
+        threads: "", "echo-threads";
+        epoll: "", "echo-epoll";
+        plain: "", "echo-uring";
+        tuned_as_it_comes: "", tuned("");
+        two_workers_threads: two_workers(), "echo-threads";
+        two_workers_epoll: two_workers(), "echo-epoll";
+        two_workers_plain: two_workers(), "echo-uring";
+        two_workers_tuned: two_workers(), tuned("");
+        spinning_epoll: "--polls", "echo-epoll --spin";
+        spinning_tuned: "--polls", tuned("--spin");
+        task_run_interrupt: "", tuned("--task-run interrupt");
+        task_run_coop: "", tuned("--task-run coop");
+        no_direct_descriptors: "", tuned("--direct-descriptors off");
+        no_registered_ring: "", tuned("--registered-ring off");
+        registered_buffers: "", tuned("--registered-buffers");
+        no_multishot: "", tuned("--multishot off");
+        no_incremental_buffers: "", tuned("--incremental-buffers off");
+        bundles: "", tuned("--bundles");
+        bundles_of_whole_buffers: "", tuned("--bundles --incremental-buffers off");
+        poll_first: "", tuned("--poll-first");
+        no_skipped_completions: "", tuned("--skip-send-completions off");
+        zero_copy: "", tuned("--zero-copy");
+        zero_copy_registered: "", tuned("--zero-copy --registered-buffers --buffers 16 --buffer-size 32k");
+        batch_wait: "", tuned("--batch-wait 50us");
+        sqpoll: all_but_urgent_data(), tuned("--sqpoll {spare_cpu}");
+    }
+}
+
+fn servers() -> impl Iterator<Item = &'static str> {
+    ECHO_SERVERS.into_iter().filter(|server| can_run(server))
+}
+
+#[test]
+fn every_thread_is_pinned_to_the_first_allowed_cpu_and_the_stop_is_announced() {
+    for server in servers() {
+        let running = Running::start(server);
+        let stream = running.connect();
+        assert!(echoes(&stream));
+        for tid in process::threads(running.pid()) {
+            assert_eq!(cpu::allowed_for(tid).unwrap(), cpus()[..1], "{server}");
+        }
+        assert_eq!(running.stop()["counters"]["accepted"], 1, "{server}");
+    }
+}
+
+#[test]
+fn ipv6_works() {
+    for server in
+        servers().filter(|_| host_has("IPv6", std::net::TcpListener::bind("[::1]:0").is_ok()))
+    {
+        let running = Running::of(command(&format!("{server} --listen [::1]:0")));
+        run(&format!("echo-load {} --duration 50ms --warmup 0 --timeout 30s", running.address))
+            .exits(0);
+    }
+}
+
+#[test]
+fn a_leftover_server_on_the_port_is_noticed_and_not_joined() {
+    let both = format!("--cpus {},{}", cpus()[0], cpus().last().unwrap());
+    let running = Running::start(&format!("echo-epoll {both}"));
+    for server in servers() {
+        run(&format!("{server} {both} --listen {}", running.address))
+            .exits(1)
+            .says("stop the server that is there");
+    }
+}
+
+#[test]
+fn two_workers_share_the_connections() {
+    for server in servers().filter(|_| host_has("two CPUs", cpus().len() > 1)) {
+        let running = Running::start(&format!("{server} --cpus {},{}", cpus()[0], cpus()[1]));
+        assert!((0..60).all(|_| echoes(&running.connect())));
+        let stopped = running.stop();
+        assert_eq!(stopped["counters"]["accepted"], 60);
+        assert!(
+            (0..2).all(|worker| number(&stopped["workers"][worker]["accepted"]) > 0.0),
+            "{stopped}"
+        );
+    }
+}
+
+#[test]
+fn a_thread_that_cannot_start_costs_only_its_connection() {
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", "ulimit -v 60000 && exec \"$0\" --listen 127.0.0.1:0"])
+        .arg(binary("echo-threads"));
+    let running = Running::of(limited);
+    let served: Vec<_> =
+        std::iter::repeat_with(|| running.connect()).take(900).take_while(echoes).collect();
+    assert!((10..900).contains(&served.len()), "{}", served.len());
+    assert!(served.iter().all(echoes));
+    drop(served);
+    eventually("a new client is served", || echoes(&running.connect()));
+    assert!(number(&running.stop()["counters"]["threads_not_started"]) >= 1.0);
+}
+
+#[test]
+fn work_is_charged_by_the_byte_however_it_arrives() {
+    for server in servers() {
+        let running = Running::start(&format!("{server} --work 10ms --work-per 1000"));
+        let before_ns = onecore_sys::clock::process_cpu_ns(running.pid()).unwrap();
+        let mut stream = running.connect();
+        for size in [[10; 100].as_slice(), &[19_000]].concat() {
+            stream.write_all(&vec![0; size]).unwrap();
+            std::io::Read::read_exact(&mut stream, &mut vec![0; size]).unwrap();
+        }
+        let spent_ms =
+            (onecore_sys::clock::process_cpu_ns(running.pid()).unwrap() - before_ns) / 1_000_000;
+        assert!((150..700).contains(&spent_ms), "{server} spent {spent_ms} ms for 200");
+    }
+}
+
+#[test]
+fn idle_connections_cost_epoll_and_tuned_little_memory() {
+    let _lane = one_crowd_at_a_time();
+    let room = host_has("10,100 descriptors", onecore_sys::limits::raise_descriptors() > 10_100);
+    for server in
+        ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| room && can_run(it))
+    {
+        let running = Running::start(server);
+        run(&format!(
+            "echo-load {} --connections 1 --idle 9999 --duration 10ms --warmup 0 --timeout 30s",
+            running.address
+        ))
+        .exits(0);
+        let peak = process::peak_resident_bytes(running.pid()).unwrap();
+        assert!(peak < 16 << 20, "{server} held {peak} bytes");
+    }
+}
+
+#[test]
+fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
+    let _lane = one_crowd_at_a_time();
+    onecore_sys::limits::raise_descriptors();
+    for server in ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| can_run(it)) {
+        let mut running = Running::start(server);
+        let hoarder = |_| {
+            let socket =
+                socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+            socket.set_tcp_mss(1024).and_then(|()| socket.set_recv_buffer_size(4096)).unwrap();
+            socket
+                .set_send_buffer_size(128 << 10)
+                .and_then(|()| socket.connect(&running.address.into()))
+                .unwrap();
+            socket.set_nonblocking(true).map(|()| socket).unwrap()
+        };
+        let (hoarders, chunk): (Vec<_>, _) = ((0..900).map(hoarder).collect(), vec![0; 256 << 10]);
+        for _ in 0..4 {
+            running.group.signal(Signal::STOP);
+            hoarders.iter().for_each(|socket| drop(socket.send(&chunk)));
+            running.group.signal(Signal::CONT);
+            assert!(echoes(&running.connect()), "{server}");
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        let peak = number(&running.ask(Signal::USR1)["counters"]["owed_bytes_peak"]) as usize;
+        assert!((1 << 20..=(67 << 20) + 900 * 8192).contains(&peak), "{server} owed {peak} bytes");
+    }
+}
+
+#[test]
+fn denied_io_uring_is_exit_3_with_the_cause_and_the_remedy() {
+    for mode in ["plain", "tuned"] {
+        with_io_uring_denied(|| run(&format!("echo-uring --mode {mode}")))
+            .exits(3)
+            .says("EPERM")
+            .says("io_uring_");
+    }
+}
+
+#[test]
+fn impossible_combinations_are_refused_by_name() {
+    let cases = [
+        ("--mode tuned --sqpoll 0 --task-run defer", "--sqpoll and --task-run"),
+        ("--mode tuned --sqpoll 0 --skip-send-completions", "--sqpoll and --skip-send-completions"),
+        (
+            "--mode tuned --zero-copy --skip-send-completions on",
+            "--zero-copy and --skip-send-completions",
+        ),
+        ("--mode tuned --spin --batch-wait 1ms", "--spin and --batch-wait"),
+        ("--bundles", "add --mode tuned"),
+    ];
+    for (flags, names) in cases {
+        run(&format!("echo-uring {flags}")).exits(2).says(names);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn the_count_of_system_calls_agrees_with_strace() {
+    for server in servers() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let (name, flags) = server.split_once(' ').unwrap_or((server, ""));
+        let running = Running::start(&format!(
+            "strace -f -c -o {} {} {flags}",
+            quoted(log.path()),
+            quoted(&binary(name))
+        ));
+        let streams = [running.connect(), running.connect(), running.connect()];
+        assert!(streams.iter().cycle().take(12_000).all(echoes));
+        let own = number(&running.stop()["counters"]["syscalls"]);
+
+        let summary = std::fs::read_to_string(log.path()).unwrap();
+        let traced: f64 =
+            summary.lines().last().unwrap().split_whitespace().nth(3).unwrap().parse().unwrap();
+        // strace also sees the program load, set up and exit.
+        assert!(
+            own >= 6_000.0 && (0.0..400.0).contains(&(traced - own)),
+            "{server} counted {own}:\n{summary}"
+        );
+    }
+}

@@ -1,0 +1,183 @@
+//! Running our programs, and reading what they print.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use onecore_sys::child::{Confinement, Group, Signal};
+use serde_json::Value;
+
+/// Long enough that a loaded or emulated machine does not break it.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub const ECHO_SERVERS: [&str; 4] =
+    ["echo-threads", "echo-epoll", "echo-uring", "echo-uring --mode tuned"];
+
+pub fn binary(name: &str) -> PathBuf {
+    onecore_launch::sibling(name).unwrap_or_else(|| panic!("{name} is not built"))
+}
+
+/// One of our programs with its arguments, split as a shell would.
+pub fn command(line: &str) -> Command {
+    let words = shell_words::split(line).unwrap();
+    let mut command =
+        Command::new(onecore_launch::sibling(&words[0]).unwrap_or(words[0].clone().into()));
+    command.args(&words[1..]);
+    command
+}
+
+pub fn quoted(path: &Path) -> String {
+    shell_words::quote(path.to_str().unwrap()).into_owned()
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(mut command: Command) -> Self {
+        let output = command.stdin(Stdio::null()).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts that stdout or stderr holds `text`, however its lines were wrapped.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let words: Vec<_> =
+            self.stdout.split_whitespace().chain(self.stderr.split_whitespace()).collect();
+        assert!(words.join(" ").contains(text), "no `{text}` in\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub fn run(line: &str) -> Ran {
+    Ran::of(command(line))
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !done() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn cpus() -> Vec<usize> {
+    onecore_sys::cpu::allowed().unwrap()
+}
+
+/// Whether a test can run on this host. It says so if not, since it will pass without a check.
+pub fn host_has(what: &str, present: bool) -> bool {
+    if !present {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        onecore_contract::exit::note(format_args!("{test}: skipped, this host lacks {what}"));
+    }
+    present
+}
+
+/// False for an io_uring server where io_uring is denied, as in Docker.
+pub fn can_run(server: &str) -> bool {
+    let usable =
+        || onecore_ring::Support::probe().is_ok_and(|it| it.has(onecore_ring::Feature::BufferRing));
+    !server.contains("uring") || host_has("io_uring", usable())
+}
+
+/// Runs `body` on a thread whose children get EPERM from io_uring, as under Docker.
+pub fn with_io_uring_denied<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let rules = BTreeMap::from([(libc::SYS_io_uring_setup, Vec::new())]);
+    let (deny, arch) =
+        (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH.try_into().unwrap());
+    let filter: BpfProgram =
+        SeccompFilter::new(rules, SeccompAction::Allow, deny, arch).unwrap().try_into().unwrap();
+    std::thread::scope(|scope| {
+        let filtered = || seccompiler::apply_filter(&filter).map(|()| body()).unwrap();
+        scope.spawn(filtered).join().unwrap()
+    })
+}
+
+/// A built-in server, started by hand.
+pub struct Running {
+    pub group: Group,
+    pub address: SocketAddr,
+    pub ready: Value,
+    lines: std::io::Lines<BufReader<ChildStdout>>,
+}
+
+impl Running {
+    pub fn start(line: &str) -> Self {
+        Self::of(command(&format!("{line} --listen 127.0.0.1:0")))
+    }
+
+    pub fn of(mut command: Command) -> Self {
+        command.stdout(Stdio::piped());
+        let mut group = Group::spawn(command, Confinement::default()).unwrap();
+        let mut lines = BufReader::new(group.leader.stdout.take().unwrap()).lines();
+        let ready: Value =
+            serde_json::from_str(&lines.next().expect("no ready line").unwrap()).unwrap();
+        assert_eq!(ready["event"], "ready");
+        Self { group, address: ready["listen"].as_str().unwrap().parse().unwrap(), ready, lines }
+    }
+
+    pub fn pid(&self) -> u32 {
+        number(&self.ready["pid"]) as u32
+    }
+
+    /// Sends `signal` and returns the line that answers it.
+    pub fn ask(&mut self, signal: Signal) -> Value {
+        onecore_sys::child::signal(self.pid(), signal).unwrap();
+        serde_json::from_str(&self.lines.next().expect("no status line").unwrap()).unwrap()
+    }
+
+    /// Returns the `stopped` line.
+    pub fn stop(mut self) -> Value {
+        let stopped = self.ask(Signal::INT);
+        assert_eq!(stopped["event"], "stopped");
+        assert!(self.group.leader.wait().unwrap().success());
+        stopped
+    }
+
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+}
+
+pub fn echoes(mut stream: &TcpStream) -> bool {
+    let mut reply = [0; 5];
+    stream.write_all(b"hello").and_then(|()| stream.read_exact(&mut reply)).is_ok()
+        && &reply == b"hello"
+}
+
+/// The command line of the server with planted faults, which `cargo test` builds as an example.
+pub fn faulty(fault: &str) -> String {
+    let path = binary("onecore").with_file_name("examples/faulty-echo");
+    assert!(path.exists(), "run `cargo build --examples` first, or plain `cargo test`");
+    format!("{} {fault} {{port}}", quoted(&path))
+}
