@@ -1,0 +1,31 @@
+//! An echo server on tokio's current-thread runtime.
+
+use std::io;
+
+use onecore_peers::{ACCEPT_REST, buffer, listener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+fn main() -> io::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = listener()?;
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(echo(stream))),
+                Err(_) => tokio::time::sleep(ACCEPT_REST).await,
+            }
+        }
+    })
+}
+
+async fn echo(mut stream: TcpStream) -> io::Result<()> {
+    let mut buffer = buffer();
+    let start = buffer.len();
+    while stream.read_buf(&mut buffer).await? > 0 {
+        stream.write_all(&buffer[start..]).await?;
+        buffer.truncate(start);
+    }
+    Ok(())
+}
