@@ -92,6 +92,21 @@ impl Percentiles {
     }
 }
 
+impl std::fmt::Display for Percentiles {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let named = [
+            ("p50", self.p50),
+            ("p90", self.p90),
+            ("p99", self.p99),
+            ("p99.9", self.p99_9),
+            ("max", self.max),
+        ];
+        let shown =
+            named.map(|(name, us)| us.map_or(format!("{name} -"), |us| format!("{name} {us:.1}")));
+        write!(f, "{} µs", shown.join("  "))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -31,6 +31,9 @@ pub struct Plan {
     pub server_cpus: Option<CpuList>,
     pub client_cpus: Option<CpuList>,
     pub client_threads: Option<u64>,
+    /// The size of the file for disk reads; 0 in a plan that has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_file_bytes: u64,
     /// Whether the servers ran on another machine, and how many others drove the load.
     #[serde(default, skip_serializing_if = "is_default")]
     pub remote_server: bool,
@@ -63,7 +66,8 @@ pub struct Entry {
 }
 
 /// The servers that are installed beside `onecore`.
-pub const OUR_SERVERS: [&str; 3] = ["echo-threads", "echo-epoll", "echo-uring"];
+pub const OUR_SERVERS: [&str; 5] =
+    ["echo-threads", "echo-epoll", "echo-uring", "http-serve", "disk-load"];
 
 impl Entry {
     /// Whether it names one of our servers and has no `{port}`. We then pass it our own flags
@@ -85,8 +89,10 @@ pub fn placeholders(
     cpus: &CpuList,
     spare_cpu: Option<usize>,
     cell: &Cell,
+    root: &str,
 ) -> Vec<(&'static str, String)> {
     vec![
+        ("{root}", root.into()),
         ("{port}", port.into()),
         ("{host}", host.into()),
         ("{cpus}", cpus.to_string()),

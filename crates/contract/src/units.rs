@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub const MESSAGE_BYTES: RangeInclusive<u64> = 1..=16 << 20;
 pub const CONNECTIONS: RangeInclusive<u64> = 1..=1_000_000;
 pub const PIPELINE: RangeInclusive<u64> = 1..=1024;
+pub const DISK_DEPTH: RangeInclusive<u64> = 1..=1000;
 pub const THREADS: RangeInclusive<u64> = 1..=1024;
 pub const RATE: RangeInclusive<u64> = 1..=100_000_000;
 pub const DURATION_MAX: Duration = Duration::from_secs(24 * 3600);

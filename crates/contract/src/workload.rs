@@ -17,9 +17,12 @@ pub enum Placement {
     SplitWide,
     /// Both on one CPU, taking turns.
     Shared,
+    /// There is no client, as in disk reads.
+    Alone,
 }
 
 impl Placement {
+    /// Those that can be asked for.
     pub const ALL: [Self; 3] = [Self::Split, Self::SplitWide, Self::Shared];
 
     pub fn name(self) -> &'static str {
@@ -27,7 +30,76 @@ impl Placement {
             Self::Split => "split",
             Self::SplitWide => "split-wide",
             Self::Shared => "shared",
+            Self::Alone => "alone",
         }
+    }
+}
+
+/// What one round trip is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Traffic {
+    #[default]
+    Echo,
+    /// `GET /plaintext`.
+    Plaintext,
+    /// `POST /echo`.
+    Post,
+    /// `GET` of a file that is in the page cache.
+    File,
+    /// `GET` of a file that is not.
+    ColdFile,
+    /// A random read with `O_DIRECT`. A cell's connections are then its reads in flight.
+    Disk,
+    BufferedDisk,
+}
+
+/// Servers can be compared only within one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Echo,
+    Http,
+    Disk,
+}
+
+impl Traffic {
+    pub const ALL: [Self; 7] = [
+        Self::Echo,
+        Self::Plaintext,
+        Self::Post,
+        Self::File,
+        Self::ColdFile,
+        Self::Disk,
+        Self::BufferedDisk,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Echo => "echo",
+            Self::Plaintext => "plaintext",
+            Self::Post => "post",
+            Self::File => "file",
+            Self::ColdFile => "cold-file",
+            Self::Disk => "disk",
+            Self::BufferedDisk => "buffered-disk",
+        }
+    }
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::Echo => Family::Echo,
+            Self::Plaintext | Self::Post | Self::File | Self::ColdFile => Family::Http,
+            Self::Disk | Self::BufferedDisk => Family::Disk,
+        }
+    }
+
+    pub fn needs_root(self) -> bool {
+        matches!(self, Self::File | Self::ColdFile)
+    }
+
+    /// Whether its bytes are meant to come from a device.
+    pub fn is_cold(self) -> bool {
+        self == Self::ColdFile || self.family() == Family::Disk
     }
 }
 
@@ -54,6 +126,8 @@ impl Arrivals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cell {
     pub placement: Placement,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub traffic: Traffic,
     /// Connections that carry traffic.
     pub connections: u64,
     pub size_bytes: u64,
@@ -93,6 +167,7 @@ impl Cell {
     pub fn new(placement: Placement, connections: u64, size_bytes: u64) -> Self {
         Self {
             placement,
+            traffic: Traffic::Echo,
             connections,
             size_bytes,
             pipeline: 1,
@@ -118,10 +193,29 @@ impl Cell {
         Self { rate: self.rate.filter(|_| self.load_percent.is_none()), ..self }
     }
 
-    /// The flags that a built-in server needs for this cell.
-    pub fn server_flags(&self) -> Vec<String> {
+    /// The flags that a built-in server needs for this cell. `files` is the folder to serve, or
+    /// the file to read.
+    pub fn server_flags(&self, files: &str) -> Vec<String> {
+        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
+        let (depth, size) = (self.connections.to_string(), self.size_bytes.to_string());
+        match self.traffic {
+            Traffic::File | Traffic::ColdFile => return words(&["--root", files]),
+            Traffic::Disk => return words(&[files, "--depth", &depth, "--size", &size]),
+            Traffic::BufferedDisk => {
+                return words(&[
+                    files,
+                    "--depth",
+                    &depth,
+                    "--size",
+                    &size,
+                    "--buffered",
+                    "--evict",
+                ]);
+            }
+            Traffic::Echo | Traffic::Plaintext | Traffic::Post => {}
+        }
         let work = show_duration(Duration::from_nanos(self.work_ns));
-        let flags = ["--work".into(), work, "--work-per".into(), self.size_bytes.to_string()];
+        let flags = ["--work".into(), work, "--work-per".into(), size];
         flags.into_iter().filter(|_| self.work_ns > 0).collect()
     }
 
@@ -130,6 +224,7 @@ impl Cell {
         let work = show_duration(Duration::from_nanos(self.work_ns));
         let rate = self.rate.map(|rate| format!("{}/s", grouped(rate)));
         let traits = [
+            (self.traffic != Traffic::Echo).then(|| self.traffic.name().to_owned()),
             self.churn.then(|| "churn".to_owned()),
             (self.pipeline > 1).then(|| format!("{} in flight", self.pipeline)),
             (self.idle > 0).then(|| format!("{} idle", grouped(self.idle))),

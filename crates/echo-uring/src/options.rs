@@ -184,6 +184,7 @@ impl Switches {
                 submission_entries: 256,
                 completion_entries: 1024,
                 task_run,
+                polls_devices: false,
                 registered_ring: kernel.choose(
                     self.registered_ring,
                     true,

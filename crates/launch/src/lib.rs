@@ -6,5 +6,5 @@ mod server;
 mod usage;
 
 pub use program::{Launch, describe, sibling};
-pub use server::{Refusal, Server};
+pub use server::{Refusal, Server, run_to_end};
 pub use usage::Reading;

@@ -36,6 +36,14 @@ impl Tail {
         Ok(Self { bytes, ended })
     }
 
+    /// `problem`, followed by the tail if there is one.
+    pub fn after(&self, problem: String) -> String {
+        match self.text() {
+            said if said.is_empty() => problem,
+            said => format!("{problem}; its stderr ends: {said}"),
+        }
+    }
+
     /// As one line without control characters. A dying server gets a moment for its last words.
     pub fn text(&self) -> String {
         let _ = self.ended.recv_timeout(Duration::from_millis(100));

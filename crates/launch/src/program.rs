@@ -9,7 +9,7 @@ use std::{env, fs};
 use onecore_contract::plan::{Entry, OUR_SERVERS, placeholders};
 use onecore_contract::record;
 use onecore_contract::units::CpuList;
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, Family, Placement};
 use serde::{Deserialize, Serialize};
 
 /// All that is needed to start a server once.
@@ -27,6 +27,8 @@ pub struct Launch {
     pub descriptors: Option<u64>,
     /// The traffic to come, which decides the work to do for each message.
     pub cell: Cell,
+    /// The folder to serve, or the file to read.
+    pub files: String,
     /// How long it may take to listen.
     pub patience: Duration,
 }
@@ -42,6 +44,7 @@ impl Launch {
             batch: false,
             descriptors: None,
             cell: Cell::new(Placement::Split, 1, 64),
+            files: ".".into(),
             patience: Duration::from_secs(10),
         }
     }
@@ -54,6 +57,8 @@ impl Launch {
             Some("it needs a CPU besides the server's and the client's, and this host has too few")
         } else if black_box && self.cell.work_ns > 0 && !works {
             Some("this cell adds work to each message; pass {work} or {work_ns} to the server")
+        } else if black_box && self.cell.traffic.needs_root() && !self.entry.mentions("{root}") {
+            Some("this cell asks for files; pass {root} to the server")
         } else {
             None
         }
@@ -67,7 +72,8 @@ impl Launch {
 
     pub(crate) fn command(&self, port: u16) -> Result<Command, String> {
         let (port_text, host) = (port.to_string(), self.ip.to_string());
-        let values = placeholders(&port_text, &host, &self.cpus, self.spare_cpu, &self.cell);
+        let values =
+            placeholders(&port_text, &host, &self.cpus, self.spare_cpu, &self.cell, &self.files);
         let fill = |word: &String| {
             values.iter().fold(from_home(word), |word, (name, value)| word.replace(name, value))
         };
@@ -78,9 +84,12 @@ impl Launch {
             command.current_dir(from_home(dir));
         }
         if self.entry.is_built_in() {
-            let listen = SocketAddr::new(self.ip, port).to_string();
-            command.args(["--listen", &listen, "--cpus", &self.cpus.to_string()]);
-            command.args(self.cell.server_flags());
+            if self.cell.traffic.family() != Family::Disk {
+                command.args(["--listen", &SocketAddr::new(self.ip, port).to_string()]);
+            }
+            command
+                .args(["--cpus", &self.cpus.to_string()])
+                .args(self.cell.server_flags(&self.files));
         }
         Ok(command)
     }

@@ -39,6 +39,45 @@ impl From<std::io::Error> for Refusal {
     }
 }
 
+/// Runs a built-in program that ends by itself, with further `arguments`, and returns its output,
+/// which must be short. An invalid result, with exit code 1, is output too.
+pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal> {
+    let (mut group, stderr) = spawn(launch, 0, arguments)?;
+    let status = loop {
+        match group.leader.try_wait()? {
+            Some(status) => break status,
+            None if interrupt::requested() => return Err("interrupted".to_owned().into()),
+            None => sleep(20 * POLL_EVERY),
+        }
+    };
+    let output = std::io::read_to_string(group.leader.stdout.take().expect("stdout is piped"))?;
+    if output.is_empty() { Err(early_end(status, &stderr)) } else { Ok(output) }
+}
+
+fn spawn(launch: &Launch, port: u16, arguments: &[&str]) -> Result<(Group, Tail), Refusal> {
+    if let Some(problem) = launch.impossibility() {
+        return Err(Refusal { unsupported: true, problem: problem.into() });
+    }
+    let mut command = launch.command(port)?;
+    command.args(arguments).stdin(Stdio::null()).stderr(Stdio::piped());
+    command.stdout(if launch.entry.is_built_in() { Stdio::piped() } else { Stdio::null() });
+    let Launch { batch, descriptors, .. } = *launch;
+    let mut group =
+        Group::spawn(command, Confinement { cpus: launch.allowed_cpus().0, batch, descriptors })?;
+    let stderr = Tail::follow(group.leader.stderr.take().expect("stderr is piped"))?;
+    Ok((group, stderr))
+}
+
+fn early_end(status: ExitStatus, stderr: &Tail) -> Refusal {
+    match status.code() == Some(exit::UNSUPPORTED.into()) {
+        true => Refusal {
+            unsupported: true,
+            problem: stderr.text().trim_start_matches("error: ").into(),
+        },
+        false => stderr.after(format!("it ended before it was ready ({status})")).into(),
+    }
+}
+
 pub struct Server {
     pub address: SocketAddr,
     /// Empty unless the server is built in.
@@ -56,30 +95,18 @@ pub struct Server {
 impl Server {
     /// Returns once the server accepts connections.
     pub fn start(launch: &Launch) -> Result<Self, Refusal> {
-        if let Some(problem) = launch.impossibility() {
-            return Err(Refusal { unsupported: true, problem: problem.into() });
-        }
         let ours = launch.entry.is_built_in();
         let port = if ours { 0 } else { TcpListener::bind((launch.ip, 0))?.local_addr()?.port() };
-        let mut command = launch.command(port)?;
-        command.stdin(Stdio::null()).stderr(Stdio::piped());
-        command.stdout(if ours { Stdio::piped() } else { Stdio::null() });
-        let allowed_cpus = launch.allowed_cpus();
-        let confinement = Confinement {
-            cpus: allowed_cpus.0.clone(),
-            batch: launch.batch,
-            descriptors: launch.descriptors,
-        };
-        let mut group = Group::spawn(command, confinement)?;
+        let (mut group, stderr) = spawn(launch, port, &[])?;
         let mut server = Self {
             address: SocketAddr::new(launch.ip, port),
             settings: Settings::new(),
-            stderr: Tail::follow(group.leader.stderr.take().expect("stderr is piped"))?,
+            stderr,
             status: group.leader.stdout.take().map(output::status_lines).transpose()?,
             workers: launch.cpus.len(),
             members: vec![group.leader.id()],
             hardware: Vec::new(),
-            allowed_cpus,
+            allowed_cpus: launch.allowed_cpus(),
             group,
         };
         server.await_listening(launch.patience)?;
@@ -94,20 +121,14 @@ impl Server {
                 return Ok(());
             }
             if let Some(status) = self.exit_status() {
-                if status.code() == Some(exit::UNSUPPORTED.into()) {
-                    let problem = self.stderr.text().trim_start_matches("error: ").to_owned();
-                    return Err(Refusal { unsupported: true, problem });
-                }
-                return Err(self
-                    .with_stderr(format!("it ended before it listened ({status})"))
-                    .into());
+                return Err(early_end(status, &self.stderr));
             }
             sleep(POLL_EVERY);
         }
         let (port, patience) = (self.address.port(), show_duration(patience));
         let problem =
             format!("it did not listen on port {port} within {patience}; it must use {{port}}");
-        Err(self.with_stderr(problem).into())
+        Err(self.stderr.after(problem).into())
     }
 
     fn is_listening(&mut self) -> bool {
@@ -139,13 +160,6 @@ impl Server {
         let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
         let said = (!stderr.is_empty()).then(|| format!("its stderr ends: {stderr}"));
         [ended, said].into_iter().flatten().reduce(|ended, said| format!("{ended}; {said}"))
-    }
-
-    fn with_stderr(&self, problem: String) -> String {
-        match self.stderr.text() {
-            said if said.is_empty() => problem,
-            said => format!("{problem}; its stderr ends: {said}"),
-        }
     }
 
     /// Stops every thread where it stands, and returns once they have stopped.

@@ -72,6 +72,8 @@ impl Server {
         for &pid in &self.members {
             let Ok((user_ns, system_ns)) = clock::process_user_and_system_ns(pid) else { continue };
             let switches = self.status.is_none().then(|| process::context_switches(pid));
+            let read = process::device_read_bytes(pid).map(|bytes| ("device_read_bytes", bytes));
+            kernel.merge(&Counters::default().with(read));
             let times = [("user_ns", user_ns), ("system_ns", system_ns)];
             kernel.merge(
                 &Counters::default().with(times).with(switches.map(|n| ("context_switches", n))),

@@ -129,12 +129,25 @@ impl LoadArgs {
         if interrupt::requested() {
             outcome.problems = vec!["the run was interrupted".into()];
         }
-        let summary = Summary::new(&options, size, self.rate, outcome);
-        exit::print(if self.json {
-            serde_json::to_string(&summary)?
-        } else {
-            summary.to_string()
-        })?;
+        self.conclude(&Summary::new(&options, size, self.rate, outcome))
+    }
+
+    /// Prints the result of a run that could not begin.
+    pub(crate) fn fail(&self, target: SocketAddr, problem: String) -> anyhow::Result<()> {
+        self.conclude(&Summary::new(
+            &self.options(target)?,
+            None,
+            self.rate,
+            Outcome::failed(vec![problem]),
+        ))
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    fn conclude(&self, summary: &Summary) -> anyhow::Result<()> {
+        exit::print(if self.json { serde_json::to_string(summary)? } else { summary.to_string() })?;
         if interrupt::requested() {
             return Err(exit::interrupted("the run did not finish"));
         }

@@ -34,6 +34,10 @@ impl Echo {
         Self { size, seed, block, start }
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// Multiplying by odd numbers is one-to-one, and keeps even the first byte apart between
     /// neighbouring connections and between successive messages.
     #[inline]

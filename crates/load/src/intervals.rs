@@ -76,7 +76,7 @@ impl Intervals {
             "{:7.2} s {:>11} round trips/s   {}",
             end.as_secs_f64(),
             grouped((latency.len() as f64 / (end - start).as_secs_f64()) as u64),
-            crate::summary::show_percentiles(&Percentiles::of(latency)),
+            Percentiles::of(latency),
         );
         match self.lines {
             Lines::None => {}

@@ -8,6 +8,8 @@ mod client;
 mod connection;
 mod dial;
 mod echo;
+pub mod http;
+pub mod http_cli;
 mod intervals;
 mod outcome;
 mod pace;

@@ -96,14 +96,6 @@ impl Summary {
     }
 }
 
-pub fn show_percentiles(us: &Percentiles) -> String {
-    let named =
-        [("p50", us.p50), ("p90", us.p90), ("p99", us.p99), ("p99.9", us.p99_9), ("max", us.max)];
-    let shown =
-        named.map(|(name, us)| us.map_or(format!("{name} -"), |us| format!("{name} {us:.1}")));
-    shown.join("  ") + " µs"
-}
-
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size =
@@ -129,9 +121,9 @@ impl fmt::Display for Summary {
         if self.saturated == Some(true) {
             write!(f, ", saturated: the latencies below are lower bounds")?;
         }
-        write!(f, "\n  latency      {}", show_percentiles(&self.latency_us))?;
+        write!(f, "\n  latency      {}", self.latency_us)?;
         if let Some(connect) = &self.connect_latency_us {
-            write!(f, "\n  connecting   {}", show_percentiles(connect))?;
+            write!(f, "\n  connecting   {}", connect)?;
         }
         if let Some((cpu_us, busy)) = self.client_cpu_us_per_round_trip.zip(self.client_busy) {
             write!(

@@ -205,9 +205,9 @@ fn capacity(report: &Report) -> Vec<String> {
 fn system_calls(report: &Report) -> Option<String> {
     let rows = typical_cell(report);
     let calls = |row: &Row| row.causes.syscalls_per_round_trip;
-    let baseline = rows
-        .iter()
-        .find(|row| row.verdict == Verdict::Baseline && row.placement == Placement::Shared)?;
+    let baseline = rows.iter().find(|row| {
+        row.verdict == Verdict::Baseline && row.placement == Placement::Shared && !row.churn
+    })?;
     let thriftiest = rows
         .iter()
         .filter(|row| calls(row).is_some())

@@ -15,6 +15,7 @@ pub fn notes(report: &Report) -> Vec<String> {
         );
     }
     notes.extend(problems(report).into_iter().chain(noise(report)).chain(set_aside(report)));
+    notes.extend(caches(report));
     notes.extend(features(report).chain([setting(report)]));
     notes
 }
@@ -103,6 +104,20 @@ fn set_aside(report: &Report) -> Vec<String> {
     notes
 }
 
+fn caches(report: &Report) -> Option<String> {
+    let cached = |rows: &&[crate::Row]| {
+        rows.iter().any(|row| row.causes.from_device.is_some_and(|share| share < 0.9))
+    };
+    let cells: std::collections::BTreeSet<_> =
+        report.cells().filter(cached).map(|rows| rows[0].cell.to_string()).collect();
+    (!cells.is_empty()).then(|| {
+        format!(
+            "No disk result at {}: over 10% of the bytes came from the page cache or tmpfs. Use --scratch on a real disk, or a larger --disk-file-size.",
+            Vec::from_iter(cells).join("; ")
+        )
+    })
+}
+
 /// What was on and what the kernel lacks. Variants of one server are told by their difference.
 fn features(report: &Report) -> impl Iterator<Item = String> {
     fn names<'a>(server: &'a onecore_contract::record::Server, key: &str) -> Vec<&'a str> {
@@ -142,6 +157,12 @@ fn setting(report: &Report) -> String {
     for scheduled in report.run.schedule.iter().filter(|it| it.skipped.is_none()) {
         let (placement, cpus) = (scheduled.cell.placement, &scheduled.cpus);
         let text = match placement {
+            Placement::Alone => {
+                return format!(
+                    "Reads ran on CPU {}. A device, or a hypervisor, may have a cache that cannot be seen from here.",
+                    cpus.server
+                );
+            }
             Placement::Shared => format!("shared has both on CPU {}", cpus.server),
             _ => format!(
                 "{} has the server on CPU {} and the client on CPU {}",

@@ -3,7 +3,7 @@
 use onecore_contract::plan::{CONTROL, Entry, placeholders};
 use onecore_contract::record::{Run, Scheduled};
 
-use onecore_contract::workload::{Arrivals, Placement};
+use onecore_contract::workload::{Arrivals, Placement, Traffic};
 
 const PORT: &str = "7777";
 
@@ -17,6 +17,20 @@ pub fn whole_run(run: &Run) -> String {
 
 pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     let Scheduled { cell, cpus, .. } = scheduled;
+    let target = match cell.traffic {
+        Traffic::Echo => format!("echo-load 127.0.0.1:{PORT} --size {}", cell.size_bytes),
+        Traffic::Plaintext => format!("http-load http://127.0.0.1:{PORT}/plaintext"),
+        Traffic::Post => {
+            format!("http-load http://127.0.0.1:{PORT}/echo --size {}", cell.size_bytes)
+        }
+        Traffic::File | Traffic::ColdFile => {
+            format!("http-load http://127.0.0.1:{PORT}/NAME_OF_A_{}_BYTE_FILE", cell.size_bytes)
+        }
+        Traffic::Disk | Traffic::BufferedDisk => {
+            let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
+            return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
+        }
+    };
     let batch = if cell.placement == Placement::Shared { "chrt --batch 0 " } else { "" };
     let mut lines = vec!["# In one terminal, one of these:".to_owned()];
     for entry in run.plan.servers.iter().filter(|entry| entry.name != CONTROL) {
@@ -32,8 +46,7 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
             .map(|_| " --arrivals poisson".into()),
     ];
     lines.push(format!(
-        "# In another:\n{batch}echo-load 127.0.0.1:{PORT} --size {} --connections {} --cpus {} --threads {}{}",
-        cell.size_bytes,
+        "# In another:\n{batch}{target} --connections {} --cpus {} --threads {}{}",
         cell.connections,
         cpus.client,
         cpus.client_threads,
@@ -43,7 +56,7 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
 }
 
 fn server(entry: &Entry, Scheduled { cell, cpus, .. }: &Scheduled) -> String {
-    let values = placeholders(PORT, "127.0.0.1", &cpus.server, cpus.spare, cell);
+    let values = placeholders(PORT, "127.0.0.1", &cpus.server, cpus.spare, cell, "DIR");
     let quoted = |word: &String| {
         let word =
             values.iter().fold(word.clone(), |word, (name, value)| word.replace(name, value));
@@ -55,8 +68,13 @@ fn server(entry: &Entry, Scheduled { cell, cpus, .. }: &Scheduled) -> String {
     };
     let command = entry.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
     if entry.is_built_in() {
-        let work: String = cell.server_flags().iter().map(|word| format!(" {word}")).collect();
-        return format!("{command} --listen 127.0.0.1:{PORT} --cpus {}{work}", cpus.server);
+        let (listen, files) = match cell.placement {
+            Placement::Alone => (String::new(), "FILE"),
+            _ => (format!(" --listen 127.0.0.1:{PORT}"), "DIR"),
+        };
+        let flags: String =
+            cell.server_flags(files).iter().map(|word| format!(" {word}")).collect();
+        return format!("{command}{listen} --cpus {}{flags}", cpus.server);
     }
     let dir = entry.dir.iter().map(|dir| format!("-C {}", quoted(dir)));
     let env: Vec<_> =

@@ -4,7 +4,7 @@ use onecore_contract::latency::{self, Histogram, Percentiles};
 use onecore_contract::plan::Metric;
 use onecore_contract::record::{Setup, Slice, Trial, Usage};
 use onecore_contract::status::Counters;
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, Placement, Traffic};
 use onecore_stats::{Estimate, Verdict, median};
 use serde::Serialize;
 
@@ -15,6 +15,7 @@ pub struct Row {
     pub connections: u64,
     pub size_bytes: u64,
     pub placement: Placement,
+    pub traffic: Traffic,
     pub pipeline: u64,
     pub churn: bool,
     pub idle_connections: u64,
@@ -96,6 +97,10 @@ pub struct Causes {
     pub empty_pools_per_round_trip: Option<f64>,
     pub rearms_per_round_trip: Option<f64>,
     pub accept_queue_drops: Option<u64>,
+    /// For cold files and disk reads: the share of the bytes that really came from a device.
+    pub from_device: Option<f64>,
+    /// The share of files that io_uring read into a registered buffer.
+    pub buffer_pool_hits: Option<f64>,
     pub setup_us_per_connection: Option<f64>,
     pub user_bytes_per_connection: Option<f64>,
     pub kernel_bytes_per_connection: Option<f64>,
@@ -112,6 +117,7 @@ impl Row {
             connections: cell.connections,
             size_bytes: cell.size_bytes,
             placement: cell.placement,
+            traffic: cell.traffic,
             pipeline: cell.pipeline,
             churn: cell.churn,
             idle_connections: cell.idle,
@@ -173,6 +179,7 @@ impl Speed {
     fn of(trials: &[&Trial], cell: &Cell, latency: Option<&Histogram>) -> Self {
         let totals: Vec<_> = trials.iter().map(|trial| trial.total()).collect();
         let middle = |figure: &dyn Fn(&Slice) -> f64| median(&finite(totals.iter().map(figure)));
+        let of_client = |figure: Option<f64>| figure.filter(|_| cell.placement != Placement::Alone);
         let rates = finite(totals.iter().map(Slice::per_second));
         let sensitivities = trials.iter().filter_map(|trial| {
             let (slowed, before) = (trial.slowed?, trial.slices.last()?.per_second());
@@ -193,10 +200,10 @@ impl Speed {
             bytes_per_second: median(&rates).map(|rate| rate * cell.size_bytes as f64),
             cpu_us_per_round_trip: middle(&Slice::server_cpu_us),
             server_cores: middle(&|it| it.server_cpu_ns as f64 / it.wall_ns as f64),
-            client_cpu_us_per_round_trip: middle(&|it| {
+            client_cpu_us_per_round_trip: of_client(middle(&|it| {
                 it.client_cpu_ns as f64 / 1e3 / it.round_trips as f64
-            }),
-            client_busy: middle(&|it| it.client_busy_ns as f64 / it.wall_ns as f64),
+            })),
+            client_busy: of_client(middle(&|it| it.client_busy_ns as f64 / it.wall_ns as f64)),
             client_sensitivity: median(&finite(sensitivities)),
             saturated: cell
                 .rate
@@ -252,6 +259,14 @@ impl Causes {
             empty_pools_per_round_trip: each(own.get("empty_pools")),
             rearms_per_round_trip: each(own.get("rearms")),
             accept_queue_drops: kernel.get("accept_queue_drops"),
+            from_device: each(kernel.get("device_read_bytes").filter(|_| cell.traffic.is_cold()))
+                .map(|bytes| (bytes / cell.size_bytes as f64).min(1.0)),
+            buffer_pool_hits: over(
+                own.get("buffer_pool_hits"),
+                own.get("buffer_pool_hits")
+                    .zip(own.get("buffer_pool_fallbacks"))
+                    .map(|(hits, misses)| hits + misses),
+            ),
             setup_us_per_connection: per_connection(|it| it.wall_ns).map(|ns| ns / 1e3),
             user_bytes_per_connection: per_connection(|it| it.resident_bytes),
             kernel_bytes_per_connection: per_connection(|it| it.kernel_bytes),

@@ -109,6 +109,7 @@ const P50: Column<'_> = ("p50\nµs", |row| row.speed.p50_us.map(number));
 const P99: Column<'_> = ("p99\nµs", |row| row.speed.p99_us.map(number));
 const P99_9: Column<'_> = ("p99.9\nµs", |row| row.speed.p99_9_us.map(number));
 const CORES: Column<'_> = ("server\ncores", |row| row.speed.server_cores.map(show::ratio));
+const FROM_DEVICE: Column<'_> = ("from\ndevice", |row| row.causes.from_device.map(show::percent));
 const MEMORY: Column<'_> =
     ("peak\nMiB", |row| row.causes.peak_memory_bytes.map(|it| show::mebibytes(it as f64)));
 
@@ -130,8 +131,12 @@ fn results(report: &Report, rows: &[&Row]) -> Section {
     let bulky = rows.iter().any(|row| row.size_bytes >= 64 << 10);
     let (mut columns, caption) = match (first.placement, first.ratio_metric) {
         (Placement::Shared, _) => (
-            vec![CPU, client_cpu],
+            vec![CPU, client_cpu, FROM_DEVICE],
             "Server and client take turns on one CPU. This is the server's cost at best-case batching, not a capacity, and says nothing on latency.",
+        ),
+        (Placement::Alone, _) => (
+            vec![("reads/s", RATE.1), CPU, P99, FROM_DEVICE],
+            "A workload is reads in flight x their size.",
         ),
         (_, Metric::LatencyP50 | Metric::LatencyP99) => {
             (vec![P50, P99, CORES], "Latency beside the cores that the server burns.")
@@ -429,7 +434,8 @@ fn why(report: &Report) -> Section {
 }
 
 fn rings(report: &Report) -> Section {
-    let columns: [Column<'_>; 5] = [
+    let columns: [Column<'_>; 6] = [
+        ("file buffer\npool hits", |row| row.causes.buffer_pool_hits.map(show::percent)),
         ("submissions\n/call", |row| row.causes.submissions_per_call.map(number)),
         ("submission\nqueue peak", |row| row.causes.submission_queue_peak.map(grouped)),
         ("completion\nqueue peak", |row| row.causes.completion_queue_peak.map(grouped)),

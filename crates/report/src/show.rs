@@ -68,7 +68,13 @@ pub fn placement(placement: Placement) -> &'static str {
         Placement::Split => "with the client on other CPUs",
         Placement::SplitWide => "with the client spread wider",
         Placement::Shared => "on a shared core",
+        Placement::Alone => "of disk reads on one CPU",
     }
+}
+
+/// What a cell's `connections` count.
+pub fn connections(cell: &onecore_contract::workload::Cell) -> &'static str {
+    if cell.placement == Placement::Alone { "reads in flight" } else { "connections" }
 }
 
 pub fn capitalised(text: &str) -> String {

@@ -5,12 +5,14 @@ mod ledger;
 mod pool;
 mod probe;
 mod queue;
+mod reads;
 mod sockets;
 
 pub use ledger::{Buffers, Ledger, Shape, Span};
 pub use pool::Pool;
 pub use probe::{Feature, Support};
 pub use queue::{Completion, Ring, Setup, TaskRun, Wait};
+pub use reads::{Reads, Registered};
 pub use sockets::Sockets;
 
 /// Bits of an entry's `ioprio` field for sends and receives, which the io-uring crate keeps private.

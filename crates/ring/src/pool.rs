@@ -38,11 +38,7 @@ impl Pool {
 
     /// Makes the whole pool the ring's registered buffer 0.
     pub fn register(&self, ring: &Ring) -> anyhow::Result<()> {
-        let whole =
-            libc::iovec { iov_base: self.memory.start().cast(), iov_len: self.memory.bytes() };
-        // SAFETY: the range is mapped, and the kernel pins its pages.
-        unsafe { ring.submitter.register_buffers(&[whole]) }
-            .map_err(|error| refusal("registering buffers", &error))
+        ring.register_buffers([&self.memory])
     }
 
     /// Hands the kernel a buffer that [`crate::Ledger::offer`] gave.
@@ -71,11 +67,9 @@ impl Pool {
         self.memory.start().wrapping_add(span.offset as usize)
     }
 
-    /// Appends the bytes of a held span to `out`.
-    pub fn copy(&self, span: Span, out: &mut Vec<u8>) {
-        // SAFETY: `address` checks the bounds, and the kernel does not write to held bytes.
-        out.extend_from_slice(unsafe {
-            std::slice::from_raw_parts(self.address(span), span.len as usize)
-        });
+    /// The bytes of a held span, which the kernel does not write to.
+    #[inline]
+    pub fn bytes(&self, span: Span) -> &[u8] {
+        self.memory.slice(span.offset as usize..(span.offset + span.len) as usize)
     }
 }

@@ -11,6 +11,8 @@ use io_uring::{CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter}
 use io_uring::{cqueue, opcode, squeue};
 use onecore_contract::status::Counters;
 
+use onecore_sys::memory::Mapping;
+
 use crate::probe::refusal;
 
 pub type Completion = cqueue::Entry;
@@ -38,6 +40,8 @@ pub struct Setup {
     pub completion_entries: u32,
     pub task_run: TaskRun,
     pub registered_ring: bool,
+    /// Poll devices for completions (`IOPOLL`).
+    pub polls_devices: bool,
 }
 
 /// What to do after submitting.
@@ -91,6 +95,9 @@ impl Ring {
                 builder.setup_sqpoll(SQPOLL_IDLE_MS).setup_sqpoll_cpu(cpu as u32)
             }
         };
+        if setup.polls_devices {
+            builder.setup_iopoll();
+        }
         let ring = builder.build(setup.submission_entries);
         let ring: Rc<IoUring> = Rc::new(ring.map_err(|error| refusal("io_uring_setup", &error))?);
         // SAFETY: the `Rc` keeps the ring at this address until after the handles are dropped,
@@ -131,6 +138,39 @@ impl Ring {
         }
     }
 
+    /// Makes room for a chain of `entries`: a link does not reach across two submissions.
+    pub fn keep_together(&mut self, entries: usize) {
+        let room = |ring: &Self| ring.submissions.capacity() - ring.submissions.len();
+        // A failure shows again at the next `enter`, where it can be reported.
+        while (!self.waiting.is_empty() || room(self) < entries) && self.call(Wait::No).is_ok() {
+            self.refill();
+        }
+    }
+
+    /// Moves waiting entries into the submission queue.
+    fn refill(&mut self) {
+        while let Some(entry) = self.waiting.front() {
+            // SAFETY: whoever pushed the entry vouched for it.
+            if unsafe { self.submissions.push(entry) }.is_err() {
+                return;
+            }
+            self.waiting.pop_front();
+        }
+    }
+
+    /// Registers each mapping as a buffer, numbered from 0.
+    pub fn register_buffers<'a>(
+        &self,
+        mappings: impl IntoIterator<Item = &'a Mapping>,
+    ) -> anyhow::Result<()> {
+        let whole = |it: &Mapping| libc::iovec { iov_base: it.start().cast(), iov_len: it.bytes() };
+        // SAFETY: the ranges are mapped, and the kernel pins their pages.
+        unsafe {
+            self.submitter.register_buffers(&mappings.into_iter().map(whole).collect::<Vec<_>>())
+        }
+        .map_err(|error| refusal("registering buffers", &error))
+    }
+
     /// Asks for one completion with `token` when `fd` is readable.
     pub fn watch(&mut self, fd: BorrowedFd<'_>, token: u64) {
         let poll = opcode::PollAdd::new(Fd(fd.as_raw_fd()), libc::POLLIN as u32);
@@ -152,11 +192,7 @@ impl Ring {
         while room && !self.waiting.is_empty() {
             self.call(Wait::No)?;
             room = !self.submissions.is_full();
-            // SAFETY: whoever pushed the entry vouched for it.
-            while self.waiting.front().is_some_and(|e| unsafe { self.submissions.push(e) }.is_ok())
-            {
-                self.waiting.pop_front();
-            }
+            self.refill();
         }
         self.call(if self.waiting.is_empty() { wait } else { Wait::Ready })?;
         self.completions.sync();
@@ -221,6 +257,10 @@ impl Ring {
     #[inline]
     pub fn settled(&self) -> bool {
         self.settled
+    }
+
+    pub fn syscalls(&self) -> u64 {
+        self.tally.enters
     }
 
     pub fn counters(&self) -> Counters {

@@ -52,12 +52,23 @@ impl Sockets {
     }
 
     /// Switches to direct descriptors, with as many slots as the descriptor limit allows.
-    pub fn make_direct(&mut self, ring: &Ring, backlog: u32) -> anyhow::Result<()> {
-        let free = onecore_sys::limits::raise_descriptors().min(SLOTS_MAX) as u32;
-        let registered = ring.submitter.register_files_sparse(free);
+    /// Returns up to `reserved` of them, which no socket will get.
+    pub fn make_direct(
+        &mut self,
+        ring: &Ring,
+        backlog: u32,
+        reserved: u32,
+    ) -> anyhow::Result<std::ops::Range<u32>> {
+        let slots = onecore_sys::limits::raise_descriptors().min(SLOTS_MAX) as u32;
+        let free = slots - reserved.min(slots / 8);
+        let mut registered = ring.submitter.register_files_sparse(slots);
+        if free < slots {
+            registered =
+                registered.and_then(|()| ring.submitter.register_file_alloc_range(0, free));
+        }
         registered.map_err(|error| crate::probe::refusal("registering a file table", &error))?;
         self.table = Some(Table { free, backlog });
-        Ok(())
+        Ok(free..slots)
     }
 
     /// The flags that make `Fd(slot)` in an entry refer to one of these sockets.

@@ -1,6 +1,7 @@
 //! What all servers share: flags, listener, pinning, signals and status lines. No I/O loop.
 
 mod control;
+mod idle;
 mod listener;
 mod owed;
 mod work;
@@ -9,6 +10,7 @@ mod workers;
 use std::time::Duration;
 
 pub use control::Control;
+pub use idle::IdleClock;
 pub use owed::Owed;
 pub use work::{Work, WorkArgs};
 pub use workers::{EventLoop, ServerArgs, Worker, run};

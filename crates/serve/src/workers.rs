@@ -36,6 +36,8 @@ pub struct Worker {
     /// How many connections can wait at the listener.
     pub backlog: u32,
     pub control: Control,
+    /// How many workers there are, for sharing out what is limited for the whole process.
+    pub count: usize,
 }
 
 /// One way of serving connections. It is built and run on its own pinned thread.
@@ -66,7 +68,7 @@ pub fn run<L: EventLoop>(
     let mut workers = Vec::new();
     for (index, listener) in listeners.into_iter().enumerate() {
         let control = Control::new(index).context("cannot watch for signals; raise `ulimit -n`")?;
-        workers.push((cpus[index], Worker { listener, backlog, control }));
+        workers.push((cpus[index], Worker { listener, backlog, control, count: cpus.len() }));
     }
     let pinned = |(cpu, worker): (usize, Worker)| {
         cpu::pin(&[cpu]).with_context(|| format!("cannot pin to CPU {cpu}"))?;

@@ -15,7 +15,9 @@ use onecore_check::{SCENARIOS, Subject};
 use onecore_contract::exit;
 use onecore_contract::plan::Entry;
 use onecore_contract::status::Settings;
+use onecore_contract::workload::{Cell, Traffic};
 use onecore_launch::{Launch, Refusal, Server};
+use onecore_load::http::{Exchange, Http};
 use onecore_load::{Client, Echo, Options, Phase};
 use onecore_sys::cgroup::Quota;
 use onecore_sys::{clock, interrupt, machine};
@@ -23,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::disturbance::Clocks;
+use crate::fixtures::{self, Fixtures};
 
 /// The sweep sends an empty line this often, and an agent that misses ten takes the link for dead.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -43,13 +46,27 @@ pub struct Greeting {
 pub enum Request {
     Survey,
     Describe(Entry),
-    Check { launch: Launch, patience: Duration },
+    Check {
+        launch: Launch,
+        patience: Duration,
+    },
     Start(usize, Launch),
     Server(usize, Order),
-    Connect(usize, Options, u64),
+    Connect(usize, Options, Cell),
+    /// Where to make files, and how large the one for disk reads is to be.
+    Scratch(std::path::PathBuf, u64),
+    /// Makes the files that this launch needs, ahead of any timing.
+    Provide(Launch),
+    /// Drops the cell's files from the page cache.
+    Evict(Cell),
+    /// Runs `disk-load` with these further arguments.
+    ReadDisk(Launch, Vec<String>),
     Drive(usize, Phase),
     Disconnect(usize),
-    Clocks { cpus: Vec<usize>, siblings: Vec<usize> },
+    Clocks {
+        cpus: Vec<usize>,
+        siblings: Vec<usize>,
+    },
     KernelBytes,
     Redact(Vec<String>),
 }
@@ -79,13 +96,19 @@ pub struct Started {
 pub struct Agent {
     clients: HashMap<usize, Client>,
     servers: HashMap<usize, Server>,
+    fixtures: Fixtures,
     quota: Option<Quota>,
 }
 
 impl Agent {
     pub fn new() -> Self {
         onecore_sys::limits::raise_descriptors();
-        Self { clients: HashMap::new(), servers: HashMap::new(), quota: Quota::find() }
+        Self {
+            clients: HashMap::new(),
+            servers: HashMap::new(),
+            fixtures: Fixtures::default(),
+            quota: Quota::find(),
+        }
     }
 
     /// A server's misbehaviour is part of the answer. An error is the sweep's own failure.
@@ -94,12 +117,14 @@ impl Agent {
             Request::Survey => json!(crate::host::survey()?),
             Request::Describe(entry) => json!(onecore_launch::describe(&entry)),
             Request::Check { launch, patience } => json!(short_check(launch, patience)),
-            Request::Start(id, launch) => json!(Server::start(&launch).map(|server| {
-                let started =
-                    Started { address: server.address, settings: server.settings.clone() };
-                self.servers.insert(id, server);
-                started
-            })),
+            Request::Start(id, launch) => json!(
+                self.fixtures.provide(launch).and_then(|it| Server::start(&it)).map(|server| {
+                    let started =
+                        Started { address: server.address, settings: server.settings.clone() };
+                    self.servers.insert(id, server);
+                    started
+                })
+            ),
             Request::Server(id, Order::Stop) => {
                 let server = self.servers.remove(&id);
                 json!(server.map(|mut it| it.terminate(Duration::from_millis(300))).is_some())
@@ -111,9 +136,22 @@ impl Agent {
             Request::Server(id, order) => {
                 obey(self.servers.get_mut(&id).context("no such server")?, order)
             }
-            Request::Connect(id, options, size) => {
-                let client = Client::connect(&options, &Echo::new(size as usize, options.seed));
-                json!(client.map(|client| drop(self.clients.insert(id, client))))
+            Request::Connect(id, options, cell) => {
+                json!(connect(&options, &cell).map(|client| drop(self.clients.insert(id, client))))
+            }
+            Request::Scratch(folder, disk_file_bytes) => {
+                self.fixtures = Fixtures::new(folder, disk_file_bytes);
+                Value::Null
+            }
+            Request::Provide(launch) => json!(self.fixtures.provide(launch).is_ok()),
+            Request::Evict(cell) => json!(self.fixtures.evict(&cell)?),
+            Request::ReadDisk(launch, arguments) => {
+                let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+                json!(
+                    self.fixtures
+                        .provide(launch)
+                        .and_then(|it| onecore_launch::run_to_end(&it, &arguments))
+                )
             }
             Request::Drive(id, phase) => {
                 json!(self.clients.get_mut(&id).context("no such client")?.run(phase))
@@ -131,6 +169,25 @@ impl Agent {
             }
         })
     }
+}
+
+fn connect(options: &Options, cell: &Cell) -> Result<Client, Vec<String>> {
+    let payloads = Echo::new(cell.size_bytes as usize, options.seed);
+    let exchange = match cell.traffic {
+        Traffic::Plaintext => {
+            Exchange::Get { path: "/plaintext".into(), body: onecore_http::PLAINTEXT.into() }
+        }
+        Traffic::Post => Exchange::Post { path: "/echo".into(), payloads },
+        Traffic::File | Traffic::ColdFile => Exchange::Files {
+            count: fixtures::file_count(cell),
+            connections: options.connections as u32,
+            contents: fixtures::contents(cell),
+        },
+        Traffic::Echo | Traffic::Disk | Traffic::BufferedDisk => {
+            return Client::connect(options, &payloads);
+        }
+    };
+    Client::connect(options, &Http::new(&options.target.to_string(), exchange))
 }
 
 fn obey(server: &mut Server, order: Order) -> Value {

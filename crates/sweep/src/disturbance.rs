@@ -28,6 +28,9 @@ pub struct Clocks {
 }
 
 impl Clocks {
+    pub fn since(self, earlier: Self) -> u64 {
+        self.now_ns - earlier.now_ns
+    }
     pub fn read(
         cpus: &[usize],
         siblings: &[usize],

@@ -36,7 +36,7 @@ impl Layout<'_> {
         for cell in std::mem::take(&mut plan.cells) {
             let problem = self.cpus(&unplaced, &Cell { workers: 1, ..cell }).err();
             let placement = match (&problem, cell.placement) {
-                (None, placement) => placement,
+                (None, placement) | (_, placement @ Placement::Alone) => placement,
                 (Some(_), Placement::Split) => Placement::Shared,
                 (Some(_), Placement::Shared | Placement::SplitWide) => Placement::Split,
             };
@@ -56,6 +56,9 @@ impl Layout<'_> {
     /// The cell's CPUs, or why it must be skipped.
     pub fn place(self, plan: &Plan, cell: &Cell) -> Result<Cpus, String> {
         let cpus = self.cpus(plan, cell)?;
+        if cell.placement == Placement::Alone {
+            return Ok(cpus);
+        }
         let limit = |host: &Host| host.limits.descriptors.unwrap_or(u64::MAX);
         room_for(cell.open_connections() + 4 * cell.workers, limit(self.server_host))?;
         if !self.holds(cell, &cpus, 1) {
@@ -105,6 +108,7 @@ impl Layout<'_> {
         let server: CpuList = offered.into_iter().take(workers).collect();
 
         let client: CpuList = match (cell.placement, self.client_hosts.first()) {
+            (Placement::Alone, _) => CpuList::default(),
             (Placement::Shared, Some(_)) => {
                 return Err("client and server are on different hosts".into());
             }

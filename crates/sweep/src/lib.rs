@@ -4,7 +4,9 @@
 //! the budget. `session` works through the schedule, and `trial` measures one restart of it.
 
 mod agent;
+mod disk;
 mod disturbance;
+mod fixtures;
 pub mod host;
 mod layout;
 mod machine;

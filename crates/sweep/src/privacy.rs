@@ -11,9 +11,15 @@ const HIDDEN: &str = "<hidden>";
 /// Shorter values of inherited variables, such as `1` or `xterm`, turn up in any text by chance.
 const SECRET_CHARS_MIN: usize = 8;
 
-/// Flags whose values say where other machines are.
-const PRIVATE_FLAGS: [&str; 5] =
-    ["--server-host", "--client-host", "--server-address", "--ssh", "--remote-onecore"];
+/// Flags whose values say where other machines and folders are.
+const PRIVATE_FLAGS: [&str; 6] = [
+    "--server-host",
+    "--client-host",
+    "--server-address",
+    "--ssh",
+    "--remote-onecore",
+    "--scratch",
+];
 
 pub struct Privacy {
     home: Option<String>,

@@ -20,6 +20,9 @@ pub fn show_time(time: Duration) -> String {
 
 fn placement(scheduled: &Scheduled) -> String {
     let (name, cpus) = (scheduled.cell.placement.name(), &scheduled.cpus);
+    if cpus.client.is_empty() {
+        return format!("{name}: on CPU {}", cpus.server);
+    }
     let threads = if cpus.client_threads == 1 { "thread" } else { "threads" };
     format!(
         "{name}: server on CPU {}, {} client {threads} on CPU {}",

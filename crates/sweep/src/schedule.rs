@@ -55,6 +55,7 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
         let (skipped, cpus) = (cpus.clone().err(), cpus.unwrap_or_default());
         let setup_ns = START_NS + cell.open_connections() * CONNECT_NS;
         let sliceable = !cell.churn
+            && cell.placement != onecore_contract::workload::Placement::Alone
             && !cell.is_paced()
             && cell.idle == 0
             && plan.metric.is_none_or(|it| it != onecore_contract::plan::Metric::LatencyP99)

@@ -8,7 +8,7 @@ use onecore_contract::exit::{self, note, unsupported};
 use onecore_contract::plan::{CONTROL, Entry, Method, Plan};
 use onecore_contract::record::{self, FORMAT_VERSION, Outcome, Run, Scheduled, Trial};
 use onecore_contract::store::Writer;
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, Family, Placement};
 use onecore_launch::Refusal;
 
 use crate::agent::{Order, Request, Started, VERSION};
@@ -65,6 +65,9 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
     };
     note(format_args!("Records: {}", folder.display()));
 
+    let scratch =
+        choices.scratch.unwrap_or(if plan.remote_server { ".".into() } else { folder.clone() });
+    testbed.server.call::<()>(Request::Scratch(scratch, plan.disk_file_bytes))?;
     let refusals = vec![None; plan.servers.len()];
     let mut session = Session { testbed, plan, run, writer, privacy, refusals };
     let finished = session.prepare(draft, began).and_then(|()| session.measure(&done));
@@ -120,6 +123,14 @@ impl Session {
         }
         note("Checking the servers, then a short pilot");
         self.check_servers(&schedule)?;
+        for scheduled in schedule.iter().filter(|it| it.skipped.is_none()) {
+            // A failure shows in the cell's trials.
+            self.testbed.server.call::<bool>(Request::Provide(launch(
+                &self.plan.servers[0],
+                &self.plan,
+                scheduled,
+            )))?;
+        }
         self.fix_rates(&mut schedule)?;
         if let Method::Slices { budget_ns } = self.plan.method {
             let pilots =
@@ -136,6 +147,10 @@ impl Session {
         let runnable = schedule.iter().filter(|it| it.skipped.is_none());
         let easiest = runnable.min_by_key(|it| (it.cpus.spare.is_none(), it.cell.workers));
         let mut easiest = easiest.expect("some cell can run").clone();
+        let family = easiest.cell.traffic.family();
+        if family == Family::Disk {
+            return Ok(());
+        }
         easiest.cell = Cell::new(Placement::Split, 1, 64);
         for (index, entry) in self.plan.servers.clone().iter().enumerate() {
             let launch = launch(entry, &self.plan, &easiest);
@@ -146,8 +161,8 @@ impl Session {
             let checked = match started {
                 Ok(started) => {
                     self.run.servers[index].settings = started.settings;
-                    let is_copy = entry.name == CONTROL;
-                    if is_copy {
+                    // The control is the baseline again, and the scenarios are for echo servers.
+                    if entry.name == CONTROL || family != Family::Echo {
                         Ok(Vec::new())
                     } else {
                         self.testbed.server.call(Request::Check { launch, patience })?
@@ -315,11 +330,7 @@ impl Session {
             match index.and_then(|index| self.refusals[index].as_ref()) {
                 None => starters.push(entry),
                 Some(refusal) => refused.push(Trial {
-                    outcome: if refusal.unsupported {
-                        Outcome::Unsupported
-                    } else {
-                        Outcome::Invalid
-                    },
+                    outcome: crate::trial::outcome_of(refusal),
                     problems: vec![refusal.problem.clone()],
                     ..Trial::new(scheduled.cell, number, &entry.name)
                 }),

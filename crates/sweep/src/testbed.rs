@@ -125,7 +125,7 @@ impl Testbed {
                 churn: cell.churn,
                 seed: seed.wrapping_add(index as u64),
             };
-            Request::Connect(id, options, cell.size_bytes)
+            Request::Connect(id, options, *cell)
         })?;
         Ok(answers.into_iter().filter_map(Result::err).flatten().collect())
     }

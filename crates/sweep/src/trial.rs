@@ -63,6 +63,10 @@ fn unless_problems(problems: Vec<String>) -> Result<(), Halt> {
     if problems.is_empty() { Ok(()) } else { Err(Halt::Server(Outcome::Invalid, problems)) }
 }
 
+pub fn outcome_of(refusal: &Refusal) -> Outcome {
+    if refusal.unsupported { Outcome::Unsupported } else { Outcome::Invalid }
+}
+
 pub fn launch(entry: &Entry, plan: &Plan, scheduled: &Scheduled) -> Launch {
     Launch {
         spare_cpu: scheduled.cpus.spare,
@@ -76,6 +80,10 @@ pub fn launch(entry: &Entry, plan: &Plan, scheduled: &Scheduled) -> Launch {
 impl Restart<'_> {
     /// Returns the trials in the order of `entries`, and the time that the rounds took.
     pub fn run(mut self, entries: &[&Entry]) -> anyhow::Result<(Vec<Trial>, Duration)> {
+        if self.scheduled.cell.placement == Placement::Alone {
+            let trial = |entry: &&Entry| crate::disk::trial(&mut self, entry);
+            return Ok((entries.iter().map(trial).collect::<anyhow::Result<_>>()?, Duration::ZERO));
+        }
         let mut entrants: Vec<_> =
             entries.iter().enumerate().map(|(id, it)| self.entrant(id, it)).collect();
         self.each(&mut entrants, |this, entrant| this.start(entrant, entries[entrant.id]))?;
@@ -148,12 +156,7 @@ impl Restart<'_> {
         let launch = Launch { ip: self.testbed.ip, ..launch(entry, self.plan, self.scheduled) };
         let started: Result<Started, Refusal> =
             self.testbed.server.call(Request::Start(id, launch))?;
-        let started = started.map_err(|Refusal { unsupported, problem }| {
-            Halt::Server(
-                if unsupported { Outcome::Unsupported } else { Outcome::Invalid },
-                vec![problem],
-            )
-        })?;
+        let started = started.map_err(|it| Halt::Server(outcome_of(&it), vec![it.problem]))?;
 
         let (memory_before, began) = (self.memory(id)?, Instant::now());
         let seed = self.rng.u64(..);
@@ -223,7 +226,7 @@ impl Restart<'_> {
         Ok(outcome)
     }
 
-    fn clocks(&mut self, watch: &Watch) -> anyhow::Result<Clocks> {
+    pub fn clocks(&mut self, watch: &Watch) -> anyhow::Result<Clocks> {
         self.testbed
             .server
             .call(Request::Clocks { cpus: watch.cpus.clone(), siblings: watch.siblings.clone() })
@@ -232,6 +235,9 @@ impl Restart<'_> {
     /// Anything slow is read before the lead-in, so that the slice starts with warm caches.
     fn slice(&mut self, entrant: &mut Entrant) -> Result<(), Halt> {
         let (id, Scheduled { cell, separate, slice_ns, .. }) = (entrant.id, self.scheduled);
+        if cell.traffic.is_cold() {
+            self.testbed.server.call::<()>(Request::Evict(*cell))?;
+        }
         let idle_cpu_ns: u64 = self.testbed.order(id, Order::Cpu(true))?;
         let clocks_before = self.clocks(&entrant.watch)?;
         let lead_in_cpu_ns = match separate {
@@ -300,6 +306,9 @@ impl Restart<'_> {
             return Ok(None);
         }
         let Scheduled { cell, cpus, separate, slice_ns, .. } = self.scheduled;
+        if cell.traffic.is_cold() {
+            self.testbed.server.call::<()>(Request::Evict(*cell))?;
+        }
         let lanes = cpus.client_threads.min(cpus.client.len() as u64)
             * self.testbed.client_hosts.len().max(1) as u64;
         let handicap_ns = SLOWDOWN * lanes.min(cell.connections) as f64 * 1e9 / last.per_second();

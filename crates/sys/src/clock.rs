@@ -55,7 +55,8 @@ pub fn ticks_to_ns(ticks: u64) -> u64 {
     ticks * (SECOND_NS / rustix::param::clock_ticks_per_second())
 }
 
-/// The cost of a system call that does nothing: the best of several batches, over about 10 ms.
+/// The cost of a system call that does nothing: the best of many batches. They span 0.2 s,
+/// because a shared host can be slow for much of that.
 pub fn empty_syscall_ns() -> f64 {
     const CALLS: u32 = 1000;
     let batch = |_| {
@@ -65,7 +66,8 @@ pub fn empty_syscall_ns() -> f64 {
         }
         now_ns() - start
     };
-    (0..40).map(batch).min().unwrap_or(0) as f64 / f64::from(CALLS)
+    let end = now_ns() + SECOND_NS / 5;
+(0..).take_while(|_| now_ns() < end).map(batch).min().unwrap_or(0) as f64 / f64::from(CALLS)
 }
 
 /// Burns CPU in exact amounts: what one call overshoots, the next is spared.

@@ -15,6 +15,7 @@ on_linux! {
     pub mod child;
     pub mod clock;
     pub mod cpu;
+    pub mod files;
     pub mod interrupt;
     pub mod limits;
     pub mod machine;
@@ -22,6 +23,7 @@ on_linux! {
     pub mod net;
     pub mod perf;
     pub mod process;
+    pub mod reads;
     pub mod thread;
 
     /// Turns a C function's -1 into the error in `errno`.

@@ -12,7 +12,7 @@ pub fn page_bytes() -> usize {
     rustix::param::page_size()
 }
 
-/// Zeroed pages, reached by pointer only, since a reference would promise that they hold still.
+/// Zeroed pages. Whoever hands a part to the kernel must not borrow that part meanwhile.
 pub struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
@@ -49,6 +49,20 @@ impl Mapping {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    #[inline]
+    pub fn slice(&self, range: std::ops::Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        // SAFETY: the range is mapped and initialised, and writing to it takes `&mut self` or `unsafe`.
+        unsafe { std::slice::from_raw_parts(self.start().add(range.start), range.len()) }
+    }
+
+    #[inline]
+    pub fn slice_mut(&mut self, range: std::ops::Range<usize>) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        // SAFETY: the range is mapped and initialised, and `&mut self` makes the borrow unique.
+        unsafe { std::slice::from_raw_parts_mut(self.start().add(range.start), range.len()) }
     }
 }
 

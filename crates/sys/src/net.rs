@@ -6,6 +6,14 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::event::{PollFd, PollFlags};
 
+/// One write. With `more`, a last partial segment waits for the bytes that are to follow.
+#[inline]
+pub fn send(socket: impl std::os::fd::AsFd, bytes: &[u8], more: bool) -> io::Result<usize> {
+    use rustix::net::SendFlags;
+    let flags = if more { SendFlags::MORE } else { SendFlags::empty() };
+    Ok(rustix::net::send(socket, bytes, flags | SendFlags::NOSIGNAL)?)
+}
+
 /// Sleeps until one of `descriptors` is readable, a signal arrives or `timeout` passes, and
 /// says which are readable.
 pub fn wait_readable<const N: usize>(

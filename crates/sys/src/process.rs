@@ -88,6 +88,11 @@ pub fn peak_resident_bytes(pid: u32) -> Option<u64> {
     Some(field(&status(pid), "VmHWM")? * 1024)
 }
 
+/// Bytes that the process has caused to be read from a device, as opposed to a cache.
+pub fn device_read_bytes(pid: u32) -> Option<u64> {
+    field(&fs::read_to_string(format!("/proc/{pid}/io")).ok()?, "read_bytes")
+}
+
 /// Context switches of the threads that are alive now.
 pub fn context_switches(pid: u32) -> u64 {
     let of_thread = |tid| {

@@ -33,7 +33,7 @@ impl Requests {
         let ring = Ring::new(options.setup)?;
         let mut sockets = Sockets::new(listener, Token::Accept.pack(), Token::Ignored.pack());
         if options.direct_descriptors {
-            sockets.make_direct(&ring, backlog)?;
+            sockets.make_direct(&ring, backlog, 0)?;
         }
         let pool = Pool::new(&ring, options.shape)?;
         if options.registered_buffers {
@@ -108,6 +108,6 @@ impl Kernel for Requests {
     }
 
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
-        self.pool.copy(span, out);
+        out.extend_from_slice(self.pool.bytes(span));
     }
 }

@@ -4,7 +4,16 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-const PROGRAMS: [&str; 5] = ["onecore", "echo-threads", "echo-epoll", "echo-uring", "echo-load"];
+const PROGRAMS: [&str; 8] = [
+    "onecore",
+    "http-serve",
+    "http-load",
+    "disk-load",
+    "echo-threads",
+    "echo-epoll",
+    "echo-uring",
+    "echo-load",
+];
 
 #[test]
 fn every_program_has_help_with_examples_and_a_version() {

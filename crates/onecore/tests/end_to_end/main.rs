@@ -4,6 +4,8 @@
 mod allocations;
 mod client;
 mod commands;
+mod disk;
+mod http;
 mod planted;
 mod remote;
 mod reports;

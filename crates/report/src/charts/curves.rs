@@ -240,7 +240,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> O
         Cell { rate: first.cell.rate.filter(|_| axis.id != "load"), ..(axis.without)(first.cell) };
     let grid = match (held.connections, held.size_bytes) {
         (0, size) => show_size(size),
-        (connections, 0) => format!("{connections} connections"),
+        (connections, 0) => format!("{connections} {}", show::connections(&first.cell)),
         (connections, size) => format!("{connections} x {}", show_size(size)),
     };
     Some(Panel {
@@ -249,7 +249,10 @@ fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> O
             first.placement.name(),
             [vec![grid], held.traits()].concat().join(", ")
         ),
-        x: Axis::places(axis.title, xs.into_iter().map(axis.show)),
+        x: Axis::places(
+            if axis.id == "connections" { show::connections(&first.cell) } else { axis.title },
+            xs.into_iter().map(axis.show),
+        ),
         y,
         marks,
     })

@@ -60,7 +60,10 @@ fn map(rows: &[&Row]) -> Panel {
     }
     Panel {
         title: [vec![rows[0].server.clone()], rows[0].cell.traits()].concat().join(", "),
-        x: Axis::places("connections", connections.into_iter().map(grouped)),
+        x: Axis::places(
+            crate::show::connections(&rows[0].cell),
+            connections.into_iter().map(grouped),
+        ),
         y: Axis::rows("size", sizes.into_iter().map(show_size)),
         marks,
     }

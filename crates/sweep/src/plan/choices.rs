@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::plan::{Entry, Metric};
 use onecore_contract::units::{self, CpuList, count_in};
-use onecore_contract::workload::{Arrivals, Placement};
+use onecore_contract::workload::{Arrivals, Placement, Traffic};
 
 /// Takes each field from `$over` if it is set there.
 macro_rules! overlay {
@@ -19,7 +19,10 @@ macro_rules! overlay {
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Axes (each a list; every combination is measured)")]
 pub struct Axes {
-    /// Connections that carry traffic, each up to 1,000,000
+    /// What a round trip is: an echo, an HTTP request, or a read from a disk [default: echo]
+    #[arg(long, value_name = "KIND,…", value_delimiter = ',', value_parser = one_of(&Traffic::ALL, Traffic::name))]
+    pub traffic: Option<Vec<Traffic>>,
+    /// Connections that carry traffic, each up to 1,000,000; for a disk, reads in flight
     #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_in(units::CONNECTIONS))]
     pub connections: Option<Vec<u64>>,
     /// Message sizes, each 1 to 16MiB
@@ -50,7 +53,7 @@ pub struct Axes {
 
 impl Axes {
     pub fn overlay(&mut self, over: &Self) {
-        overlay!(self, over; connections, sizes, placements, rates, pipeline, work, idle, workers, churn);
+        overlay!(self, over; traffic, connections, sizes, placements, rates, pipeline, work, idle, workers, churn);
     }
 }
 
@@ -75,13 +78,14 @@ pub struct Choices {
     /// The plan to start from; see the list below [default: quick]
     #[arg(long, value_name = "NAME")]
     pub preset: Option<String>,
-    /// Which built-in servers to measure: threads, epoll, uring, uring-tuned, control, or none
+    /// Which built-in servers to measure: threads, epoll, uring, uring-tuned, control, or none. For HTTP:
+    /// epoll, epoll-pool, uring. For a disk: threads, aio, uring, uring-registered
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     pub servers: Option<Vec<String>>,
     /// Add a server of your own; repeatable. The command is split into words, without a shell
     #[arg(long = "server", value_name = "NAME=COMMAND {port}", value_parser = entry)]
     pub server: Vec<Entry>,
-    /// The server that the ratios refer to [default: epoll]
+    /// The server that the ratios refer to [default: epoll, or aio for a disk]
     #[arg(long, value_name = "NAME")]
     pub baseline: Option<String>,
     /// The wall time to aim at for the whole run
@@ -126,6 +130,12 @@ pub struct Choices {
     /// The folder for the records [default: a new one under results/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// Where to make the files that are served or read; they are removed afterwards [default: --out]
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
+    /// The size of the file for disk reads, from 16MiB up [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub disk_file_size: Option<u64>,
     /// Finish the run in --out; with no other flag, by its stored plan
     #[arg(long)]
     pub resume: bool,
@@ -168,7 +178,7 @@ impl Choices {
         }
         overlay!(self, over; preset, servers, baseline, budget, runs, duration, warmup, timeout, slo);
         overlay!(self, over; arrivals, metric, server_cpus, client_cpus, client_threads, seed);
-        overlay!(self, over; fail_if_worse, out);
+        overlay!(self, over; fail_if_worse, out, scratch, disk_file_size);
         overlay!(self.remote, over.remote; server_host, client_host, server_address, ssh, remote_onecore);
         self.server.extend(over.server.iter().cloned());
         self.resume |= over.resume;
@@ -179,8 +189,8 @@ impl Choices {
     /// Whether anything here would change the plan.
     pub fn shapes_plan(&self) -> bool {
         let Self { resume, dry_run, fail_if_worse, .. } = *self;
-        let (out, remote) = (self.out.clone(), self.remote.clone());
-        *self != Self { resume, dry_run, fail_if_worse, out, remote, ..Self::default() }
+        let Self { out, scratch, remote, .. } = self.clone();
+        *self != Self { resume, dry_run, fail_if_worse, out, scratch, remote, ..Self::default() }
     }
 }
 

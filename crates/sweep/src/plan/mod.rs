@@ -1,5 +1,6 @@
 //! From a preset, a plan file and flags, each outranking the one before, to a [`Plan`].
 
+mod cells;
 mod choices;
 mod file;
 mod presets;
@@ -12,14 +13,13 @@ use std::time::Duration;
 use onecore_contract::exit::usage;
 use onecore_contract::plan::{Method, Plan};
 use onecore_contract::store;
-use onecore_contract::units::{DURATION_MAX, grouped};
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::units::DURATION_MAX;
+use onecore_contract::workload::Family;
 
-use self::choices::{Axes, Offer};
+use self::choices::Axes;
 pub use self::choices::{Choices, Remote};
 use self::file::PlanFile;
 
-const CELLS_MAX: usize = 1000;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -131,8 +131,14 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         ([], grids) => grids.iter().map(|grid| layers(grid, false)).collect(),
         (grids, _) => grids.iter().map(|grid| layers(grid, true)).collect(),
     };
-    let cells = cells(&grids, choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64))?;
-    let (servers, baseline) = servers::choose(&choices, &offered)?;
+    let cells =
+        cells::of(&grids, choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64))?;
+    let family = cells[0].traffic.family();
+    let disk_file_bytes = choices.disk_file_size.unwrap_or(1 << 30);
+    if disk_file_bytes < *onecore_contract::units::MESSAGE_BYTES.end() {
+        return Err(usage("--disk-file-size must be 16MiB or more"));
+    }
+    let (servers, baseline) = servers::choose(&choices, &offered, family)?;
 
     let ns = |time: Option<Duration>, default_ms| {
         time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
@@ -150,73 +156,13 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         server_cpus: choices.server_cpus.clone(),
         client_cpus: choices.client_cpus.clone(),
         client_threads: choices.client_threads,
+        disk_file_bytes: if family == Family::Disk { disk_file_bytes } else { 0 },
         remote_server: choices.remote.server_host.is_some(),
         remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
     };
     let placements_fixed =
         user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
     Ok(Request { plan, choices, placements_fixed })
-}
-
-/// Every combination of each grid's axes, once.
-fn cells(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
-    fn vary<T: Copy>(
-        cells: &mut Vec<Cell>,
-        values: &Option<Vec<T>>,
-        set: fn(&mut Cell, T),
-    ) -> anyhow::Result<()> {
-        let Some(values) = values else { return Ok(()) };
-        refuse_too_many(cells.len() * values.len())?;
-        let with = |mut cell: Cell, &value: &T| {
-            set(&mut cell, value);
-            cell
-        };
-        *cells =
-            cells.iter().flat_map(|&cell| values.iter().map(move |it| with(cell, it))).collect();
-        Ok(())
-    }
-
-    let mut all = Vec::new();
-    for axes in grids {
-        let mut cells = vec![Cell { workers, ..Cell::new(Placement::Split, 256, 64) }];
-        let placements =
-            axes.placements.clone().or(Some(vec![Placement::Split, Placement::Shared]));
-        vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
-        vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
-        vary(&mut cells, &axes.sizes, |cell, it| cell.size_bytes = it)?;
-        vary(&mut cells, &axes.connections, |cell, it| cell.connections = it)?;
-        vary(&mut cells, &axes.idle, |cell, it| cell.idle = it)?;
-        vary(&mut cells, &axes.pipeline, |cell, it| cell.pipeline = it)?;
-        vary(&mut cells, &axes.work, |cell, it| cell.work_ns = it.as_nanos() as u64)?;
-        vary(&mut cells, &axes.workers, |cell, it| cell.workers = it)?;
-        vary(&mut cells, &axes.rates, |cell, it| match it {
-            Offer::Closed => {}
-            Offer::PerSecond(rate) => cell.rate = Some(rate),
-            Offer::Percent(percent) => cell.load_percent = Some(percent),
-        })?;
-        for cell in cells {
-            if !all.contains(&cell) {
-                all.push(cell);
-            }
-        }
-        refuse_too_many(all.len())?;
-    }
-    all.retain(|cell| !(cell.churn && cell.pipeline > 1));
-    if all.is_empty() {
-        return Err(usage("churn makes one round trip per connection; leave out --pipeline"));
-    }
-    all.sort_by_key(|cell| cell.placement);
-    Ok(all)
-}
-
-fn refuse_too_many(cells: usize) -> anyhow::Result<()> {
-    if cells <= CELLS_MAX {
-        return Ok(());
-    }
-    let (cells, limit) = (grouped(cells as u64), grouped(CELLS_MAX as u64));
-    Err(usage(format!(
-        "the plan has {cells} cells or more, over the limit of {limit}; shorten an axis"
-    )))
 }
 
 /// `series` is the number of cells times the number of servers.
@@ -244,6 +190,8 @@ fn method(choices: &Choices, series: usize) -> anyhow::Result<Method> {
 
 #[cfg(test)]
 mod tests {
+    use onecore_contract::workload::{Cell, Placement};
+
     use super::*;
 
     fn request(file: &str, flags: &str) -> anyhow::Result<Request> {

@@ -3,30 +3,56 @@
 use onecore_contract::exit::usage;
 use onecore_contract::plan::{CONTROL, Entry};
 
+use onecore_contract::workload::Family;
+
 use super::choices::Choices;
 use super::file::unknown;
 
 const SERVERS_MAX: usize = 32;
 
-const BUILT_IN: [(&str, &str); 4] = [
-    ("threads", "echo-threads"),
-    ("epoll", "echo-epoll"),
-    ("uring", "echo-uring"),
-    ("uring-tuned", "echo-uring --mode tuned"),
-];
+/// Names and commands.
+fn built_in(family: Family) -> &'static [(&'static str, &'static str)] {
+    match family {
+        Family::Echo => &[
+            ("threads", "echo-threads"),
+            ("epoll", "echo-epoll"),
+            ("uring", "echo-uring"),
+            ("uring-tuned", "echo-uring --mode tuned"),
+        ],
+        Family::Http => &[
+            ("epoll", "http-serve --backend epoll --files sendfile"),
+            ("epoll-pool", "http-serve --backend epoll --files pool"),
+            ("uring", "http-serve --backend uring"),
+        ],
+        Family::Disk => &[
+            ("threads", "disk-load --engine threads"),
+            ("aio", "disk-load --engine aio"),
+            ("uring", "disk-load --engine uring"),
+            (
+                "uring-registered",
+                "disk-load --engine uring --registered-buffers --registered-files",
+            ),
+        ],
+    }
+}
 
 /// `offered` are the preset's own servers, which `--servers` can choose like built-in ones.
-pub fn choose(choices: &Choices, offered: &[Entry]) -> anyhow::Result<(Vec<Entry>, String)> {
-    let built_in = BUILT_IN.map(|(name, command)| Entry {
+pub fn choose(
+    choices: &Choices,
+    offered: &[Entry],
+    family: Family,
+) -> anyhow::Result<(Vec<Entry>, String)> {
+    let entry = |&(name, command): &(&str, &str)| Entry {
         name: name.into(),
         command: command.split(' ').map(Into::into).collect(),
         ..Entry::default()
-    });
+    };
+    let built_in: Vec<_> = built_in(family).iter().map(entry).collect();
     let control = Entry { name: CONTROL.into(), ..Entry::default() };
     let catalogue: Vec<_> = offered.iter().chain(&built_in).chain([&control]).collect();
     let names: Vec<&str> = match &choices.servers {
         Some(names) => names.iter().map(|name| name.trim()).collect(),
-        None => BUILT_IN.iter().map(|(name, _)| *name).chain([CONTROL]).collect(),
+        None => built_in.iter().map(|entry| entry.name.as_str()).chain([CONTROL]).collect(),
     };
 
     let added = |name: &str| choices.server.iter().any(|entry| entry.name == name);
@@ -49,6 +75,12 @@ pub fn choose(choices: &Choices, offered: &[Entry]) -> anyhow::Result<(Vec<Entry
     servers.extend(choices.server.iter().cloned());
     servers.sort_by_key(|entry| entry.name == CONTROL);
     check(&servers)?;
+    if family == Family::Disk && choices.server.iter().any(|entry| entry.command[0] != "disk-load")
+    {
+        return Err(usage(
+            "disk reads have no server; an added entry must be `disk-load` with its switches",
+        ));
+    }
 
     let baseline = baseline(choices, &servers)?.clone();
     if let Some(control) = servers.iter_mut().find(|entry| entry.name == CONTROL) {
@@ -80,7 +112,7 @@ fn baseline<'a>(choices: &Choices, servers: &'a [Entry]) -> anyhow::Result<&'a E
                 "the baseline `{name}` is not among the servers; add it, or change --baseline"
             ))
         }),
-        None => named("epoll").or(candidates.next()).ok_or_else(|| {
+        None => named("epoll").or(named("aio")).or(candidates.next()).ok_or_else(|| {
             usage("there is no server to measure; name one with --servers or --server")
         }),
     }

@@ -29,6 +29,9 @@ fn programs() -> Vec<clap::Command> {
         onecore_echo_epoll::Args::command(),
         onecore_echo_uring::Args::command(),
         onecore_load::cli::Args::command(),
+        onecore::http_serve::Args::command(),
+        onecore_load::http_cli::Args::command(),
+        onecore_disk::Args::command(),
     ]
 }
 

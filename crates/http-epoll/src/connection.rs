@@ -1,0 +1,246 @@
+//! One connection's turn: send what is owed, then do what the session wants next.
+//!
+//! Invariant: we read only when nothing is owed, so a slow peer stalls itself and nobody else.
+//! A short read proves the socket drained, with the exceptions that `echo-epoll` explains.
+
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::event::Event;
+use mio::net::TcpStream;
+use onecore_http::{Config, Date, Session, Status, Wants};
+use onecore_sys::buffer::Buffer;
+use onecore_sys::files::{self, Root};
+use onecore_sys::net;
+
+use crate::pool::{Chunk, Job, Pool, Transfer};
+
+pub const READ_BYTES: usize = 64 << 10;
+
+/// A turn's budget of reads, writes and files.
+const STEPS_PER_TURN: usize = 16;
+
+/// Up to this size, one read and one write with the head cost less than a write and `sendfile`.
+const COPY_BYTES_MAX: u64 = 16 << 10;
+const SENDFILE_BYTES: u64 = 2 << 20;
+
+/// What all the connections of a loop use in turn.
+pub struct Shared {
+    pub config: Config,
+    pub root: Option<Arc<Root>>,
+    pub pool: Option<Pool>,
+    pub buffer: Buffer,
+    /// Responses are built here, and move to their connection only if a write is short.
+    pub out: Vec<u8>,
+    pub date: Date,
+    pub now: Instant,
+    pub reads: u64,
+    pub writes: u64,
+    pub other_calls: u64,
+}
+
+pub enum Turn {
+    /// An edge, or the pool, will say when there is more to do.
+    Waiting,
+    /// The budget ran out, and no edge is promised.
+    Unfinished,
+    Closed,
+}
+
+pub struct Connection {
+    stream: TcpStream,
+    session: Session,
+    unsent: Vec<u8>,
+    sent: usize,
+    transfer: Option<Transfer>,
+    /// The pool has a job of ours, so the key must not be reused.
+    pub pooled: bool,
+    lingering: bool,
+    readable: bool,
+    wary: bool,
+    pub listed: bool,
+    pub active_at: Instant,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream, now: Instant) -> Self {
+        Self {
+            stream,
+            session: Session::default(),
+            unsent: Vec::new(),
+            sent: 0,
+            transfer: None,
+            pooled: false,
+            lingering: false,
+            readable: false,
+            wary: false,
+            listed: false,
+            active_at: now,
+        }
+    }
+
+    pub fn notice(&mut self, event: &Event) {
+        self.wary |= event.is_read_closed() || event.is_error() || event.is_priority();
+        self.readable |= event.is_readable() || self.wary;
+    }
+
+    pub fn take_turn(&mut self, key: usize, shared: &mut Shared) -> Turn {
+        for _ in 0..STEPS_PER_TURN {
+            match self.step(key, shared) {
+                Ok(None) => {}
+                Ok(Some(turn)) => return turn,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Turn::Waiting,
+                Err(_) => return Turn::Closed,
+            }
+        }
+        Turn::Unfinished
+    }
+
+    /// Does one thing. Returns how the turn ends, if it does.
+    fn step(&mut self, key: usize, shared: &mut Shared) -> io::Result<Option<Turn>> {
+        shared.out.clear();
+        if self.pooled {
+            return Ok(Some(Turn::Waiting));
+        }
+        if !self.unsent.is_empty() {
+            self.sent += self.write(&self.unsent[self.sent..], &mut shared.writes)?;
+            self.active_at = shared.now;
+            if self.sent == self.unsent.len() {
+                (self.unsent, self.sent) = (Vec::new(), 0);
+            }
+            return Ok(None);
+        }
+        if let Some(transfer) = self.transfer.take() {
+            return self.continue_file(transfer, key, shared).map(|()| None);
+        }
+        match self.session.wants() {
+            Wants::File(request) => match &shared.pool {
+                Some(pool) => {
+                    pool.submit(
+                        key,
+                        Job::Open { path: request.path.clone(), head_only: request.head_only },
+                    );
+                    self.pooled = true;
+                }
+                None => {
+                    let opened =
+                        shared.root.as_ref().expect("files need a root").open(&request.path);
+                    self.start_file(opened, shared)?;
+                }
+            },
+            Wants::Close { linger: false } => return Ok(Some(Turn::Closed)),
+            Wants::Close { linger: true } if !self.lingering => {
+                shared.other_calls += 1;
+                self.stream.shutdown(Shutdown::Write)?;
+                self.lingering = true;
+            }
+            Wants::Input if self.session.unexamined_bytes() > 0 => {
+                self.session.receive(&[], &mut shared.out, &shared.config, &shared.date);
+            }
+            _ if !self.readable => return Ok(Some(Turn::Waiting)),
+            _ => {
+                shared.reads += 1;
+                self.readable = false;
+                let bytes = shared.buffer.receive(&self.stream, READ_BYTES)?;
+                if bytes.is_empty() {
+                    return Ok(Some(Turn::Closed));
+                }
+                self.readable = bytes.len() == READ_BYTES || self.wary;
+                if !self.lingering && !self.session.is_within_head() {
+                    self.active_at = shared.now;
+                }
+                self.session.receive(bytes, &mut shared.out, &shared.config, &shared.date);
+            }
+        }
+        self.send_out(shared).map(|()| None)
+    }
+
+    fn write(&self, bytes: &[u8], writes: &mut u64) -> io::Result<usize> {
+        *writes += 1;
+        net::send(&self.stream, bytes, self.transfer.is_some())
+    }
+
+    fn send_out(&mut self, shared: &mut Shared) -> io::Result<()> {
+        if shared.out.is_empty() {
+            return Ok(());
+        }
+        self.active_at = shared.now;
+        let sent = match self.write(&shared.out, &mut shared.writes) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            other => other?,
+        };
+        self.unsent.extend_from_slice(&shared.out[sent..]);
+        Ok(())
+    }
+
+    fn start_file(
+        &mut self,
+        opened: io::Result<(std::fs::File, u64)>,
+        shared: &mut Shared,
+    ) -> io::Result<()> {
+        shared.other_calls += if opened.is_ok() { 3 } else { 1 };
+        let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
+        let length = self.session.answer_file(length, &mut shared.out, &shared.date);
+        let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return Ok(()) };
+        let mut transfer = Transfer { file, offset: 0, length };
+        if length <= COPY_BYTES_MAX {
+            shared.other_calls += 1;
+            transfer.read(length, &mut shared.out)?;
+        }
+        self.transfer = transfer.unless_finished();
+        Ok(())
+    }
+
+    fn continue_file(
+        &mut self,
+        mut transfer: Transfer,
+        key: usize,
+        shared: &mut Shared,
+    ) -> io::Result<()> {
+        if let Some(pool) = &shared.pool {
+            pool.submit(key, Job::Continue(transfer));
+            self.pooled = true;
+            return Ok(());
+        }
+        shared.writes += 1;
+        let most = SENDFILE_BYTES.min(transfer.length - transfer.offset) as usize;
+        let sent = files::send(&self.stream, &transfer.file, &mut transfer.offset, most);
+        self.transfer = transfer.unless_finished();
+        // The file has shrunk, and only closing can tell the peer that the length was wrong.
+        if sent? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        self.active_at = shared.now;
+        Ok(())
+    }
+
+    /// Takes what the pool has read. An error ends the connection.
+    pub fn resume(&mut self, chunk: io::Result<Chunk>, shared: &mut Shared) -> io::Result<()> {
+        (self.pooled, self.active_at) = (false, shared.now);
+        if !matches!(self.session.wants(), Wants::File(_)) {
+            return chunk.map(|chunk| (self.unsent, self.transfer) = (chunk.bytes, chunk.rest));
+        }
+        shared.out.clear();
+        let length = chunk.as_ref().map(|chunk| chunk.length).map_err(Status::of);
+        self.session.answer_file(length, &mut shared.out, &shared.date);
+        if let Ok(chunk) = chunk {
+            shared.out.extend_from_slice(&chunk.bytes);
+            self.transfer = chunk.rest;
+        }
+        self.send_out(shared)
+    }
+
+    /// Returns whether there is still something to do, such as saying why we close.
+    pub fn time_out(&mut self, shared: &Shared) -> bool {
+        let listening = self.unsent.is_empty()
+            && self.transfer.is_none()
+            && self.session.wants() == Wants::Input;
+        if listening {
+            self.session.time_out(&mut self.unsent, &shared.date);
+            self.active_at = shared.now;
+        }
+        listening
+    }
+}

@@ -1,0 +1,103 @@
+//! Threads that open and read files, and wake the loop through an eventfd.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use mio::Waker;
+use onecore_sys::files::Root;
+
+/// They share the loop's CPU, so more would only deepen the disk's queue.
+const THREADS: usize = 8;
+
+/// What one connection holds of a file at a time.
+const CHUNK_BYTES: u64 = 128 << 10;
+
+/// The part of a file that is still to be sent.
+pub struct Transfer {
+    pub file: File,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Transfer {
+    /// Appends up to `most` of the next bytes. A file that has shrunk is an error.
+    pub fn read(&mut self, most: u64, out: &mut Vec<u8>) -> io::Result<()> {
+        let (start, bytes) = (out.len(), most.min(self.length - self.offset));
+        out.resize(start + bytes as usize, 0);
+        self.file.read_exact_at(&mut out[start..], self.offset)?;
+        self.offset += bytes;
+        Ok(())
+    }
+
+    pub fn unless_finished(self) -> Option<Self> {
+        (self.offset < self.length).then_some(self)
+    }
+}
+
+pub enum Job {
+    Open { path: CString, head_only: bool },
+    Continue(Transfer),
+}
+
+pub struct Chunk {
+    /// Of the whole file.
+    pub length: u64,
+    pub bytes: Vec<u8>,
+    pub rest: Option<Transfer>,
+}
+
+/// The threads end when this is dropped.
+pub struct Pool {
+    jobs: Sender<(usize, Job)>,
+    done: Receiver<(usize, io::Result<Chunk>)>,
+    /// The loop has been woken and has not yet looked, so waking it again can be saved.
+    woken: Arc<AtomicBool>,
+}
+
+impl Pool {
+    pub fn new(root: &Arc<Root>, waker: Waker) -> io::Result<Self> {
+        let ((jobs, inbox), (outbox, done)) = (unbounded(), unbounded());
+        let (waker, woken) = (Arc::new(waker), Arc::<AtomicBool>::default());
+        for _ in 0..THREADS {
+            let (root, inbox, outbox, waker, woken) =
+                (root.clone(), inbox.clone(), outbox.clone(), waker.clone(), woken.clone());
+            std::thread::Builder::new().name("files".into()).spawn(move || {
+                // Preempting the loop for each job would forfeit all batching.
+                let _ = onecore_sys::cpu::schedule_as_batch();
+                for (key, job) in inbox {
+                    if outbox.send((key, work(&root, job))).is_ok() && !woken.swap(true, SeqCst) {
+                        let _ = waker.wake();
+                    }
+                }
+            })?;
+        }
+        Ok(Self { jobs, done, woken })
+    }
+
+    pub fn submit(&self, key: usize, job: Job) {
+        self.jobs.send((key, job)).expect("the threads outlive the pool");
+    }
+
+    pub fn finished(&self) -> Vec<(usize, io::Result<Chunk>)> {
+        self.woken.store(false, SeqCst);
+        self.done.try_iter().collect()
+    }
+}
+
+fn work(root: &Root, job: Job) -> io::Result<Chunk> {
+    let mut transfer = match job {
+        Job::Continue(transfer) => transfer,
+        Job::Open { path, head_only } => {
+            let (file, length) = root.open(&path)?;
+            Transfer { file, offset: if head_only { length } else { 0 }, length }
+        }
+    };
+    let mut bytes = Vec::new();
+    transfer.read(CHUNK_BYTES, &mut bytes)?;
+    Ok(Chunk { length: transfer.length, bytes, rest: transfer.unless_finished() })
+}

@@ -1,0 +1,211 @@
+//! The loop. Requests are parsed straight from the pool, so its buffers are free again at once.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use io_uring::cqueue;
+use onecore_contract::status::Counters;
+use onecore_http::{Config, Date};
+use onecore_ring::{
+    Completion, Feature, Ledger, Pool, Ring, Setup, Shape, Sockets, Support, TaskRun, Wait,
+};
+use onecore_serve::{Control, EventLoop, IdleClock, Worker};
+use onecore_sys::files::Root;
+
+use crate::connection::{Connection, Receiving, Shared};
+use crate::files::BufferPool;
+use crate::requests::Requests;
+use crate::token::Kind;
+
+/// Chains in flight at once. Further files are looked up with ordinary calls.
+const FILE_SLOTS: u32 = 1024;
+
+/// Fails, as unsupported, where this backend cannot run. Otherwise says whether the kernel has
+/// incremental buffers, the one feature that it can do without.
+pub fn check_support() -> anyhow::Result<bool> {
+    let support = Support::probe()?;
+    for feature in [Feature::MultishotAccept, Feature::MultishotReceive, Feature::DeferTaskRun] {
+        support.require(feature, "use --backend epoll")?;
+    }
+    Ok(support.has(Feature::IncrementalBuffers))
+}
+
+pub struct Server {
+    /// Holds the ring, so it is dropped before the memory that requests point into.
+    shared: Shared,
+    pool: Pool,
+    ledger: Ledger,
+    control: Control,
+    /// By slot.
+    connections: Vec<Option<Connection>>,
+    open: usize,
+    /// Connections that had a completion in this turn; some more than once.
+    touched: Vec<u32>,
+    /// Those that found the pool empty and had got nothing. They are armed first.
+    starved: Vec<u32>,
+    idle: IdleClock,
+    receives: u64,
+    empty_pools: u64,
+}
+
+impl EventLoop for Server {
+    fn run(mut self) -> anyhow::Result<Counters> {
+        self.shared.requests.ring.watch(self.control.as_fd(), Kind::Control.token(0));
+        loop {
+            while let Some(buffer) = self.ledger.offer() {
+                self.pool.offer(buffer);
+            }
+            let Requests { ring, sockets } = &mut self.shared.requests;
+            let timeout = sockets.arm(ring).or((self.open > 0).then(|| self.idle.period()));
+            ring.enter(Wait::Any(timeout))?;
+            self.shared.now = Instant::now();
+            self.shared.date.set(SystemTime::now());
+            while let Some(completion) = self.shared.requests.ring.pop() {
+                match Kind::of(completion.user_data()) {
+                    (Kind::Accept, _) => self.accepted(&completion),
+                    (Kind::Receive, slot) => self.received(slot, &completion),
+                    (Kind::Control, _) if self.control.answer(|| self.counters()).is_break() => {
+                        return Ok(self.counters());
+                    }
+                    (Kind::Control, _) => self
+                        .shared
+                        .requests
+                        .ring
+                        .watch(self.control.as_fd(), Kind::Control.token(0)),
+                    (Kind::Ignored, _) => {}
+                    (kind, slot) => {
+                        occupant(&mut self.connections, slot).completed(
+                            kind,
+                            completion.result(),
+                            self.shared.now,
+                        );
+                        self.touched.push(slot);
+                    }
+                }
+            }
+            self.time_out();
+            self.advance();
+        }
+    }
+}
+
+fn occupant(connections: &mut [Option<Connection>], slot: u32) -> &mut Connection {
+    connections[slot as usize].as_mut().expect("a connection outlives its requests")
+}
+
+impl Server {
+    pub fn new(
+        worker: Worker,
+        config: Config,
+        root: Option<Arc<Root>>,
+        incremental: bool,
+        idle: Duration,
+    ) -> anyhow::Result<Self> {
+        let setup = Setup {
+            submission_entries: 512,
+            completion_entries: 2048,
+            task_run: TaskRun::Defer,
+            registered_ring: true,
+            ..Setup::default()
+        };
+        let ring = Ring::new(setup)?;
+        let mut sockets =
+            Sockets::new(worker.listener, Kind::Accept.token(0), Kind::Ignored.token(0));
+        let file_slots = sockets.make_direct(
+            &ring,
+            worker.backlog,
+            if root.is_some() { FILE_SLOTS } else { 0 },
+        )?;
+        let (buffers, buffer_bytes) = if incremental { (4, 64 << 10) } else { (64, 8 << 10) };
+        let shape = Shape { buffers, buffer_bytes, incremental };
+        Ok(Self {
+            pool: Pool::new(&ring, shape)?,
+            ledger: Ledger::new(shape),
+            shared: Shared {
+                buffers: if root.is_some() {
+                    BufferPool::new(&ring, worker.count)?
+                } else {
+                    BufferPool::default()
+                },
+                requests: Requests { ring, sockets },
+                config,
+                root,
+                file_slots: file_slots.rev().collect(),
+                date: Date::at(0),
+                now: Instant::now(),
+                chains: 0,
+                lookups: 0,
+                other_calls: 0,
+            },
+            control: worker.control,
+            connections: Vec::new(),
+            open: 0,
+            touched: Vec::new(),
+            starved: Vec::new(),
+            idle: IdleClock::new(idle),
+            receives: 0,
+            empty_pools: 0,
+        })
+    }
+
+    fn accepted(&mut self, completion: &Completion) {
+        let Some(slot) = self.shared.requests.sockets.accepted(completion) else { return };
+        self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
+        self.connections[slot as usize] = Some(Connection::new(slot, self.shared.now));
+        self.open += 1;
+        self.touched.push(slot);
+    }
+
+    fn received(&mut self, slot: u32, completion: &Completion) {
+        let (connection, result, flags) =
+            (occupant(&mut self.connections, slot), completion.result(), completion.flags());
+        if let Some(mut buffer) = cqueue::buffer_select(flags) {
+            let span =
+                self.ledger.take(&mut buffer, result.max(0) as u32, cqueue::buffer_more(flags));
+            connection.received(self.pool.bytes(span), &self.shared);
+            self.ledger.release(span);
+            self.receives += 1;
+        }
+        if !cqueue::more(flags) {
+            let goes_on = result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED);
+            connection.receiving = if goes_on { Receiving::Unarmed } else { Receiving::Ended };
+        }
+        let starved = result == -libc::ENOBUFS && self.touched.last() != Some(&slot);
+        self.empty_pools += u64::from(result == -libc::ENOBUFS);
+        if starved { &mut self.starved } else { &mut self.touched }.push(slot);
+    }
+
+    fn time_out(&mut self) {
+        let Some(cutoff) = self.idle.cutoff(self.shared.now) else { return };
+        for (slot, connection) in (0..).zip(&mut self.connections) {
+            if let Some(connection) = connection.as_mut().filter(|it| it.active_at < cutoff) {
+                connection.time_out(&mut self.shared);
+                self.touched.push(slot);
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        self.touched.dedup();
+        for slot in self.starved.drain(..).chain(self.touched.drain(..)) {
+            let closed =
+                self.connections[slot as usize].take_if(|it| !it.advance(&mut self.shared));
+            self.open -= usize::from(closed.is_some());
+        }
+    }
+
+    fn counters(&self) -> Counters {
+        let Shared { requests, buffers, chains, lookups, other_calls, .. } = &self.shared;
+        requests.ring.counters().with([
+            requests.sockets.counter(),
+            ("syscalls", requests.ring.syscalls() + other_calls),
+            ("receives", self.receives),
+            ("empty_pools", self.empty_pools),
+            ("file_chains", *chains),
+            ("file_lookups", *lookups),
+            ("buffer_pool_hits", buffers.hits),
+            ("buffer_pool_fallbacks", buffers.fallbacks),
+        ])
+    }
+}

@@ -1,0 +1,127 @@
+//! The command line of `http-serve`, which chooses one of the two HTTP loops.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onecore_contract::exit::{self, unsupported, usage};
+use onecore_contract::status::Settings;
+use onecore_contract::units;
+use onecore_http::{Config, HEAD_BYTES_MAX};
+use onecore_serve::ServerArgs;
+use onecore_sys::files::Root;
+
+/// An HTTP/1.1 server on epoll or io_uring: GET /plaintext, POST /echo, and files
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "http-serve",
+    version,
+    after_help = "\
+Examples:
+  http-serve --backend uring
+  http-serve --backend epoll --files pool --root ./site --listen 127.0.0.1:8080"
+)]
+pub struct Args {
+    #[arg(long, default_value = "auto")]
+    backend: Backend,
+    /// Serve the files beneath this folder
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// How the epoll backend reads files [default: sendfile]
+    #[arg(long)]
+    files: Option<Files>,
+    /// The largest request body, up to 1GiB; a larger one gets 413
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = units::size)]
+    body_limit: u64,
+    /// Close a connection that makes no progress for this long; mid-request, with 408
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = units::positive_duration)]
+    idle_timeout: Duration,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Backend {
+    Epoll,
+    Uring,
+    /// io_uring where it can be used; otherwise epoll, with a warning
+    Auto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Files {
+    /// On a pool of threads
+    Pool,
+    /// On the loop itself, with sendfile
+    Sendfile,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.backend == Backend::Uring && args.files.is_some() {
+        return Err(usage(
+            "--files is for the epoll backend; io_uring reads files through its ring",
+        ));
+    }
+    if args.body_limit > 1 << 30 {
+        return Err(usage("--body-limit is over the limit of 1GiB; bodies are held in memory"));
+    }
+    let root = args.root.as_deref().map(open_root).transpose()?;
+    let config = Config { serves_files: root.is_some(), body_bytes_max: args.body_limit };
+    let mut settings = Settings::from_iter([
+        ("head_bytes_max".into(), HEAD_BYTES_MAX.into()),
+        ("body_bytes_max".into(), args.body_limit.into()),
+        ("idle_timeout_ms".into(), (args.idle_timeout.as_millis() as u64).into()),
+    ]);
+    let mut describe = |backend: &str, model: &str, files: &str| {
+        settings.extend(
+            [("backend", backend), ("model", model), ("files", files)]
+                .map(|(key, value)| (key.into(), value.into())),
+        );
+    };
+
+    match (args.backend != Backend::Epoll).then(onecore_http_uring::check_support) {
+        Some(Ok(incremental)) => {
+            describe("uring", "io_uring", "ring");
+            settings.insert("incremental_buffers".into(), incremental.into());
+            onecore_serve::run(&args.server, settings, |worker| {
+                onecore_http_uring::Server::new(
+                    worker,
+                    config,
+                    root.clone(),
+                    incremental,
+                    args.idle_timeout,
+                )
+            })
+        }
+        Some(Err(refusal)) if args.backend == Backend::Uring => Err(refusal),
+        other => {
+            let (name, files) = match args.files {
+                Some(Files::Pool) => ("pool", onecore_http_epoll::Files::Pool),
+                _ => ("sendfile", onecore_http_epoll::Files::Sendfile),
+            };
+            describe("epoll", "epoll", name);
+            if let Some(Err(refusal)) = other {
+                exit::note(format_args!("warning: falling back to epoll, because {refusal}"));
+                settings.insert("fell_back_because".into(), refusal.to_string().into());
+            }
+            onecore_serve::run(&args.server, settings, |worker| {
+                Ok(onecore_http_epoll::Server::new(
+                    worker,
+                    config,
+                    root.clone(),
+                    files,
+                    args.idle_timeout,
+                )?)
+            })
+        }
+    }
+}
+
+fn open_root(folder: &std::path::Path) -> anyhow::Result<Arc<Root>> {
+    Root::new(folder).map(Arc::new).map_err(|error| match error.kind() {
+        std::io::ErrorKind::Unsupported => unsupported(
+            "serving files needs openat2 (ENOSYS), from Linux 5.6; upgrade, or leave out --root",
+        ),
+        _ => usage(format!("cannot open {}: {error}; --root must name a folder", folder.display())),
+    })
+}

@@ -1,0 +1,106 @@
+//! `disk-load`, by hand and in a sweep.
+
+use std::os::unix::fs::FileExt;
+
+use tempfile::NamedTempFile;
+
+use crate::support::*;
+use crate::sweep::Sweep;
+
+const QUICK: &str = "--duration 200ms --warmup 0 --json";
+
+fn patterned() -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    onecore_disk::pattern::write(&mut file, 1).unwrap();
+    file
+}
+
+fn engines() -> impl Iterator<Item = String> {
+    let sqpoll = format!("uring --sqpoll {}", cpus().last().unwrap());
+    let engines =
+        ["threads", "aio", "uring", "uring --registered-buffers --registered-files", &sqpoll]
+            .map(String::from);
+    engines.into_iter().filter(|engine| can_run(engine))
+}
+
+#[test]
+fn every_engine_reads_the_right_blocks_and_changes_nothing() {
+    let file = patterned();
+    let before = std::fs::read(&file).unwrap();
+    for engine in engines() {
+        for flags in ["--depth 1", "--depth 100 --buffered", "--depth 7 --size 64KiB"] {
+            let ran = run(&format!(
+                "disk-load {} --engine {engine} {flags} --verify --duration 500ms --warmup 0 --json",
+                quoted(file.path())
+            ));
+            if host_has(
+                "O_DIRECT in the temporary folder",
+                !ran.stderr.contains("refuses O_DIRECT"),
+            ) {
+                let result = ran.exits(0).json();
+                assert!(
+                    number(&result["iops"]) > 0.0 && number(&result["cpu_us_per_read"]) > 0.0,
+                    "{result}"
+                );
+            }
+        }
+    }
+    assert!(std::fs::read(&file).unwrap() == before);
+}
+
+#[test]
+fn a_wrong_block_is_invalid_and_named() {
+    let file = patterned();
+    file.as_file().write_all_at(b"x", 512 * 700).unwrap();
+    for engine in engines() {
+        let line = format!(
+            "disk-load {} --engine {engine} --buffered --size 1MiB --depth 2 --verify --json",
+            quoted(file.path())
+        );
+        assert!(run(&line).exits(1).says("wrong bytes at offset 358400").json()["iops"].is_null());
+    }
+}
+
+#[test]
+fn reads_from_the_page_cache_are_called_no_disk_result() {
+    let file = patterned();
+    if host_has("I/O accounting", std::fs::exists("/proc/self/io").unwrap()) {
+        run(&format!("disk-load {} --engine threads --buffered {QUICK}", quoted(file.path())))
+            .exits(0)
+            .says("no disk result");
+    }
+}
+
+#[test]
+fn what_cannot_work_is_refused_with_the_remedy() {
+    let file = patterned();
+    let name = quoted(file.path());
+    run("disk-load /dev/null").exits(2).says("neither a file nor a block device");
+    run(&format!("disk-load {name} --size 100")).exits(2).says("multiple of 512");
+    run(&format!("disk-load {name} --size 2MiB --buffered")).exits(2).says("smaller than one read");
+    run(&format!("disk-load {name} --depth 1001")).exits(2).says("1 to 1,000");
+    run(&format!("disk-load {name} --engine aio --iopoll")).exits(2).says("need --engine uring");
+    with_io_uring_denied(|| run(&format!("disk-load {name} --buffered"))).exits(3).says("EPERM");
+    if !onecore_sys::files::can_be_polled(file.as_file()) {
+        run(&format!("disk-load {name} --iopoll")).exits(3);
+    }
+}
+
+#[test]
+fn a_sweep_makes_its_own_file_after_checking_for_room_and_leaves_none() {
+    let flags = "--preset disk --traffic buffered-disk --connections 4 --servers threads,aio --runs 3 --duration 200ms";
+    let sweep = Sweep::new();
+    sweep.run(&format!("{flags} --disk-file-size 16MiB")).exits(0);
+    let row = sweep.row("threads");
+    assert!(
+        number(&row["ratio"]) > 0.0
+            && row["client_busy"].is_null()
+            && row["syscalls_per_round_trip"] == 1.0,
+        "{row}"
+    );
+    assert_eq!(std::fs::read_dir(&sweep.out).unwrap().count(), 3);
+    Sweep::new()
+        .run(&format!("{flags} --disk-file-size 99999999GiB"))
+        .exits(3)
+        .says("MiB are free");
+}

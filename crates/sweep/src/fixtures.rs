@@ -1,0 +1,116 @@
+//! The files that a sweep serves or reads. Each is made on first use, and all go with this.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use onecore_contract::workload::{Cell, Family, Traffic};
+use onecore_launch::{Launch, Refusal};
+use onecore_load::Echo;
+use onecore_load::http::{file_contents, file_name};
+use onecore_sys::files;
+use tempfile::TempDir;
+
+/// What is left free on the disk besides our files.
+const SPARE_BYTES: u64 = 256 << 20;
+
+/// Enough cold files that a slice asks for none twice, within a modest amount of disk.
+pub fn file_count(cell: &Cell) -> u32 {
+    match cell.traffic {
+        Traffic::ColdFile => ((256 << 20) / cell.size_bytes).clamp(16, 4096) as u32,
+        _ => 16,
+    }
+}
+
+/// The same on every machine, so that a client elsewhere can check the files.
+pub fn contents(cell: &Cell) -> Echo {
+    Echo::new(cell.size_bytes as usize, 0)
+}
+
+#[derive(Default)]
+pub struct Fixtures {
+    scratch: PathBuf,
+    disk_file_bytes: u64,
+    /// It has no name, so it goes even if the sweep is killed.
+    disk_file: Option<File>,
+    roots: HashMap<(Traffic, u64), TempDir>,
+}
+
+impl Fixtures {
+    pub fn new(scratch: PathBuf, disk_file_bytes: u64) -> Self {
+        Self { scratch, disk_file_bytes, ..Self::default() }
+    }
+
+    /// Fills in the files that the launch's cell needs.
+    pub fn provide(&mut self, mut launch: Launch) -> Result<Launch, Refusal> {
+        let files = match launch.cell.traffic {
+            traffic if traffic.needs_root() => self.root(&launch.cell),
+            traffic if traffic.family() == Family::Disk => self.disk_file(),
+            _ => return Ok(launch),
+        };
+        launch.files = files.map_err(|error| Refusal {
+            unsupported: true,
+            problem: format!(
+                "cannot make its files: {error}; choose another folder with --scratch"
+            ),
+        })?;
+        Ok(launch)
+    }
+
+    fn root(&mut self, cell: &Cell) -> io::Result<String> {
+        let key = (cell.traffic, cell.size_bytes);
+        if !self.roots.contains_key(&key) {
+            let (count, mut contents) = (file_count(cell), contents(cell));
+            self.check_room(u64::from(count) * cell.size_bytes.next_multiple_of(4096))?;
+            let root =
+                tempfile::Builder::new().prefix("onecore-scratch-").tempdir_in(&self.scratch)?;
+            for number in 0..count {
+                file_contents(&mut contents, number, |bytes| {
+                    fs::write(root.path().join(file_name(number)), bytes)
+                })?;
+            }
+            // Dirty pages cannot be evicted, and writing them later would disturb a trial.
+            each_file(root.path(), cell, File::sync_data)?;
+            self.roots.insert(key, root);
+        }
+        Ok(self.roots[&key].path().to_string_lossy().into())
+    }
+
+    fn disk_file(&mut self) -> io::Result<String> {
+        let file = match self.disk_file.take() {
+            Some(file) => file,
+            None => {
+                self.check_room(self.disk_file_bytes)?;
+                let mut file = tempfile::tempfile_in(&self.scratch)?;
+                onecore_disk::pattern::write(&mut file, self.disk_file_bytes >> 20)?;
+                file.flush().and_then(|()| file.sync_data()).and_then(|()| files::evict(&file))?;
+                file
+            }
+        };
+        Ok(format!("/proc/{}/fd/{}", std::process::id(), self.disk_file.insert(file).as_raw_fd()))
+    }
+
+    fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let (needed, free) = (bytes.saturating_add(SPARE_BYTES), files::free_bytes(&self.scratch)?);
+        if needed > free {
+            return Err(io::Error::other(format!(
+                "they need {} MiB and {} MiB are free",
+                needed >> 20,
+                free >> 20
+            )));
+        }
+        Ok(())
+    }
+
+    /// Drops the cell's own files, and nothing else, from the page cache.
+    pub fn evict(&self, cell: &Cell) -> io::Result<()> {
+        let root = self.roots.get(&(cell.traffic, cell.size_bytes));
+        root.map_or(Ok(()), |root| each_file(root.path(), cell, files::evict))
+    }
+}
+
+fn each_file(root: &Path, cell: &Cell, action: fn(&File) -> io::Result<()>) -> io::Result<()> {
+    (0..file_count(cell)).try_for_each(|number| action(&File::open(root.join(file_name(number)))?))
+}

@@ -1,0 +1,103 @@
+//! From the lists on each axis to the cells that are measured.
+
+use onecore_contract::exit::usage;
+use onecore_contract::units::{DISK_DEPTH, grouped};
+use onecore_contract::workload::{Cell, Family, Placement, Traffic};
+
+use super::choices::{Axes, Offer};
+
+const CELLS_MAX: usize = 1000;
+
+/// Every combination of each grid's axes, once.
+pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
+    fn vary<T: Copy>(
+        cells: &mut Vec<Cell>,
+        values: &Option<Vec<T>>,
+        set: fn(&mut Cell, T),
+    ) -> anyhow::Result<()> {
+        let Some(values) = values else { return Ok(()) };
+        refuse_too_many(cells.len() * values.len())?;
+        let with = |mut cell: Cell, &value: &T| {
+            set(&mut cell, value);
+            cell
+        };
+        *cells =
+            cells.iter().flat_map(|&cell| values.iter().map(move |it| with(cell, it))).collect();
+        Ok(())
+    }
+
+    let mut all = Vec::new();
+    for axes in grids {
+        let mut cells = vec![Cell { workers, ..Cell::new(Placement::Split, 256, 64) }];
+        let placements =
+            axes.placements.clone().or(Some(vec![Placement::Split, Placement::Shared]));
+        vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
+        vary(&mut cells, &axes.traffic, |cell, it| cell.traffic = it)?;
+        vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
+        vary(&mut cells, &axes.sizes, |cell, it| cell.size_bytes = it)?;
+        vary(&mut cells, &axes.connections, |cell, it| cell.connections = it)?;
+        vary(&mut cells, &axes.idle, |cell, it| cell.idle = it)?;
+        vary(&mut cells, &axes.pipeline, |cell, it| cell.pipeline = it)?;
+        vary(&mut cells, &axes.work, |cell, it| cell.work_ns = it.as_nanos() as u64)?;
+        vary(&mut cells, &axes.workers, |cell, it| cell.workers = it)?;
+        vary(&mut cells, &axes.rates, |cell, it| match it {
+            Offer::Closed => {}
+            Offer::PerSecond(rate) => cell.rate = Some(rate),
+            Offer::Percent(percent) => cell.load_percent = Some(percent),
+        })?;
+        for cell in cells {
+            let cell = fit_to_traffic(cell)?;
+            if !all.contains(&cell) {
+                all.push(cell);
+            }
+        }
+        refuse_too_many(all.len())?;
+    }
+    all.retain(|cell| !(cell.churn && cell.pipeline > 1));
+    if all.is_empty() {
+        return Err(usage("churn makes one round trip per connection; leave out --pipeline"));
+    }
+    if all.iter().any(|cell| cell.traffic.family() != all[0].traffic.family()) {
+        return Err(usage(
+            "echo, HTTP and disk traffic need different servers; run a sweep for each",
+        ));
+    }
+    all.sort_by_key(|cell| cell.placement);
+    Ok(all)
+}
+
+fn refuse_too_many(cells: usize) -> anyhow::Result<()> {
+    if cells <= CELLS_MAX {
+        return Ok(());
+    }
+    let (cells, limit) = (grouped(cells as u64), grouped(CELLS_MAX as u64));
+    Err(usage(format!(
+        "the plan has {cells} cells or more, over the limit of {limit}; shorten an axis"
+    )))
+}
+
+/// Fixes the axes that a kind of traffic has no use for, and refuses those that it cannot honour.
+fn fit_to_traffic(cell: Cell) -> anyhow::Result<Cell> {
+    let plain = Cell {
+        traffic: cell.traffic,
+        ..Cell::new(cell.placement, cell.connections, cell.size_bytes)
+    };
+    match cell.traffic.family() {
+        Family::Http if cell.work_ns > 0 => Err(usage("--work is for echo traffic; leave it out")),
+        Family::Disk if cell != plain => Err(usage(
+            "disk reads vary only in --connections and --sizes; leave out the other axes",
+        )),
+        Family::Disk
+            if !DISK_DEPTH.contains(&cell.connections) || !cell.size_bytes.is_multiple_of(512) =>
+        {
+            Err(usage(
+                "disk reads need --connections up to 1,000, and --sizes that are multiples of 512",
+            ))
+        }
+        Family::Disk => Ok(Cell { placement: Placement::Alone, ..cell }),
+        _ if cell.traffic == Traffic::Plaintext => {
+            Ok(Cell { size_bytes: onecore_http::PLAINTEXT.len() as u64, ..cell })
+        }
+        _ => Ok(cell),
+    }
+}
