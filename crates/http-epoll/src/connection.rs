@@ -41,6 +41,14 @@ pub struct Shared {
     pub other_calls: u64,
 }
 
+impl Shared {
+    fn recycle(&mut self, bytes: Vec<u8>) {
+        if let Some(pool) = &mut self.pool {
+            pool.recycle(bytes);
+        }
+    }
+}
+
 pub enum Turn {
     /// An edge, or the pool, will say when there is more to do.
     Waiting,
@@ -108,7 +116,8 @@ impl Connection {
             self.sent += self.write(&self.unsent[self.sent..], &mut shared.writes)?;
             self.active_at = shared.now;
             if self.sent == self.unsent.len() {
-                (self.unsent, self.sent) = (Vec::new(), 0);
+                self.sent = 0;
+                shared.recycle(std::mem::take(&mut self.unsent));
             }
             return Ok(None);
         }
@@ -116,7 +125,7 @@ impl Connection {
             return self.continue_file(transfer, key, shared).map(|()| None);
         }
         match self.session.wants() {
-            Wants::File(request) => match &shared.pool {
+            Wants::File(request) => match &mut shared.pool {
                 Some(pool) => {
                     pool.submit(
                         key,
@@ -199,7 +208,7 @@ impl Connection {
         key: usize,
         shared: &mut Shared,
     ) -> io::Result<()> {
-        if let Some(pool) = &shared.pool {
+        if let Some(pool) = &mut shared.pool {
             pool.submit(key, Job::Continue(transfer));
             self.pooled = true;
             return Ok(());
@@ -228,6 +237,7 @@ impl Connection {
         if let Ok(chunk) = chunk {
             shared.out.extend_from_slice(&chunk.bytes);
             self.transfer = chunk.rest;
+            shared.recycle(chunk.bytes);
         }
         self.send_out(shared)
     }

@@ -17,6 +17,9 @@ const THREADS: usize = 8;
 /// What one connection holds of a file at a time.
 const CHUNK_BYTES: u64 = 128 << 10;
 
+/// Used chunks that are kept. Allocating each afresh costs more than reading it.
+const SPARE_CHUNKS: usize = 64;
+
 /// The part of a file that is still to be sent.
 pub struct Transfer {
     pub file: File,
@@ -53,7 +56,8 @@ pub struct Chunk {
 
 /// The threads end when this is dropped.
 pub struct Pool {
-    jobs: Sender<(usize, Job)>,
+    jobs: Sender<(usize, Job, Vec<u8>)>,
+    spare: Vec<Vec<u8>>,
     done: Receiver<(usize, io::Result<Chunk>)>,
     /// The loop has been woken and has not yet looked, so waking it again can be saved.
     woken: Arc<AtomicBool>,
@@ -69,18 +73,28 @@ impl Pool {
             std::thread::Builder::new().name("files".into()).spawn(move || {
                 // Preempting the loop for each job would forfeit all batching.
                 let _ = onecore_sys::cpu::schedule_as_batch();
-                for (key, job) in inbox {
-                    if outbox.send((key, work(&root, job))).is_ok() && !woken.swap(true, SeqCst) {
+                for (key, job, bytes) in inbox {
+                    if outbox.send((key, work(&root, job, bytes))).is_ok()
+                        && !woken.swap(true, SeqCst)
+                    {
                         let _ = waker.wake();
                     }
                 }
             })?;
         }
-        Ok(Self { jobs, done, woken })
+        Ok(Self { jobs, spare: Vec::new(), done, woken })
     }
 
-    pub fn submit(&self, key: usize, job: Job) {
-        self.jobs.send((key, job)).expect("the threads outlive the pool");
+    pub fn submit(&mut self, key: usize, job: Job) {
+        let bytes = self.spare.pop().unwrap_or_default();
+        self.jobs.send((key, job, bytes)).expect("the threads outlive the pool");
+    }
+
+    pub fn recycle(&mut self, mut bytes: Vec<u8>) {
+        if self.spare.len() < SPARE_CHUNKS && bytes.capacity() as u64 <= 2 * CHUNK_BYTES {
+            bytes.clear();
+            self.spare.push(bytes);
+        }
     }
 
     pub fn finished(&self) -> Vec<(usize, io::Result<Chunk>)> {
@@ -89,7 +103,7 @@ impl Pool {
     }
 }
 
-fn work(root: &Root, job: Job) -> io::Result<Chunk> {
+fn work(root: &Root, job: Job, mut bytes: Vec<u8>) -> io::Result<Chunk> {
     let mut transfer = match job {
         Job::Continue(transfer) => transfer,
         Job::Open { path, head_only } => {
@@ -97,7 +111,7 @@ fn work(root: &Root, job: Job) -> io::Result<Chunk> {
             Transfer { file, offset: if head_only { length } else { 0 }, length }
         }
     };
-    let mut bytes = Vec::new();
+
     transfer.read(CHUNK_BYTES, &mut bytes)?;
     Ok(Chunk { length: transfer.length, bytes, rest: transfer.unless_finished() })
 }
