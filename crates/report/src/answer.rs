@@ -96,7 +96,7 @@ fn standing(rows: &[&Row]) -> String {
             });
         }
         if found.len() <= 2 && rows.len() > 2 || rows.len() == 1 {
-            details.push(format!("at {}", list(found.iter().map(|row| row.cell.to_string()))));
+            details.push(list(found.iter().map(|row| format!("at {}", row.cell))));
         }
         let place = match (found.len(), rows.len()) {
             (1, 1) => String::new(),
@@ -173,8 +173,9 @@ fn sizes(report: &Report) -> impl Iterator<Item = String> {
             let (first, placement) = (rows[0], show::placement(rows[0].placement));
             (stretches.len() > 1).then(|| {
                 format!(
-                    "Size matters with {} connections {placement}: {} is {}.",
+                    "Size matters with {} connections{} {placement}: {} is {}.",
                     first.connections,
+                    first.cell.traits().iter().map(|it| format!(" ({it})")).collect::<String>(),
                     first.server,
                     list(stretches)
                 )

@@ -68,7 +68,7 @@ pub fn placement(placement: Placement) -> &'static str {
         Placement::Split => "with the client on other CPUs",
         Placement::SplitWide => "with the client spread wider",
         Placement::Shared => "on a shared core",
-        Placement::Alone => "of disk reads on one CPU",
+        Placement::Alone => "in disk reads on one CPU",
     }
 }
 

@@ -43,8 +43,9 @@ pub fn outline(run: &Run, schedule: &[Scheduled], in_full: bool) -> String {
     let names: Vec<_> = run.plan.servers.iter().map(|entry| entry.name.as_str()).collect();
     let mut lines = vec![
         format!(
-            "Estimate: about {estimate}, for {} cells of preset {}",
+            "Estimate: about {estimate}, for {} cell{} of preset {}",
             schedule.len(),
+            if schedule.len() == 1 { "" } else { "s" },
             run.plan.preset
         ),
         format!("Host: {}", run.host.headline()),

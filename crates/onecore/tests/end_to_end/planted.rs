@@ -2,12 +2,12 @@
 
 use onecore_check::SCENARIOS;
 
-use crate::servers::one_crowd_at_a_time;
+use crate::servers::crowd_lane;
 use crate::support::{faulty, host_has, run};
 
 #[test]
 fn a_correct_black_box_passes_everything() {
-    let _alone = one_crowd_at_a_time();
+    let _alone = crowd_lane();
     run(&format!("onecore check --timeout 30s -- {}", faulty("none")))
         .exits(0)
         .says("14 of 14 scenarios passed");

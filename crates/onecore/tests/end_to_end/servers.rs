@@ -9,15 +9,15 @@ use onecore_sys::{cpu, process};
 
 use crate::support::*;
 
-/// A crowd takes thousands of ports and threads, and much of the kernel's socket memory.
-pub fn one_crowd_at_a_time() -> MutexGuard<'static, ()> {
+/// A crowd takes thousands of ports and threads and much socket memory, so only two run at once.
+pub fn crowd_lane() -> MutexGuard<'static, ()> {
     static LANES: [Mutex<()>; 2] = [Mutex::new(()), Mutex::new(())];
     let free = LANES.iter().find_map(|lane| lane.try_lock().ok());
     free.unwrap_or_else(|| LANES[0].lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn passes_every_scenario(check_flags: &str, server: &str) {
-    let _lane = one_crowd_at_a_time();
+    let _lane = crowd_lane();
     let ran = run(&format!("onecore check --strict --timeout 30s {check_flags} -- {server}"));
     let lacking = ran.code == Some(3) && server.contains("uring");
     if host_has(ran.stderr.trim(), !lacking) {
@@ -168,7 +168,7 @@ fn work_is_charged_by_the_byte_however_it_arrives() {
 
 #[test]
 fn idle_connections_cost_epoll_and_tuned_little_memory() {
-    let _lane = one_crowd_at_a_time();
+    let _lane = crowd_lane();
     let room = host_has("10,100 descriptors", onecore_sys::limits::raise_descriptors() > 10_100);
     for server in
         ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| room && can_run(it))
@@ -186,7 +186,7 @@ fn idle_connections_cost_epoll_and_tuned_little_memory() {
 
 #[test]
 fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
-    let _lane = one_crowd_at_a_time();
+    let _lane = crowd_lane();
     onecore_sys::limits::raise_descriptors();
     for server in ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| can_run(it)) {
         let mut running = Running::start(server);
