@@ -34,11 +34,12 @@ hog() {
     done
 }
 
+# The work is 5% of the measured cost, less the 50 ns that timing it adds.
 dearer() {
     local trial work
     trial=$(mktemp -d)
     "$onecore" sweep --servers epoll --placements shared --connections 64 --sizes 64 --budget 8s --out "$trial" >/dev/null
-    work=$("$onecore" report "$trial" --format json | awk '/"cpu_us_per_round_trip"/ { printf "%dns", $2 * 50 }')
+    work=$("$onecore" report "$trial" --format json | awk '/"cpu_us_per_round_trip"/ { printf "%dns", $2 * 50 - 50 }')
     rm -r "$trial"
     sweep dearer --connections "$(seq -s , 59 70)" --sizes 64 --budget 240s \
         --server "dearer-1=echo-epoll --work $work" --server "dearer-2=echo-epoll --work $work"

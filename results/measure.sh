@@ -4,11 +4,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[ $# -gt 0 ] || set -- quick peers features range load churn pipeline work crowd latency
+[ $# -gt 0 ] || set -- quick peers features range load churn pipeline work crowd latency http files disk
 for run in "$@"; do
     case $run in
     quick) command=(./run.sh) ;;
     peers) command=(peers/run.sh) ;;
+    http | files) command=(peers/run.sh "$run") ;;
+    disk) command=(./run.sh --preset disk --traffic disk --duration 500ms) ;;
     range) command=(./run.sh --plan results/range.toml) ;;
     features) command=(./run.sh --preset features --budget 150s) ;;
     load) command=(./run.sh --preset load --servers "epoll,uring-tuned,control" --budget 100s) ;;
