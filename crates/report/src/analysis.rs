@@ -244,7 +244,9 @@ fn is_client_bound(row: &Row) -> bool {
     let busy = row.speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX);
     let sensitive = row.speed.client_sensitivity.is_some_and(|it| it > CLIENT_SENSITIVITY_MAX);
     match row.ratio_metric {
-        _ if row.cell.is_paced() => row.trials_late * 2 > row.trials,
+        _ if row.cell.is_paced() => {
+            row.trials_late * 2 > row.trials || (busy && row.placement != Placement::Shared)
+        }
         Metric::Throughput => busy || sensitive,
         Metric::LatencyP50 | Metric::LatencyP99 => busy,
         Metric::ServerCpu => false,

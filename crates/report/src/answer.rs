@@ -197,7 +197,11 @@ fn capacity(report: &Report) -> Vec<String> {
             ),
             None => format!("{} none of those offered", it.server),
         });
-        format!("The highest rate with p99 under {slo} at {}: {}.", same[0].workload, list(each))
+        format!(
+            "The highest rate with p99 under {slo} at {}: {}. One stall can move these a step, so they carry no verdict.",
+            same[0].workload,
+            list(each)
+        )
     };
     capacities.chunk_by(|a, b| a.workload == b.workload).map(sentence).collect()
 }

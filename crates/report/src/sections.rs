@@ -310,7 +310,7 @@ fn capacity(report: &Report) -> Section {
         "Highest rate with p99 under {}",
         show_duration(Duration::from_nanos(report.run.plan.slo_ns))
     );
-    let caption = "Among the rates offered. + means that the client could offer no higher one. Cores are reckoned at that rate.";
+    let caption = "Among the rates offered. + means that no higher one was offered in time. Cores are reckoned at that rate.";
     Section::new(
         "capacity",
         &title,
@@ -351,7 +351,7 @@ fn crowd(report: &Report) -> Section {
     let rows = measured(report, |row| {
         row.cell.open_connections() >= 1000 && row.causes.user_bytes_per_connection.is_some()
     });
-    let caption = "Growth from no connections until each has made a round trip. Kernel memory is the whole host's, so on loopback it covers both ends.";
+    let caption = "Growth from no connections until each has made a round trip. Kernel memory is the whole host's, so on loopback it covers both ends. It reads low for small crowds, which reuse freed memory.";
     Section::new("crowd", "Memory per connection", caption, tabulate(rows, &columns))
 }
 
