@@ -39,7 +39,10 @@ impl Group {
         let tether = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let ends = [tether.0.as_raw_fd(), tether.1.as_raw_fd()];
         let prepare = move || {
-            let group = rustix::process::setsid()?.as_raw_nonzero().get();
+            // Not a new session: that would be a scheduling group of its own too, and switching
+            // between groups would make a server with many threads look dearer than it is.
+            rustix::process::setpgid(None, None)?;
+            let group = rustix::process::getpid().as_raw_nonzero().get();
             for end in ends {
                 let steps = [
                     (libc::F_SETOWN, -group),
@@ -92,4 +95,18 @@ impl Confinement {
 pub fn signal(pid: u32, signal: Signal) -> io::Result<()> {
     let pid = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
     Ok(rustix::process::kill_process(pid, signal)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{getpgid, getsid};
+
+    use super::*;
+
+    #[test]
+    fn a_child_leads_its_own_group_but_is_scheduled_within_our_session() {
+        let group = Group::spawn(Command::new("true"), Confinement::default()).unwrap();
+        let pid = Pid::from_child(&group.leader);
+        assert_eq!((getpgid(Some(pid)), getsid(Some(pid))), (Ok(pid), getsid(None)));
+    }
 }

@@ -10,7 +10,7 @@ pub struct Stat {
     /// `R` running, `S` asleep, `T` stopped, `Z` ended, and so on.
     pub state: char,
     pub parent: u32,
-    pub session: u32,
+    pub group: u32,
     
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
@@ -28,7 +28,7 @@ impl Stat {
         Some(Self {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
-            session: number(3)? as u32,
+            group: number(2)? as u32,
             
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })
@@ -40,11 +40,11 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Every process in the session that `leader` leads, and all their descendants.
+/// Every process in the group that `leader` leads, and all their descendants.
 pub fn family(leader: u32) -> Vec<(u32, Stat)> {
     let all = numbered_entries("/proc").into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?)));
     let (mut family, mut others): (Vec<_>, Vec<_>) =
-        all.partition(|(_, stat)| stat.session == leader);
+        all.partition(|(_, stat)| stat.group == leader);
     let mut next = 0;
     while let Some(&(parent, _)) = family.get(next) {
         family.extend(others.extract_if(.., |(_, stat)| stat.parent == parent));
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_command_name_with_brackets_does_not_shift_the_fields() {
         let stat = Stat::parse("7 (a) b) 1) S 3 7 9 0 -1 0 0 0 0 0 11 12 13 14 20 0").unwrap();
-        assert_eq!((stat.state, stat.parent, stat.session), ('S', 3, 9));
+        assert_eq!((stat.state, stat.parent, stat.group), ('S', 3, 7));
         assert_eq!(stat.reaped_ns, ticks_to_ns(27));
     }
 }
