@@ -41,14 +41,6 @@ pub struct Shared {
     pub other_calls: u64,
 }
 
-impl Shared {
-    fn recycle(&mut self, bytes: Vec<u8>) {
-        if let Some(pool) = &mut self.pool {
-            pool.recycle(bytes);
-        }
-    }
-}
-
 pub enum Turn {
     /// An edge, or the pool, will say when there is more to do.
     Waiting,
@@ -117,7 +109,10 @@ impl Connection {
             self.active_at = shared.now;
             if self.sent == self.unsent.len() {
                 self.sent = 0;
-                shared.recycle(std::mem::take(&mut self.unsent));
+                let spent = std::mem::take(&mut self.unsent);
+                if let Some(pool) = &mut shared.pool {
+                    pool.recycle(spent);
+                }
             }
             return Ok(None);
         }
@@ -228,18 +223,18 @@ impl Connection {
     /// Takes what the pool has read. An error ends the connection.
     pub fn resume(&mut self, chunk: io::Result<Chunk>, shared: &mut Shared) -> io::Result<()> {
         (self.pooled, self.active_at) = (false, shared.now);
-        if !matches!(self.session.wants(), Wants::File(_)) {
-            return chunk.map(|chunk| (self.unsent, self.transfer) = (chunk.bytes, chunk.rest));
-        }
         shared.out.clear();
-        let length = chunk.as_ref().map(|chunk| chunk.length).map_err(Status::of);
-        self.session.answer_file(length, &mut shared.out, &shared.date);
-        if let Ok(chunk) = chunk {
-            shared.out.extend_from_slice(&chunk.bytes);
-            self.transfer = chunk.rest;
-            shared.recycle(chunk.bytes);
+        if matches!(self.session.wants(), Wants::File(_)) {
+            let length = chunk.as_ref().map(|chunk| chunk.length).map_err(Status::of);
+            self.session.answer_file(length, &mut shared.out, &shared.date);
+            if chunk.is_err() {
+                return self.send_out(shared);
+            }
         }
-        self.send_out(shared)
+        let Chunk { bytes, start, rest, .. } = chunk?;
+        (self.unsent, self.sent, self.transfer) = (bytes, start - shared.out.len(), rest);
+        self.unsent[self.sent..start].copy_from_slice(&shared.out);
+        Ok(())
     }
 
     /// Returns whether there is still something to do, such as saying why we close.

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use mio::Waker;
+use onecore_sys::buffer::ALIGNMENT;
 use onecore_sys::files::Root;
 
 /// They share the loop's CPU, so more would only deepen the disk's queue.
@@ -16,6 +17,9 @@ const THREADS: usize = 8;
 
 /// What one connection holds of a file at a time.
 const CHUNK_BYTES: u64 = 128 << 10;
+
+/// Room before a chunk's bytes for the response's head, so that both go in one write.
+const HEAD_ROOM: usize = 512;
 
 /// Used chunks that are kept. Allocating each afresh costs more than reading it.
 const SPARE_CHUNKS: usize = 64;
@@ -51,6 +55,8 @@ pub struct Chunk {
     /// Of the whole file.
     pub length: u64,
     pub bytes: Vec<u8>,
+    /// Where the file's bytes start: on a cache line, with room for a head before them.
+    pub start: usize,
     pub rest: Option<Transfer>,
 }
 
@@ -112,6 +118,9 @@ fn work(root: &Root, job: Job, mut bytes: Vec<u8>) -> io::Result<Chunk> {
         }
     };
 
+    bytes.reserve_exact(HEAD_ROOM + ALIGNMENT + CHUNK_BYTES.min(transfer.length) as usize);
+    let start = HEAD_ROOM + bytes.as_ptr().align_offset(ALIGNMENT);
+    bytes.resize(start, 0);
     transfer.read(CHUNK_BYTES, &mut bytes)?;
-    Ok(Chunk { length: transfer.length, bytes, rest: transfer.unless_finished() })
+    Ok(Chunk { length: transfer.length, bytes, start, rest: transfer.unless_finished() })
 }
