@@ -35,7 +35,9 @@ impl From<String> for Refusal {
 
 impl From<std::io::Error> for Refusal {
     fn from(error: std::io::Error) -> Self {
-        format!("cannot start it: {error}").into()
+        let denied = error.kind() == std::io::ErrorKind::PermissionDenied;
+        let remedy = if denied { "; make the program executable with `chmod +x`" } else { "" };
+        format!("cannot run it: {error}{remedy}").into()
     }
 }
 
@@ -167,9 +169,15 @@ impl Server {
         self.group.signal(Signal::STOP);
         self.look_for_children();
         let deadline = Instant::now() + Duration::from_secs(2);
-        let running = |&pid: &u32| Stat::read(pid).is_some_and(|it| matches!(it.state, 'R' | 'S'));
-        while self.members.iter().any(running) && Instant::now() < deadline {
-            sleep(POLL_EVERY / 10);
+        for &pid in &self.members {
+            for tid in process::threads(pid) {
+                let running = || {
+                    Stat::of_thread(pid, tid).is_some_and(|it| matches!(it.state, 'R' | 'S' | 'D'))
+                };
+                while running() && Instant::now() < deadline {
+                    sleep(POLL_EVERY / 10);
+                }
+            }
         }
     }
 

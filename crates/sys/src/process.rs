@@ -18,7 +18,16 @@ pub struct Stat {
 
 impl Stat {
     pub fn read(pid: u32) -> Option<Self> {
-        Self::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+        Self::read_from(&format!("/proc/{pid}/stat"))
+    }
+
+    /// The same for one thread.
+    pub fn of_thread(pid: u32, tid: u32) -> Option<Self> {
+        Self::read_from(&format!("/proc/{pid}/task/{tid}/stat"))
+    }
+
+    fn read_from(path: &str) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(path).ok()?))
     }
 
     fn parse(line: &str) -> Option<Self> {
