@@ -155,10 +155,14 @@ pub fn exchange(
     let most = peers.iter().map(|peer| peer.planned - peer.received).max().unwrap_or(0);
     let mut buffer = vec![0; (most + 1).min(CHUNK_BYTES)];
     let mut open: Vec<_> = peers.iter_mut().filter(|peer| !peer.is_settled()).collect();
-    let mut last_heard = Instant::now();
+    let (began, mut last_heard) = (Instant::now(), Instant::now());
     while !open.is_empty() {
         ensure!(!onecore_sys::interrupt::requested(), "interrupted");
         let (mut sent, mut received) = (0, 0);
+        // A server that is slow but right gets fewer bytes, so that the check still ends soon.
+        if began.elapsed() > patience {
+            open.iter_mut().filter(|peer| peer.sent > 0).for_each(|peer| peer.plan_no_more());
+        }
         let overdue = last_heard.elapsed() > patience;
         for peer in &mut open {
             if peer.sent < peer.planned {
@@ -169,6 +173,8 @@ pub fn exchange(
         open.retain(|peer| !peer.is_settled());
         if received > 0 {
             last_heard = Instant::now();
+        } else if open.is_empty() {
+            break;
         } else if overdue {
             let (waiting, silence) = (open.len(), show_duration(patience));
             let first = open[0].problem(format!("no answer for {silence}"));

@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::CpuList;
 
-/// From this cost of an empty system call on, saving calls is what decides.
-pub const DEAR_SYSCALL_NS: f64 = 500.0;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub kernel: String,
@@ -62,6 +59,15 @@ impl Host {
             self.kernel,
             self.empty_syscall_ns,
         )
+    }
+
+    /// An empty call costs about 100 ns without mitigations, and over 1,000 ns with the heaviest.
+    pub fn syscall_price(&self) -> &'static str {
+        match self.empty_syscall_ns {
+            ..250.0 => "cheap",
+            ..750.0 => "of middling cost",
+            _ => "dear",
+        }
     }
 
     /// The other hardware threads of the cores that `cpus` are on.

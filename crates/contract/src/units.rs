@@ -98,11 +98,11 @@ pub fn work(text: &str) -> Result<Duration, String> {
     work.ok_or_else(|| format!("`{text}` is over the limit of 100ms; give a unit, like 5us"))
 }
 
-/// A percentage such as `5%` or `5`, as a fraction.
+/// A percentage under 100, as a fraction. The sign is needed, since `0.05` could mean either.
 pub fn percent(text: &str) -> Result<f64, String> {
     match number_and_unit(text) {
-        Some((number, unit)) if unit.is_empty() || unit == "%" => Ok(number / 100.0),
-        _ => Err(format!("`{text}` is not a percentage; write it like 5%")),
+        Some((number, unit)) if unit == "%" && number < 100.0 => Ok(number / 100.0),
+        _ => Err(format!("`{text}` is not a percentage under 100; write it like 5%")),
     }
 }
 
@@ -230,7 +230,7 @@ mod tests {
                 "{text}"
             );
         }
-        assert!(size("0.5").is_err());
+        assert!(size("0.5").is_err() && percent("0.05").is_err() && percent("200%").is_err());
         assert!(message_size("1e30").is_err() && message_size("1e999").is_err());
         assert!(duration("99999999999999999999h").unwrap_err().contains("24 hours"));
     }

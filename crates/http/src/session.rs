@@ -134,7 +134,15 @@ impl Session {
     }
 
     fn fail(&mut self, status: Status, out: &mut Vec<u8>, date: &Date) {
-        refuse(status, None, false, Afterwards::Close, out, date);
+        // The request may have been HEAD, whose answer may have no body, so none of these has.
+        Response {
+            status,
+            content_type: TEXT,
+            length: 0,
+            allow: None,
+            afterwards: Afterwards::Close,
+        }
+        .write_head(out, date);
         self.state = State::Closing { refused: true };
     }
 

@@ -76,6 +76,7 @@ fn cases() -> Vec<(String, &'static str, bool)> {
         (format!("{GET}{}\r\n", "A: b\r\n".repeat(100)), "431 ", true),
         (format!("{CHUNKED}0\r\nName: {long}"), "431 ", true),
         (format!("{POST}Transfer-Encoding: gzip, chunked\r\n\r\n"), "501 ", true),
+        ("HEAD / HTTP/1.1\r\n\r\n".into(), "Content-Length: 0\r\n", true),
         ("GET / HTTP/2.0\r\n\r\n".into(), "505 ", true),
     ];
     bad.into_iter().map(|request| (request, "HTTP/1.1 400 ", true)).chain(others).collect()

@@ -78,6 +78,13 @@ impl Report {
         group_by(&self.rows, |row| (row.placement, row.ratio_metric))
     }
 
+    /// Whether any server besides the control was told to be the same, better or worse.
+    pub fn has_verdict(&self) -> bool {
+        let told =
+            |row: &Row| matches!(row.verdict, Verdict::Same | Verdict::Better | Verdict::Worse);
+        self.rows.iter().any(|row| row.server != CONTROL && told(row))
+    }
+
     /// The rows that fail `--fail-if-worse`: worse by more than `margin` over their whole
     /// interval, or invalid.
     pub fn regressions(&self, margin: f64) -> impl Iterator<Item = &Row> {

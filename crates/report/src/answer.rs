@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use onecore_contract::host::DEAR_SYSCALL_NS;
 use onecore_contract::plan::CONTROL;
 use onecore_contract::units::{grouped, show_duration, show_size};
 use onecore_contract::workload::{Cell, Placement};
@@ -51,6 +50,15 @@ fn group(report: &Report, rows: &[&Row]) -> Vec<String> {
         )];
     }
     let mut servers = group_by(rows, |row| row.server.clone());
+    let hidden = |rows: &mut Vec<&Row>| rows.iter().all(|row| row.verdict == Verdict::ClientBound);
+    let hidden: Vec<_> =
+        servers.extract_if(.., hidden).map(|rows| rows[0].server.clone()).collect();
+    let hidden = (!hidden.is_empty()).then(|| {
+        format!(
+            "By the same measure nothing can be told of {}: the client was the limit.",
+            list(&hidden)
+        )
+    });
     let lead = |rows: &[&Row]| {
         rows.iter()
             .filter(|it| it.verdict != Verdict::ClientBound)
@@ -67,16 +75,23 @@ fn group(report: &Report, rows: &[&Row]) -> Vec<String> {
         };
         format!("{opening}, {} is {}.", rows[0].server, standing(rows))
     };
-    servers.iter().enumerate().map(sentence).collect()
+    servers.iter().enumerate().map(sentence).chain(hidden).collect()
 }
 
 /// Such as `better in 7 of 8 cells (1.10x to 1.31x) and unclear in 1 (4 x 64 B)`.
 fn standing(rows: &[&Row]) -> String {
+    let unjudged =
+        rows.iter().all(|row| row.verdict != Verdict::Unclear || row.ratio_low.is_none());
+    let unclear = if unjudged {
+        "left unjudged for want of undisturbed runs"
+    } else {
+        "too close or too noisy to call"
+    };
     let kinds = [
         (Verdict::Better, "better"),
         (Verdict::Worse, "worse"),
         (Verdict::Same, "the same within 3%"),
-        (Verdict::Unclear, "too close or too noisy to call"),
+        (Verdict::Unclear, unclear),
         (Verdict::ClientBound, "hidden by the client's limit"),
     ];
     let mut parts = Vec::new();
@@ -219,12 +234,9 @@ fn system_calls(report: &Report) -> Option<String> {
         .min_by(|a, b| calls(a).partial_cmp(&calls(b)).unwrap_or(std::cmp::Ordering::Equal))?;
     let saved = Some(calls(baseline)? - calls(thriftiest)?).filter(|saved| *saved > 1.0)?;
     let call_ns = report.run.host.empty_syscall_ns;
-    let (kind, moral) = match call_ns >= DEAR_SYSCALL_NS {
-        true => ("dear", "expect a smaller lead for io_uring on a host with cheap calls"),
-        false => ("cheap", "expect a larger lead for io_uring on a host with dear calls"),
-    };
+    let kind = report.run.host.syscall_price();
     Some(format!(
-        "System calls are {kind} here, {call_ns:.0} ns when empty: at {} the {saved:.1} calls per round trip that {} saves are worth at least {} of the {} µs that {} spends; {moral}.",
+        "System calls are {kind} here, {call_ns:.0} ns when empty: at {} the {saved:.1} calls per round trip that {} saves are worth at least {} of the {} µs that {} spends. The dearer a host's calls, the better io_uring does there.",
         baseline.cell,
         thriftiest.server,
         show::percent(saved * call_ns / 1e3 / baseline.speed.cpu_us_per_round_trip?),

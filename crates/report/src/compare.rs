@@ -28,7 +28,7 @@ pub fn compare(runs: &[(String, Records)], format: Format) -> anyhow::Result<Str
     let lacks = |records: &Records| !records.run.plan.servers.iter().any(|it| it.name == *baseline);
     if let Some((name, _)) = runs.iter().find(|(_, records)| lacks(records)) {
         bail!(
-            "{name} did not measure the baseline `{baseline}`; name first a run whose baseline all have"
+            "{name} did not measure the baseline `{baseline}`; only runs with a server in common can be compared, and the first run's baseline must be one"
         );
     }
     let reports: Vec<_> =

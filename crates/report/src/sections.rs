@@ -408,7 +408,9 @@ pub fn typical_cell(report: &Report) -> &[Row] {
 fn why_in_brief(report: &Report) -> Section {
     let rows = typical_cell(report);
     let placement = rows.first().map_or("", |row| show::placement(row.placement));
-    let caption = format!("Per round trip, in one cell {placement}.");
+    let caption = format!(
+        "Per round trip, in one cell {placement}. The split into user and system time is sampled, so a small part may read 0."
+    );
     Section::new(
         "why",
         "Why it came out so",

@@ -113,7 +113,9 @@ impl Layout<'_> {
                 return Err("client and server are on different hosts".into());
             }
             (Placement::Shared, None) if workers > 1 => {
-                return Err("it has one CPU, so one worker".into());
+                return Err(
+                    "the shared placement has room for one worker; use --placements split".into()
+                );
             }
             (Placement::Shared, None) => server.clone(),
             (placement, Some(remote)) => {

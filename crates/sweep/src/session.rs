@@ -153,7 +153,7 @@ impl Session {
         }
         easiest.cell = Cell::new(Placement::Split, 1, 64);
         for (index, entry) in self.plan.servers.clone().iter().enumerate() {
-            let launch = launch(entry, &self.plan, &easiest);
+            let (launch, began) = (launch(entry, &self.plan, &easiest), Instant::now());
             let started: Result<Started, Refusal> =
                 self.testbed.server.call(Request::Start(0, launch.clone()))?;
             self.testbed.order::<bool>(0, Order::Stop)?;
@@ -170,6 +170,13 @@ impl Session {
                 }
                 Err(refusal) => Err(refusal),
             };
+            if began.elapsed() > Duration::from_secs(5) {
+                note(format_args!(
+                    "Checking {} took {}, which the estimate leaves out",
+                    entry.name,
+                    progress::show_time(began.elapsed())
+                ));
+            }
             match checked {
                 Ok(failures) => self.run.servers[index].failed_checks = self.redact(failures)?,
                 Err(refusal) => self.refusals[index] = Some(refusal),

@@ -40,6 +40,9 @@ fn wrong_usage_is_exit_2_with_the_cause() {
         ("onecore sweep --server epoll='x {port}'", "two servers are named"),
         ("onecore sweep --baseline nobody", "not among the servers"),
         ("onecore sweep --resume", "add --out"),
+        ("onecore sweep --runs 2 --fail-if-worse 5%", "--runs 3 or more"),
+        ("onecore sweep --warmup 1s", "for separate runs"),
+        ("onecore sweep --server 'x=echo-epoll --cpus 1'", "use --server-cpus"),
         ("onecore sweep --plan /no/such.toml", "must name a TOML file"),
     ];
     for (line, cause) in cases {

@@ -49,7 +49,7 @@ impl Axis {
     }
 
     pub fn linear(title: &str, low: f64, high: f64) -> Self {
-        let rough = (high - low).max(1e-9) / 5.0;
+        let rough = (high - low).max(1e-9) / 7.0;
         let decade = 10f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0]
             .map(|it| it * decade)

@@ -121,6 +121,10 @@ fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark) -> anyhow::Result<()> {
                 rgb(Colour::INK).mix(0.22),
             ))
         }),
+        Mark::Caption(at, ref label) => {
+            let style = text(TEXT - 1).pos(Pos::new(HPos::Left, VPos::Center));
+            area.draw(&(EmptyElement::at(at) + Text::new(label.clone(), (5, 0), style)))
+        }
         Mark::Label(at, ref label) => area.draw(&Text::new(
             label.clone(),
             at,

@@ -55,6 +55,8 @@ enum Mark {
     },
     Hatch(Point, Point),
     Label(Point, String),
+    /// Text just right of a point.
+    Caption(Point, String),
 }
 
 pub fn all(report: &Report) -> Vec<Chart> {

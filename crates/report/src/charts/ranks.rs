@@ -120,7 +120,7 @@ fn bars(
             colour,
             opacity: 0.9,
         });
-        marks.push(Mark::Label((value + 0.1 * x.range.end, y), show::number(value)));
+        marks.push(Mark::Caption((value, y), show::number(value)));
     }
     Panel { title, x, y: servers(&rows), marks }
 }

@@ -223,6 +223,12 @@ pub fn check_entry(entry: &Entry) -> Result<(), String> {
     if entry.command.is_empty() {
         return Err(format!("server `{name}` needs a command"));
     }
+    let placed = |word: &String| ["--cpus", "--listen"].iter().any(|flag| word.starts_with(flag));
+    if entry.is_built_in() && entry.command.iter().any(placed) {
+        return Err(format!(
+            "the sweep gives server `{name}` its --cpus and --listen; leave them out, and use --server-cpus"
+        ));
+    }
     if !entry.mentions("{port}") && !entry.is_built_in() {
         return Err(format!(
             "server `{name}` is never told its port; put {{port}} in its command or env"

@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::choices::{Axes, Choices, check_entry, words};
 
+const ABOVE: &str = "keys for the whole plan go above the first table";
 const SERVER_KEYS: [&str; 4] = ["name", "command", "env", "dir"];
 
 /// Keys whose values are free text, where a comma is only a comma.
@@ -37,7 +38,11 @@ pub fn parse(text: &str, folder: &Path) -> Result<PlanFile, String> {
 
 fn read(text: &str, folder: &Path) -> Result<PlanFile, Mistake> {
     let table = DeTable::parse(text).map_err(|error| {
-        let hint = "a plan is TOML, where text and values with units go in plain double quotes";
+        let at = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
+        let hint = match at.lines().next().is_some_and(|line| line.contains('\u{a0}')) {
+            true => "the line holds a no-break space, so retype its spaces",
+            false => "a plan is TOML, where text and values with units go in plain double quotes",
+        };
         (error.span().unwrap_or(0..0), format!("{}; {hint}", error.message()))
     })?;
     let mut file = PlanFile::default();
@@ -56,6 +61,15 @@ fn read(text: &str, folder: &Path) -> Result<PlanFile, Mistake> {
                     }
                     file.grids.push(axes);
                 }
+            }
+            (name, _)
+                if name.contains('_')
+                    && table.get_ref().contains_key(name.replace('_', "-").as_str()) =>
+            {
+                return Err((
+                    key.span(),
+                    format!("`{name}` is given twice, in two spellings; keep one"),
+                ));
             }
             (name, _) => {
                 // Within one file no key outranks another, so none may clear another.
@@ -106,7 +120,8 @@ fn flag<T: Args + FromArgMatches>(
     let Some(argument) = command.get_arguments().find(|it| it.get_long() == Some(&name)) else {
         let known =
             command.get_arguments().filter_map(clap::Arg::get_long).chain(also.iter().copied());
-        return Err((span, unknown("key", key, known)));
+        let hint = if also.is_empty() { format!(" ({ABOVE})") } else { String::new() };
+        return Err((span, unknown("key", key, known) + &hint));
     };
     let mistake = |problem: &str| (value.span(), format!("`{key}`: {problem}"));
     let values = items(value).iter().map(scalar).collect::<Result<Vec<_>, _>>()?;
@@ -160,10 +175,9 @@ fn server(span: Range<usize>, table: &DeTable<'_>, folder: &Path) -> Result<Entr
                 entry.dir = Some(dir.components().as_path().to_string_lossy().into());
             }
             (other, _) => {
-                let hint = "keys for the whole plan go above the first table";
                 return Err((
                     key.span(),
-                    format!("{} ({hint})", unknown("server key", other, SERVER_KEYS)),
+                    format!("{} ({ABOVE})", unknown("server key", other, SERVER_KEYS)),
                 ));
             }
         }

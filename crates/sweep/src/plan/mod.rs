@@ -133,6 +133,10 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     };
     let cells =
         cells::of(&grids, choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64))?;
+    let too_few = |runs: &u64| *runs < onecore_stats::SAMPLES_MIN as u64;
+    if choices.fail_if_worse.is_some() && choices.runs.as_ref().is_some_and(too_few) {
+        return Err(usage("--fail-if-worse needs verdicts, and those need --runs 3 or more"));
+    }
     let family = cells[0].traffic.family();
     let disk_file_bytes = choices.disk_file_size.unwrap_or(1 << 30);
     if disk_file_bytes < *onecore_contract::units::MESSAGE_BYTES.end() {
@@ -168,6 +172,9 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
 /// `series` is the number of cells times the number of servers.
 fn method(choices: &Choices, series: usize) -> anyhow::Result<Method> {
     if let (Some(budget), None) = (choices.budget, choices.runs) {
+        if choices.warmup.is_some() {
+            return Err(usage("--warmup is for separate runs; add --runs or --duration"));
+        }
         return Ok(Method::Slices { budget_ns: budget.as_nanos() as u64 });
     }
     let runs = choices.runs.unwrap_or(9) as u32;

@@ -1,7 +1,7 @@
 //! `onecore doctor`: the facts about this machine, and a remedy for each problem.
 
 use onecore_contract::exit;
-use onecore_contract::host::{DEAR_SYSCALL_NS, Host};
+use onecore_contract::host::Host;
 use onecore_contract::units::{grouped, show_size};
 use serde::Serialize;
 
@@ -69,11 +69,7 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
             true => name.clone(),
             false => format!("{name} (not mitigated)"),
         });
-    let price = if host.empty_syscall_ns >= DEAR_SYSCALL_NS {
-        "dear, which favours io_uring"
-    } else {
-        "cheap, which narrows io_uring's lead"
-    };
+    let price = host.syscall_price();
     let limits = &host.limits;
     let mut facts = vec![
         ("kernel", format!("{} on {}", host.kernel, host.architecture)),
@@ -93,7 +89,10 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
         ("governor", or(&host.governor, "not visible")),
         ("virtualisation", or(&host.virtualisation, "none seen")),
         ("mitigations", listed(mitigated.collect())),
-        ("empty system call", format!("{:.0} ns: {price}", host.empty_syscall_ns)),
+        (
+            "empty system call",
+            format!("{:.0} ns: {price}; dearer calls favour io_uring", host.empty_syscall_ns),
+        ),
         ("hardware counters", if host.hardware_counters { "yes" } else { "no" }.into()),
         ("congestion control", or(&host.congestion_control, "unknown")),
         ("descriptors", limit(limits.descriptors)),

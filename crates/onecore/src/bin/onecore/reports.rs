@@ -93,6 +93,11 @@ pub fn sweep(args: &onecore_sweep::plan::Args) -> anyhow::Result<()> {
     };
     let failures: String =
         margin.into_iter().flat_map(|margin| report.regressions(margin)).map(line).collect();
+    if margin.is_some() && !report.has_verdict() {
+        note(
+            "warning: no cell got a verdict, so --fail-if-worse had nothing to judge; see the notes",
+        );
+    }
     if !failures.is_empty() {
         bail!("these fail --fail-if-worse against {}:{failures}", report.baseline);
     }
