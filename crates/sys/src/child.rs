@@ -99,14 +99,16 @@ pub fn signal(pid: u32, signal: Signal) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use rustix::process::{getpgid, getsid};
-
     use super::*;
 
     #[test]
     fn a_child_leads_its_own_group_but_is_scheduled_within_our_session() {
         let group = Group::spawn(Command::new("true"), Confinement::default()).unwrap();
-        let pid = Pid::from_child(&group.leader);
-        assert_eq!((getpgid(Some(pid)), getsid(Some(pid))), (Ok(pid), getsid(None)));
+        let pid = group.leader.id() as libc::pid_t;
+        // Not rustix's calls: they reject the id 0, which a session has when its leader is the
+        // kernel or lies outside our PID namespace.
+        // SAFETY: these calls take an integer and touch no memory.
+        let (group, session, ours) = unsafe { (libc::getpgid(pid), libc::getsid(pid), libc::getsid(0)) };
+        assert_eq!((group, session), (pid, ours));
     }
 }
