@@ -85,7 +85,10 @@ impl Confinement {
             crate::cpu::schedule_as_batch()?;
         }
         if let limit @ Some(_) = self.descriptors {
-            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })?;
+            rustix::process::setrlimit(
+                Resource::Nofile,
+                Rlimit { current: limit, maximum: limit },
+            )?;
         }
         Ok(())
     }
@@ -108,7 +111,8 @@ mod tests {
         // Not rustix's calls: they reject the id 0, which a session has when its leader is the
         // kernel or lies outside our PID namespace.
         // SAFETY: these calls take an integer and touch no memory.
-        let (group, session, ours) = unsafe { (libc::getpgid(pid), libc::getsid(pid), libc::getsid(0)) };
+        let (group, session, ours) =
+            unsafe { (libc::getpgid(pid), libc::getsid(pid), libc::getsid(0)) };
         assert_eq!((group, session), (pid, ours));
     }
 }

@@ -67,7 +67,7 @@ pub fn empty_syscall_ns() -> f64 {
         now_ns() - start
     };
     let end = now_ns() + SECOND_NS / 5;
-(0..).take_while(|_| now_ns() < end).map(batch).min().unwrap_or(0) as f64 / f64::from(CALLS)
+    (0..).take_while(|_| now_ns() < end).map(batch).min().unwrap_or(0) as f64 / f64::from(CALLS)
 }
 
 /// Burns CPU in exact amounts: what one call overshoots, the next is spared.

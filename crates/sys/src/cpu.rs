@@ -73,8 +73,8 @@ impl Times {
                 let ns = |at: usize| crate::clock::ticks_to_ns(ticks.get(at).copied().unwrap_or(0));
                 total.idle_ns += ns(3) + ns(4);
                 // Only those kernels ever see time in hard interrupts.
-total.interrupt_ns += if ns(5) > 0 { ns(5) + ns(6) } else { 0 };
-total.steal_ns += ns(7);
+                total.interrupt_ns += if ns(5) > 0 { ns(5) + ns(6) } else { 0 };
+                total.steal_ns += ns(7);
             }
         }
         total

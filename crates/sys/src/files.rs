@@ -27,11 +27,14 @@ impl Root {
     pub fn open(&self, path: &CStr) -> io::Result<(File, u64)> {
         let flags = OFlags::from_bits_retain(Self::OPEN_FLAGS as u32) | OFlags::CLOEXEC;
         let resolve = ResolveFlags::from_bits_retain(Self::RESOLVE_FLAGS);
-        let file = fs::openat2(&self.0, path, flags, Mode::empty(), resolve).map_err(|errno| match errno {
-            // A socket, a device with no driver, or a loop of links.
-            Errno::NXIO | Errno::NODEV | Errno::LOOP => Errno::NOENT,
-            other => other,
-        })?;
+        let file =
+            fs::openat2(&self.0, path, flags, Mode::empty(), resolve).map_err(
+                |errno| match errno {
+                    // A socket, a device with no driver, or a loop of links.
+                    Errno::NXIO | Errno::NODEV | Errno::LOOP => Errno::NOENT,
+                    other => other,
+                },
+            )?;
         let stat = fs::fstat(&file)?;
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => Ok((file.into(), stat.st_size as u64)),
@@ -74,8 +77,14 @@ pub fn free_bytes(folder: &Path) -> io::Result<u64> {
 /// Whether the file's device has queues that can be polled.
 pub fn can_be_polled(file: &File) -> bool {
     let Ok(stat) = fs::fstat(file) else { return false };
-    let device = if FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice { stat.st_rdev } else { stat.st_dev };
+    let device = if FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice {
+        stat.st_rdev
+    } else {
+        stat.st_dev
+    };
     let folder = format!("/sys/dev/block/{}:{}", fs::major(device), fs::minor(device));
     // A partition's queue is its disk's.
-    ["queue", "../queue"].iter().any(|queue| crate::machine::line(&format!("{folder}/{queue}/io_poll")).as_deref() == Some("1"))
+    ["queue", "../queue"].iter().any(|queue| {
+        crate::machine::line(&format!("{folder}/{queue}/io_poll")).as_deref() == Some("1")
+    })
 }

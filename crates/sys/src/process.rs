@@ -11,7 +11,7 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     pub group: u32,
-    
+
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
 }
@@ -38,7 +38,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
             group: number(2)? as u32,
-            
+
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })
     }

@@ -31,7 +31,11 @@ pub struct Slots {
 
 impl Slots {
     pub fn new(count: usize, block_bytes: usize) -> io::Result<Self> {
-        Ok(Self { memory: Mapping::new(count * block_bytes)?, block_bytes, busy: vec![false; count] })
+        Ok(Self {
+            memory: Mapping::new(count * block_bytes)?,
+            block_bytes,
+            busy: vec![false; count],
+        })
     }
 
     pub fn lend(&mut self, slot: usize) -> *mut u8 {
@@ -95,8 +99,17 @@ impl Aio {
         let (slots, mut context) = (Slots::new(depth, block_bytes)?, 0);
         // SAFETY: `context` is a valid place for the result.
         checked(unsafe { libc::syscall(libc::SYS_io_setup, depth, &raw mut context) })?;
-        let (requests, events) = (vec![Request::default(); depth].into(), vec![Event::default(); depth].into());
-        Ok(Self { context, file, slots, requests, queued: Vec::with_capacity(depth), events, syscalls: 0 })
+        let (requests, events) =
+            (vec![Request::default(); depth].into(), vec![Event::default(); depth].into());
+        Ok(Self {
+            context,
+            file,
+            slots,
+            requests,
+            queued: Vec::with_capacity(depth),
+            events,
+            syscalls: 0,
+        })
     }
 }
 
@@ -117,13 +130,29 @@ impl ReadQueue for Aio {
         while !self.queued.is_empty() {
             self.syscalls += 1;
             // SAFETY: each address is of a request of ours, whose buffer is lent until its event.
-            let taken = checked(unsafe { libc::syscall(libc::SYS_io_submit, self.context, self.queued.len(), self.queued.as_ptr()) })?;
+            let taken = checked(unsafe {
+                libc::syscall(
+                    libc::SYS_io_submit,
+                    self.context,
+                    self.queued.len(),
+                    self.queued.as_ptr(),
+                )
+            })?;
             self.queued.drain(..taken as usize);
         }
         self.syscalls += 1;
         let (room, events) = (self.events.len(), self.events.as_mut_ptr());
         // SAFETY: `events` has room for that many, and a null timeout is allowed.
-        let count = match checked(unsafe { libc::syscall(libc::SYS_io_getevents, self.context, 1usize, room, events, ptr::null::<u8>()) }) {
+        let count = match checked(unsafe {
+            libc::syscall(
+                libc::SYS_io_getevents,
+                self.context,
+                1usize,
+                room,
+                events,
+                ptr::null::<u8>(),
+            )
+        }) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
             other => other? as usize,
         };
