@@ -14,6 +14,9 @@ use crate::workload::Cell;
 
 pub const FORMAT_VERSION: u32 = 1;
 
+/// A client whose CPU is busy for more than this share of the time is the limit.
+pub const CLIENT_BUSY_MAX: f64 = 0.9;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub format_version: u32,
@@ -161,6 +164,10 @@ impl Slice {
 
     pub fn server_cpu_us(&self) -> f64 {
         self.server_cpu_ns as f64 / 1e3 / self.round_trips as f64
+    }
+
+    pub fn client_busy(&self) -> f64 {
+        self.client_busy_ns as f64 / self.wall_ns as f64
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use onecore_contract::record::Pacing;
+use onecore_contract::record::{CLIENT_BUSY_MAX, Pacing};
 use onecore_contract::workload::Arrivals;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +93,7 @@ impl Pacer {
             saturated,
             // A thread that never sleeps leaves replies unread, so connections only seem busy.
             generator_late: (self.late > 1 && self.late * 10 > self.sent)
-                || (saturated && busy_share > 0.9),
+                || (saturated && busy_share > CLIENT_BUSY_MAX),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use onecore_contract::latency::Percentiles;
+use onecore_contract::record::CLIENT_BUSY_MAX;
 use onecore_contract::units::{CpuList, grouped, show_size};
 use serde::Serialize;
 
@@ -131,7 +132,7 @@ impl fmt::Display for Summary {
                 "\n  client       {cpu_us:.2} µs of CPU per round trip, {:.0}% busy",
                 busy * 100.0
             )?;
-            if busy > 0.9 {
+            if busy > CLIENT_BUSY_MAX {
                 write!(f, ": this measures the client; give it more --cpus")?;
             }
         }

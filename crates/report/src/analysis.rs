@@ -4,15 +4,14 @@ use std::collections::HashMap;
 
 use onecore_contract::latency;
 use onecore_contract::plan::{CONTROL, Metric};
-use onecore_contract::record::{Outcome, Run, Scheduled, Trial};
+use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
 use onecore_contract::store::Records;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_stats::{Estimate, SAMPLES_MIN, Verdict, sample};
 
 use crate::row::Row;
 
-/// A client that is busier than this, or whose slowing shows more than this, is the limit.
-pub const CLIENT_BUSY_MAX: f64 = 0.9;
+/// A client is the limit if more than this share of its slowing shows in the rate.
 const CLIENT_SENSITIVITY_MAX: f64 = 0.5;
 
 pub struct Report {

@@ -203,7 +203,7 @@ impl Speed {
             client_cpu_us_per_round_trip: of_client(middle(&|it| {
                 it.client_cpu_ns as f64 / 1e3 / it.round_trips as f64
             })),
-            client_busy: of_client(middle(&|it| it.client_busy_ns as f64 / it.wall_ns as f64)),
+            client_busy: of_client(middle(&Slice::client_busy)),
             client_sensitivity: median(&finite(sensitivities)),
             saturated: cell
                 .rate

@@ -10,14 +10,12 @@ use std::time::{Duration, Instant};
 
 use io_uring::types::{DestinationSlot, Fd, Fixed};
 use io_uring::{cqueue, opcode, squeue};
+use onecore_sys::net::ACCEPT_REST;
 
 use crate::{Completion, Ring};
 
 /// The most direct descriptors in one ring. Each costs the kernel 8 bytes, used or not.
 const SLOTS_MAX: u64 = 1 << 18;
-
-/// Running out of descriptors is reported even when nobody connects, so arming at once would spin.
-const REST: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Accept {
@@ -87,7 +85,7 @@ impl Sockets {
                 self.accept = Accept::Ending;
             }
             Accept::Multishot | Accept::Ending => {}
-            Accept::RestingUntil(at) if Instant::now() < at => return Some(REST),
+            Accept::RestingUntil(at) if Instant::now() < at => return Some(ACCEPT_REST),
             Accept::Unarmed | Accept::RestingUntil(_) => self.start_accept(ring, roomy),
         }
         None
@@ -114,7 +112,7 @@ impl Sockets {
         if !cqueue::more(completion.flags()) {
             self.accept = match -completion.result() {
                 ..=0 | libc::ECANCELED | libc::ECONNABORTED | libc::EINTR => Accept::Unarmed,
-                _ => Accept::RestingUntil(Instant::now() + REST),
+                _ => Accept::RestingUntil(Instant::now() + ACCEPT_REST),
             };
         }
         let slot = u32::try_from(completion.result()).ok()?;

@@ -302,7 +302,7 @@ impl Restart<'_> {
     /// is plainly too busy needs no probe.
     fn probe(&mut self, entrant: &mut Entrant) -> Result<Option<Slowed>, Halt> {
         let last = entrant.trial.slices.last().copied().unwrap_or_default();
-        if last.client_busy_ns as f64 > 0.95 * last.wall_ns as f64 {
+        if last.client_busy() > 0.95 {
             return Ok(None);
         }
         let Scheduled { cell, cpus, separate, slice_ns, .. } = self.scheduled;

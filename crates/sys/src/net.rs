@@ -3,8 +3,13 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+
+/// How long to leave a listener alone after running out of descriptors or memory. The error
+/// repeats for as long as the shortage lasts, so trying again at once would spin.
+pub const ACCEPT_REST: Duration = Duration::from_millis(50);
 
 /// One write. With `more`, a last partial segment waits for the bytes that are to follow.
 #[inline]
@@ -18,7 +23,7 @@ pub fn send(socket: impl std::os::fd::AsFd, bytes: &[u8], more: bool) -> io::Res
 /// says which are readable.
 pub fn wait_readable<const N: usize>(
     descriptors: [BorrowedFd<'_>; N],
-    timeout: Option<std::time::Duration>,
+    timeout: Option<Duration>,
 ) -> io::Result<[bool; N]> {
     let mut polled = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
