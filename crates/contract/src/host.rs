@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::CpuList;
+use crate::units::{CpuList, counted};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
@@ -51,10 +51,9 @@ impl Host {
     /// One line for the head of a report.
     pub fn headline(&self) -> String {
         format!(
-            "{}, {} CPU{}{}, Linux {}, empty system call {:.0} ns",
+            "{}, {}{}, Linux {}, empty system call {:.0} ns",
             self.cpu_model.as_deref().unwrap_or(&self.architecture),
-            self.cpus_allowed.len(),
-            if self.cpus_allowed.len() == 1 { "" } else { "s" },
+            counted(self.cpus_allowed.len(), "CPU"),
             if self.virtualisation.is_some() { " (virtual)" } else { "" },
             self.kernel,
             self.empty_syscall_ns,

@@ -146,6 +146,11 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
+/// `1 cell`, `2 cells`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Distinct CPU numbers in rising order, written `0`, `4-7` or `1,3`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CpuList(pub Vec<usize>);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use onecore_contract::latency::Percentiles;
 use onecore_contract::record::CLIENT_BUSY_MAX;
-use onecore_contract::units::{CpuList, grouped, show_size};
+use onecore_contract::units::{CpuList, counted, grouped, show_size};
 use serde::Serialize;
 
 use crate::pace::LATE_NS;
@@ -102,10 +102,9 @@ impl fmt::Display for Summary {
         let size =
             self.size_bytes.map(|size| format!(" x {}", show_size(size))).unwrap_or_default();
         let Self { target, connections, threads, cpus, .. } = self;
-        write!(
-            f,
-            "{target}: {connections} connections{size}, {threads} client threads on CPUs {cpus}"
-        )?;
+        let connections = counted(*connections as usize, "connection");
+        let threads = counted(*threads as usize, "client thread");
+        write!(f, "{target}: {connections}{size}, {threads} on CPU {cpus}")?;
         let Some(per_second) = self.round_trips_per_second else { return Ok(()) };
         let (total, seconds) = (grouped(self.round_trips), self.duration_seconds);
         write!(

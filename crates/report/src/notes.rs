@@ -79,7 +79,8 @@ fn set_aside(report: &Report) -> Vec<String> {
         let rows = report.rows.iter().filter(|row| row.server == server);
         let (aside, trials) =
             rows.fold((0, 0), |sum, row| (sum.0 + row.trials_set_aside, sum.1 + row.trials));
-        format!("{server} {aside} of {trials}")
+        let ran = report.rows.iter().any(|row| row.server == server && !row.dots.is_empty());
+        ran.then(|| format!("{server} {aside} of {trials}"))
     };
     let reasons: std::collections::BTreeSet<_> =
         report.set_aside.iter().map(|(_, reason, _)| reason).collect();
@@ -88,7 +89,7 @@ fn set_aside(report: &Report) -> Vec<String> {
         false => format!(
             "Trials set aside for {}: {}.",
             list(reasons),
-            list(report.servers().map(count))
+            list(report.servers().filter_map(count))
         ),
     }];
     let disturbed = report

@@ -1,7 +1,7 @@
 //! Figures as text.
 
 use onecore_contract::plan::Metric;
-use onecore_contract::units::grouped;
+use onecore_contract::units::{counted, grouped};
 use onecore_contract::workload::Placement;
 
 /// Three significant figures, or whole numbers from 100 up.
@@ -51,7 +51,7 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 pub fn cells(count: usize) -> String {
-    format!("{count} cell{}", if count == 1 { "" } else { "s" })
+    counted(count, "cell")
 }
 
 pub fn metric(metric: Metric) -> &'static str {

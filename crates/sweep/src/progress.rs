@@ -7,6 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use onecore_contract::exit::note;
 use onecore_contract::plan::Method;
 use onecore_contract::record::{Run, Scheduled};
+use onecore_contract::units::{counted, show_duration};
 
 /// How often to print a line where there is no terminal to draw on.
 const LINE_EVERY: Duration = Duration::from_secs(10);
@@ -23,11 +24,8 @@ fn placement(scheduled: &Scheduled) -> String {
     if cpus.client.is_empty() {
         return format!("{name}: on CPU {}", cpus.server);
     }
-    let threads = if cpus.client_threads == 1 { "thread" } else { "threads" };
-    format!(
-        "{name}: server on CPU {}, {} client {threads} on CPU {}",
-        cpus.server, cpus.client_threads, cpus.client
-    )
+    let threads = counted(cpus.client_threads as usize, "client thread");
+    format!("{name}: server on CPU {}, {threads} on CPU {}", cpus.server, cpus.client)
 }
 
 /// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
@@ -42,12 +40,14 @@ pub fn outline(run: &Run, schedule: &[Scheduled], in_full: bool) -> String {
     };
     let names: Vec<_> = run.plan.servers.iter().map(|entry| entry.name.as_str()).collect();
     let mut lines = vec![
-        format!(
-            "Estimate: about {estimate}, for {} cell{} of preset {}",
-            schedule.len(),
-            if schedule.len() == 1 { "" } else { "s" },
-            run.plan.preset
-        ),
+        match schedule.iter().filter(|it| it.skipped.is_none()).count() {
+            0 => "This host can run none of the cells".into(),
+            cells => format!(
+                "Estimate: about {estimate}, for {} of preset {}",
+                counted(cells, "cell"),
+                run.plan.preset
+            ),
+        },
         format!("Host: {}", run.host.headline()),
         format!("Servers: {} (baseline {})", names.join(", "), run.plan.baseline),
     ];
@@ -64,9 +64,9 @@ pub fn outline(run: &Run, schedule: &[Scheduled], in_full: bool) -> String {
         if in_full && scheduled.skipped.is_none() {
             let how = match scheduled.separate {
                 true => format!(
-                    "{} separate runs of {:.2} s",
-                    scheduled.restarts,
-                    scheduled.slice_ns as f64 / 1e9
+                    "{} of {}",
+                    counted(scheduled.restarts as usize, "separate run"),
+                    show_duration(Duration::from_nanos(scheduled.slice_ns))
                 ),
                 false => format!("slices of {} ms", scheduled.slice_ns / 1_000_000),
             };

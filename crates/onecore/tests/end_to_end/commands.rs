@@ -43,6 +43,7 @@ fn wrong_usage_is_exit_2_with_the_cause() {
         ("onecore sweep --runs 2 --fail-if-worse 5%", "--runs 3 or more"),
         ("onecore sweep --warmup 1s", "for separate runs"),
         ("onecore sweep --server 'x=echo-epoll --cpus 1'", "use --server-cpus"),
+        ("onecore sweep --server 'x=echo-uring --mode tuned --sqpoll 1'", "--sqpoll {spare_cpu}"),
         ("onecore sweep --plan /no/such.toml", "must name a TOML file"),
     ];
     for (line, cause) in cases {

@@ -107,8 +107,10 @@ fn a_dry_run_prints_the_plan_and_writes_nothing() {
     sweep
         .run("--dry-run --preset full")
         .exits(0)
-        .says("9 separate runs of 3.00 s")
+        .says("9 separate runs of 3s")
         .says("server on CPU");
+    sweep.run("--dry-run --runs 1 --duration 2ms").exits(0).says("1 separate run of 2ms");
+    sweep.run("--dry-run --workers 1000").exits(0).says("can run none of the cells");
     assert!(!sweep.out.exists());
 }
 

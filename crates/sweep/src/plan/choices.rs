@@ -229,6 +229,11 @@ pub fn check_entry(entry: &Entry) -> Result<(), String> {
             "the sweep gives server `{name}` its --cpus and --listen; leave them out, and use --server-cpus"
         ));
     }
+    if entry.is_built_in() && entry.mentions("--sqpoll") && !entry.mentions("{spare_cpu}") {
+        return Err(format!(
+            "the sweep chooses the CPUs of server `{name}`; write --sqpoll {{spare_cpu}}"
+        ));
+    }
     if !entry.mentions("{port}") && !entry.is_built_in() {
         return Err(format!(
             "server `{name}` is never told its port; put {{port}} in its command or env"

@@ -2,7 +2,7 @@
 
 use onecore_contract::exit;
 use onecore_contract::host::Host;
-use onecore_contract::units::{grouped, show_size};
+use onecore_contract::units::{counted, grouped, show_size};
 use serde::Serialize;
 
 use crate::hanging;
@@ -126,8 +126,8 @@ fn problems(host: &Host) -> Vec<Problem> {
         (
             (cpus < 5).then(|| {
                 format!(
-                    "with {cpus} CPU{} the client will often be the limit on throughput",
-                    if cpus == 1 { "" } else { "s" }
+                    "with {} the client will often be the limit on throughput",
+                    counted(cpus, "CPU")
                 )
             }),
             "rely on the shared-core CPU figures, allow five CPUs or more, or use `sweep --client-host`",
