@@ -3,26 +3,31 @@
 
 use std::time::Duration;
 
-use onecore_contract::plan::{Method, Plan};
+use onecore_contract::plan::{Method, Metric, Plan};
 use onecore_contract::record::{Cpus, Scheduled};
-use onecore_contract::workload::Cell;
+use onecore_contract::workload::{Cell, Placement};
 
 use crate::layout::Layout;
 
 const MS: u64 = 1_000_000;
 
 /// Short enough that the host rarely changes speed within a round, and long enough that
-/// switching between servers hardly matters. A tight budget gets the shorter one.
+/// switching between servers hardly matters. Below this range, the scheduler has not settled and
+/// a server with many threads looks dearer than it is.
 const SLICE_NS: std::ops::RangeInclusive<u64> = 10 * MS..=30 * MS;
 
 /// Restarts are the samples, so time goes to them first, and only then to more rounds.
 const RESTARTS: std::ops::RangeInclusive<u64> = 6..=40;
-const USUAL_ROUNDS: u64 = 4;
+const USUAL_ROUNDS: std::ops::RangeInclusive<u64> = 4..=8;
+
+/// Brief slices get more rounds, until each server has this much traffic in a restart.
+const USUAL_TRAFFIC_NS: u64 = 80 * MS;
 
 /// Guesses for before the pilot: starting a server, and opening a connection or using it once.
 const START_NS: u64 = 15 * MS;
 const CONNECT_NS: u64 = 80_000;
 const ROUND_TRIP_NS: u64 = 12_000;
+const BYTES_PER_NS: u64 = 3;
 
 /// What the pilot learnt about a cell measured in slices.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +51,32 @@ pub fn fit_run(total: Duration) -> Duration {
     Duration::from_millis((fitted.as_millis() as u64).max(50))
 }
 
+/// The unmeasured traffic before a slice, which warms the caches.
+pub fn lead_in_ns(slice_ns: u64) -> u64 {
+    (slice_ns / 16).max(MS)
+}
+
+/// A slice goes on until every connection has had its round trips.
+fn likely_slice_ns(cell: &Cell, slice_ns: u64) -> u64 {
+    let round_trip_ns = ROUND_TRIP_NS + cell.size_bytes / BYTES_PER_NS + cell.work_ns;
+    slice_ns.max(12 * cell.connections * round_trip_ns)
+}
+
+/// The rounds of a restart, where the budget allows and does not force more.
+pub fn usual_rounds(scheduled: &Scheduled) -> u64 {
+    let rounds = USUAL_TRAFFIC_NS / likely_slice_ns(&scheduled.cell, scheduled.slice_ns);
+    rounds.clamp(*USUAL_ROUNDS.start(), *USUAL_ROUNDS.end())
+}
+
+/// On a shared core traffic is steady from its first turn, and the server's clock is exact since
+/// it sleeps when that is read. But a thread that polls on another CPU is charged only at each
+/// timer tick, and cold files must be evicted before each slice.
+fn suits_brief_slices(plan: &Plan, cell: &Cell) -> bool {
+    cell.placement == Placement::Shared
+        && !cell.traffic.is_cold()
+        && !plan.servers.iter().any(|entry| entry.mentions("{spare_cpu}"))
+}
+
 /// A schedule from guesses alone, with the fewest restarts. [`allocate`] then spends the budget.
 pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
     let placed: Vec<_> = plan.cells.iter().map(|cell| (*cell, layout.place(plan, cell))).collect();
@@ -55,10 +86,10 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
         let (skipped, cpus) = (cpus.clone().err(), cpus.unwrap_or_default());
         let setup_ns = START_NS + cell.open_connections() * CONNECT_NS;
         let sliceable = !cell.churn
-            && cell.placement != onecore_contract::workload::Placement::Alone
+            && cell.placement != Placement::Alone
             && !cell.is_paced()
             && cell.idle == 0
-            && plan.metric.is_none_or(|it| it != onecore_contract::plan::Metric::LatencyP99)
+            && plan.metric.is_none_or(|it| it != Metric::LatencyP99)
             && layout.holds(&cell, &cpus, plan.servers.len());
         let (separate, restarts, slice_ns, warmup_ns) = match plan.method {
             Method::Runs { runs, duration_ns, warmup_ns } => {
@@ -66,7 +97,8 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
             }
             Method::Slices { budget_ns } if sliceable => {
                 let slice_ns = (budget_ns / series / 30).clamp(*SLICE_NS.start(), *SLICE_NS.end());
-                (false, *RESTARTS.start(), slice_ns, slice_ns / 2)
+                let brief = suits_brief_slices(plan, &cell).then_some(*SLICE_NS.start());
+                (false, *RESTARTS.start(), brief.unwrap_or(slice_ns), slice_ns / 2)
             }
             Method::Slices { budget_ns } => {
                 let restarts =
@@ -79,7 +111,7 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
         };
         let traffic_ns = match separate {
             true => slice_ns + (slice_ns / 8).min(200 * MS),
-            false => slice_ns.max(12 * cell.connections * ROUND_TRIP_NS) * 3 / 2,
+            false => likely_slice_ns(&cell, slice_ns) * 3 / 2,
         };
         Scheduled {
             cell,
@@ -107,10 +139,14 @@ pub fn allocate(schedule: &mut [Scheduled], pilots: &[Option<Pilot>], budget: Du
     let telling: Vec<_> =
         pilots.iter().flatten().filter(|it| !it.client_bound).map(|it| it.noise).collect();
     let usual_noise = onecore_stats::median(&telling).unwrap_or(0.0).max(1e-3);
-    let weight = |pilot: &Pilot| {
-        let need =
-            if pilot.client_bound { 0.4 } else { (pilot.noise / usual_noise).clamp(0.5, 2.0) };
-        need * (pilot.setup_ns + USUAL_ROUNDS * pilot.round_ns) as f64
+    let usual_ns = |scheduled: &Scheduled, pilot: &Pilot| {
+        pilot.setup_ns + usual_rounds(scheduled) * pilot.round_ns
+    };
+    let weight = |scheduled: &Scheduled, pilot: &Pilot| {
+        // The root tempers a pilot that is too short to know the noise well.
+        let by_noise = (pilot.noise / usual_noise).sqrt().clamp(0.5, 2.0);
+        let need = if pilot.client_bound { 0.4 } else { by_noise };
+        need * usual_ns(scheduled, pilot) as f64
     };
     let mut left_ns = budget.as_nanos() as u64;
     let mut piloted = Vec::new();
@@ -125,18 +161,18 @@ pub fn allocate(schedule: &mut [Scheduled], pilots: &[Option<Pilot>], budget: Du
     }
     // The dearest go first, so that what their rounding takes or leaves is made up by the rest.
     piloted.sort_by_key(|(_, pilot)| std::cmp::Reverse(pilot.setup_ns + pilot.round_ns));
-    let mut weight_left: f64 = piloted.iter().map(|(_, pilot)| weight(pilot)).sum();
+    let mut weight_left: f64 = piloted.iter().map(|(it, pilot)| weight(it, pilot)).sum();
     for (scheduled, pilot) in piloted {
-        let share_ns = (left_ns as f64 * weight(pilot) / weight_left) as u64;
+        let share_ns = (left_ns as f64 * weight(scheduled, pilot) / weight_left) as u64;
         let Pilot { setup_ns, round_ns, .. } = *pilot;
-        let restarts = (share_ns / (setup_ns + USUAL_ROUNDS * round_ns))
-            .clamp(*RESTARTS.start(), *RESTARTS.end());
+        let restarts =
+            (share_ns / usual_ns(scheduled, pilot)).clamp(*RESTARTS.start(), *RESTARTS.end());
         let rounds =
             (((share_ns / restarts).saturating_sub(setup_ns) + round_ns / 3) / round_ns).max(1);
         (scheduled.restarts, scheduled.rounds) = (restarts as u32, rounds as u32);
         scheduled.restart_ns = setup_ns + rounds * round_ns;
         left_ns = left_ns.saturating_sub(restarts * scheduled.restart_ns);
-        weight_left -= weight(pilot);
+        weight_left -= weight(scheduled, pilot);
     }
 }
 

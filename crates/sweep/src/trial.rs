@@ -15,6 +15,7 @@ use onecore_load::{Phase, Rate};
 
 use crate::agent::{Order, Request, Started};
 use crate::disturbance::{Clocks, Watch};
+use crate::schedule::lead_in_ns;
 use crate::testbed::Testbed;
 
 /// Fewer round trips per connection and a slice would be mostly its own start and end.
@@ -242,7 +243,7 @@ impl Restart<'_> {
         let clocks_before = self.clocks(&entrant.watch)?;
         let lead_in_cpu_ns = match separate {
             true => 0,
-            false => self.drive(entrant, self.phase(slice_ns / 16))?.cpu_ns,
+            false => self.drive(entrant, self.phase(lead_in_ns(*slice_ns)))?.cpu_ns,
         };
 
         let start_cpu_ns: u64 = self.testbed.order(id, Order::Cpu(false))?;

@@ -125,7 +125,6 @@ impl Session {
 
     /// One restart that is measured and thrown away, to learn a cell's cost and noise.
     fn pilot(&mut self, scheduled: &Scheduled) -> anyhow::Result<Option<Pilot>> {
-        const ROUNDS: u32 = 2;
         if scheduled.separate || scheduled.skipped.is_some() {
             return Ok(None);
         }
@@ -134,7 +133,8 @@ impl Session {
             .filter(|((_, refusal), server)| refusal.is_none() && server.failed_checks.is_empty());
         let entries: Vec<_> = starters.map(|((entry, _), _)| entry.clone()).collect();
         let began = Instant::now();
-        let trial_run = Scheduled { rounds: ROUNDS, ..scheduled.clone() };
+        let rounds = schedule::usual_rounds(scheduled) as u32 / 2;
+        let trial_run = Scheduled { rounds, ..scheduled.clone() };
         let (mut trials, in_rounds) =
             self.restart(&trial_run, u32::MAX, &Vec::from_iter(&entries))?;
         trials.retain(|trial| trial.outcome == Outcome::Valid);
@@ -145,16 +145,17 @@ impl Session {
         let cost =
             |slice: &record::Slice| if shared { slice.server_cpu_us() } else { slice.per_second() };
         // A change of the host's speed moves all servers alike, and pairing removes it.
-        let changes: Vec<_> =
-            trials.iter().map(|it| (cost(&it.slices[0]) / cost(&it.slices[1])).ln()).collect();
+        let spread = |round: usize| {
+            let change = |it: &Trial| (cost(&it.slices[round - 1]) / cost(&it.slices[round])).ln();
+            onecore_stats::standard_deviation(&trials.iter().map(change).collect::<Vec<_>>())
+        };
+        let spreads: Vec<_> = (1..rounds as usize).filter_map(spread).collect();
         let busy = |trial: &Trial| trial.total().client_busy() > CLIENT_BUSY_MAX;
         let ns = |time: Duration| time.as_nanos() as u64;
         Ok(Some(Pilot {
             setup_ns: ns(began.elapsed() - in_rounds),
-            round_ns: ns(in_rounds / ROUNDS).max(1),
-            noise: onecore_stats::standard_deviation(&changes)
-                .filter(|it| it.is_finite())
-                .unwrap_or(0.0),
+            round_ns: ns(in_rounds / rounds).max(1),
+            noise: onecore_stats::mean(&spreads).filter(|it| it.is_finite()).unwrap_or(0.0),
             client_bound: !shared
                 && trials.iter().any(|it| it.server == self.plan.baseline && busy(it)),
         }))
