@@ -51,6 +51,9 @@ pub struct Switches {
     /// Pack successive receives into one buffer [default: on]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
+    /// Fill two incremental buffers in turn, each time from the start [default: on]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
+    rewind_buffers: Option<Switch>,
     /// Let one receive fill several buffers [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     bundles: Option<Switch>,
@@ -111,6 +114,7 @@ pub enum Idle {
 pub struct Options {
     pub setup: Setup,
     pub shape: Shape,
+    pub rewind: bool,
     pub receive: Receive,
     pub forward: Forward,
     pub idle: Idle,
@@ -153,10 +157,36 @@ impl Switches {
                 "--batch-wait must be at least 1us; leave it out for no batching",
             ),
         ];
-        match conflicts.into_iter().find(|(found, _)| *found) {
-            Some((_, problem)) => Err(usage(problem)),
+        if let Some((_, problem)) = conflicts.into_iter().find(|(found, _)| *found) {
+            return Err(usage(problem));
+        }
+        match self.obstacle_to_rewinding().filter(|_| on(self.rewind_buffers)) {
+            Some((switch, reason)) => {
+                Err(usage(format!("--rewind-buffers and {switch} exclude each other: {reason}")))
+            }
             None => Ok(()),
         }
+    }
+
+    fn obstacle_to_rewinding(&self) -> Option<(&'static str, &'static str)> {
+        let unannounced = "the kernel could be filling a buffer as it is rewound";
+        let deferred = self.task_run.is_none_or(|it| it == TaskRunSwitch::Defer);
+        let obstacles = [
+            (self.sqpoll.is_some(), "--sqpoll", unannounced),
+            (!deferred, "any --task-run but defer", unannounced),
+            (
+                self.zero_copy == Some(Switch::On),
+                "--zero-copy",
+                "that keeps a buffer for many turns",
+            ),
+            (
+                self.incremental_buffers == Some(Switch::Off),
+                "--incremental-buffers off",
+                "a turn's messages must share a buffer",
+            ),
+            (self.buffers.is_some_and(|it| it != 2), "--buffers", "exactly two take turns"),
+        ];
+        obstacles.into_iter().find_map(|(found, switch, reason)| found.then_some((switch, reason)))
     }
 
     pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
@@ -178,6 +208,8 @@ impl Switches {
         };
         let incremental =
             kernel.choose(self.incremental_buffers, true, Feature::IncrementalBuffers)?;
+        let can_rewind = self.obstacle_to_rewinding().is_none();
+        let rewind = kernel.choose(self.rewind_buffers, can_rewind, Feature::RewoundBuffers)?;
         Ok(Options {
             setup: Setup {
                 // Small queues stay in the cache, and a turn rarely needs more.
@@ -191,7 +223,8 @@ impl Switches {
                     Feature::RegisteredRing,
                 )?,
             },
-            shape: self.shape(incremental, zero_copy)?,
+            shape: self.shape(incremental, zero_copy, rewind)?,
+            rewind,
             receive: Receive {
                 multishot: kernel.choose(self.multishot, true, Feature::MultishotReceive)?,
                 bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
@@ -228,11 +261,12 @@ impl Switches {
         })
     }
 
-    /// 1 MiB measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
+    /// These measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
     /// receives, and a larger pool falls out of the cache. Zero-copy keeps a buffer until the peer
     /// acknowledges it, so it needs more of them.
-    fn shape(&self, incremental: bool, zero_copy: bool) -> anyhow::Result<Shape> {
+    fn shape(&self, incremental: bool, zero_copy: bool, rewind: bool) -> anyhow::Result<Shape> {
         let (buffers, bytes) = match (incremental, zero_copy) {
+            _ if rewind => (2, 256 << 10),
             (true, false) => (4, 256 << 10),
             (true, true) => (32, 64 << 10),
             (false, false) => (64, 16 << 10),
@@ -302,6 +336,7 @@ impl Options {
             (self.registered_buffers, Feature::RegisteredSend),
             (self.receive.multishot, Feature::MultishotReceive),
             (self.shape.incremental, Feature::IncrementalBuffers),
+            (self.rewind, Feature::RewoundBuffers),
             (self.receive.bundles, Feature::Bundles),
             (self.receive.poll_first, Feature::PollFirst),
             (self.forward == Forward::Silent, Feature::SkipCompletions),

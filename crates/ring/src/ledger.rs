@@ -91,6 +91,16 @@ impl Ledger {
         None
     }
 
+    /// Takes back every offer and returns how many there were, so that the next receive lands at
+    /// the start of the first free buffer. Every completion must have been taken.
+    #[inline]
+    pub fn rewind(&mut self) -> u16 {
+        let Some(free) = self.buffers.iter().position(|it| it.held_bytes == 0) else { return 0 };
+        self.buffers.iter_mut().for_each(|buffer| buffer.offered = false);
+        self.cursor = free as u16;
+        std::mem::take(&mut self.offered)
+    }
+
     /// Takes the part of a receive of `len` bytes that lies in buffer `id`, and moves `id` on to
     /// where a bundle would continue. `kernel_keeps` is the completion's `BUF_MORE` flag.
     #[inline]
@@ -170,6 +180,12 @@ impl Ledger {
     #[inline]
     pub fn is_low(&self) -> bool {
         self.offered <= self.shape.buffers / 2
+    }
+
+    /// Whether any buffer is at least half full of held bytes.
+    #[inline]
+    pub fn holds_bulk(&self) -> bool {
+        self.buffers.iter().any(|buffer| buffer.held_bytes >= self.shape.buffer_bytes / 2)
     }
 
     /// Whether no byte is held and nothing is on loan.

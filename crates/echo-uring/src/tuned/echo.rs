@@ -5,6 +5,9 @@
 //! connection's backlog and sent from there, and a connection with a large backlog stops
 //! receiving. A slow peer therefore stalls itself and nobody else.
 //!
+//! Where the kernel allows it, the pool is two buffers that are *rewound* each turn: one is sent
+//! from while the other fills from its start. Only as much memory is touched as two turns need.
+//!
 //! Invariants, for each connection:
 //! - At most one send is in flight, since two can interleave their bytes.
 //! - Bytes go out in the order `flying`, then `queued` or the backlog; never both of those.
@@ -35,6 +38,8 @@ pub trait Kernel {
     fn send(&mut self, slot: u32, bytes: &[u8]);
     fn close(&mut self, slot: u32);
     fn offer(&mut self, buffer: u16);
+    /// Takes back the offers that the kernel has not used up.
+    fn withdraw(&mut self, offers: u16);
     fn copy(&self, span: Span, out: &mut Vec<u8>);
 }
 
@@ -50,6 +55,7 @@ pub enum Portion {
 pub struct Policy {
     pub multishot: bool,
     pub forward: Forward,
+    pub rewind: bool,
     pub owed_bytes_max: usize,
 }
 
@@ -207,15 +213,19 @@ impl Echo {
         self.owed.remove(freed);
     }
 
-    /// Every silent send that was going to complain has done so. The others went out whole.
+    /// The kernel holds back no completion, so the silent sends that have not complained went out
+    /// whole, and we know of every byte in the pool.
     #[inline]
-    pub fn settle(&mut self) {
+    pub fn settle(&mut self, kernel: &mut impl Kernel) {
         for slot in self.unsettled.drain(..) {
             let connection = &mut self.connections[slot as usize];
             self.ledger.release(mem::take(&mut connection.flying));
             if !connection.is_at_rest() && !mem::replace(&mut connection.dirty, true) {
                 self.dirty.push(slot);
             }
+        }
+        if self.policy.rewind {
+            kernel.withdraw(self.ledger.rewind());
         }
     }
 
@@ -279,7 +289,8 @@ impl Echo {
         }
         self.dirty = dirty;
 
-        let low = self.ledger.is_low();
+        // After a large batch, refilling the same buffer saves more than the extra call costs.
+        let low = if self.policy.rewind { self.ledger.holds_bulk() } else { self.ledger.is_low() };
         if low && self.tally.sends > sends_before {
             return Next::SendFirst;
         }

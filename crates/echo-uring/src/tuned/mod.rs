@@ -71,7 +71,7 @@ impl EventLoop for Server {
                 }
             }
             if self.requests.ring.settled() {
-                self.echo.settle();
+                self.echo.settle(&mut self.requests);
             }
         }
     }
@@ -82,6 +82,7 @@ impl Server {
         let policy = Policy {
             multishot: options.receive.multishot,
             forward: options.forward,
+            rewind: options.rewind,
             owed_bytes_max: Owed::TOTAL_BYTES,
         };
         Ok(Self {

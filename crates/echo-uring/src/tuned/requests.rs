@@ -107,6 +107,11 @@ impl Kernel for Requests {
         self.pool.offer(buffer);
     }
 
+    #[inline]
+    fn withdraw(&mut self, offers: u16) {
+        self.pool.withdraw(offers);
+    }
+
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         out.extend_from_slice(self.pool.bytes(span));
     }

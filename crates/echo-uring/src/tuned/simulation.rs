@@ -86,6 +86,14 @@ impl Kernel for Simulated {
         self.offered.push_back(buffer);
     }
 
+    fn withdraw(&mut self, offers: u16) {
+        if offers > 0 {
+            assert_eq!(usize::from(offers), self.offered.len(), "the ring's head is misjudged");
+            self.offered.clear();
+            self.filled = 0;
+        }
+    }
+
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         let places = span.offset as usize..(span.offset + span.len) as usize;
         out.extend(places.map(|at| self.memory[at % self.memory.len()]));
@@ -202,7 +210,7 @@ impl Simulated {
             assert!(now == sent, "a buffer was reused while on loan");
             echo.loan_ended(loan);
         }
-        echo.settle();
+        echo.settle(self);
     }
 
     fn open(&mut self, slot: usize, bytes: usize, echo: &mut Echo) {
@@ -221,7 +229,8 @@ fn simulated(seed: u64, sockets: usize, owed_bytes_max: usize) -> (Simulated, Ec
         incremental: rng.bool(),
     };
     let forward = [Forward::Silent, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
-    let policy = Policy { multishot: rng.u8(..4) > 0, forward, owed_bytes_max };
+    let rewind = shape.incremental && forward != Forward::ZeroCopy && rng.u8(..4) > 0;
+    let policy = Policy { multishot: rng.u8(..4) > 0, forward, rewind, owed_bytes_max };
     let kernel = Simulated {
         bundles: rng.bool(),
         rng,

@@ -70,6 +70,7 @@ mod scenarios {
         registered_buffers: "", tuned("--registered-buffers");
         no_multishot: "", tuned("--multishot off");
         no_incremental_buffers: "", tuned("--incremental-buffers off");
+        no_rewound_buffers: "", tuned("--rewind-buffers off");
         bundles: "", tuned("--bundles");
         bundles_of_whole_buffers: "", tuned("--bundles --incremental-buffers off");
         poll_first: "", tuned("--poll-first");
@@ -224,6 +225,24 @@ fn denied_io_uring_is_exit_3_with_the_cause_and_the_remedy() {
 }
 
 #[test]
+fn buffers_are_rewound_only_where_the_kernel_cannot_be_filling_them() {
+    if !can_run("echo-uring") {
+        return;
+    }
+    let has = |feature| {
+        run("onecore doctor --json").json()["host"]["io_uring"]["features"][feature] == true
+    };
+    for (flags, rewound) in
+        [("", has("incremental buffers")), ("--task-run coop", false), ("--sqpoll {cpu}", false)]
+    {
+        let flags = flags.replace("{cpu}", &cpus()[0].to_string());
+        let running = Running::start(&format!("echo-uring --mode tuned {flags}"));
+        let features = running.ready["settings"]["features"].as_array().unwrap();
+        assert_eq!(features.contains(&"rewound buffers".into()), rewound, "{flags}");
+    }
+}
+
+#[test]
 fn impossible_combinations_are_refused_by_name() {
     let cases = [
         ("--mode tuned --sqpoll 0 --task-run defer", "--sqpoll and --task-run"),
@@ -233,6 +252,8 @@ fn impossible_combinations_are_refused_by_name() {
             "--zero-copy and --skip-send-completions",
         ),
         ("--mode tuned --spin --batch-wait 1ms", "--spin and --batch-wait"),
+        ("--mode tuned --rewind-buffers --task-run coop", "--rewind-buffers and any --task-run"),
+        ("--mode tuned --rewind-buffers --sqpoll 0", "--rewind-buffers and --sqpoll"),
         ("--bundles", "add --mode tuned"),
     ];
     for (flags, names) in cases {
