@@ -16,6 +16,9 @@ const MS: u64 = 1_000_000;
 /// a server with many threads looks dearer than it is.
 const SLICE_NS: std::ops::RangeInclusive<u64> = 10 * MS..=30 * MS;
 
+/// The clock of a thread that never sleeps moves in timer ticks, which a slice must dwarf.
+pub const POLLING_SLICE_NS: u64 = *SLICE_NS.end();
+
 /// Restarts are the samples, so time goes to them first, and only then to more rounds.
 const RESTARTS: std::ops::RangeInclusive<u64> = 6..=40;
 const USUAL_ROUNDS: std::ops::RangeInclusive<u64> = 4..=8;
@@ -68,15 +71,6 @@ pub fn usual_rounds(scheduled: &Scheduled) -> u64 {
     rounds.clamp(*USUAL_ROUNDS.start(), *USUAL_ROUNDS.end())
 }
 
-/// On a shared core traffic is steady from its first turn, and the server's clock is exact since
-/// it sleeps when that is read. But a thread that polls on another CPU is charged only at each
-/// timer tick, and cold files must be evicted before each slice.
-fn suits_brief_slices(plan: &Plan, cell: &Cell) -> bool {
-    cell.placement == Placement::Shared
-        && !cell.traffic.is_cold()
-        && !plan.servers.iter().any(|entry| entry.mentions("{spare_cpu}"))
-}
-
 /// A schedule from guesses alone, with the fewest restarts. [`allocate`] then spends the budget.
 pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
     let placed: Vec<_> = plan.cells.iter().map(|cell| (*cell, layout.place(plan, cell))).collect();
@@ -97,8 +91,11 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
             }
             Method::Slices { budget_ns } if sliceable => {
                 let slice_ns = (budget_ns / series / 30).clamp(*SLICE_NS.start(), *SLICE_NS.end());
-                let brief = suits_brief_slices(plan, &cell).then_some(*SLICE_NS.start());
-                (false, *RESTARTS.start(), brief.unwrap_or(slice_ns), slice_ns / 2)
+                // On a shared core traffic is steady from its first turn, so the shortest will do,
+                // unless files must be evicted before each slice.
+                let brief = cell.placement == Placement::Shared && !cell.traffic.is_cold();
+                let measured_ns = if brief { *SLICE_NS.start() } else { slice_ns };
+                (false, *RESTARTS.start(), measured_ns, slice_ns / 2)
             }
             Method::Slices { budget_ns } => {
                 let restarts =
@@ -201,6 +198,14 @@ mod tests {
         let rounds = |at: usize| schedule[at].restarts * schedule[at].rounds;
         assert!(rounds(3) * 2 >= rounds(4) * 3, "{} and {}", rounds(3), rounds(4));
         assert!((174..=186).contains(&total(&schedule).as_secs()));
+    }
+
+    #[test]
+    fn a_shared_core_gets_shorter_slices_than_a_split() {
+        for scheduled in allocated([0.02; 16], Duration::from_secs(180)) {
+            let shared = scheduled.cell.placement == Placement::Shared;
+            assert_eq!(scheduled.slice_ns / MS, if shared { 10 } else { 30 });
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@ use onecore_load::{Phase, Rate};
 
 use crate::agent::{Order, Request, Started};
 use crate::disturbance::{Clocks, Watch};
-use crate::schedule::lead_in_ns;
+use crate::schedule::{POLLING_SLICE_NS, lead_in_ns};
 use crate::testbed::Testbed;
 
 /// Fewer round trips per connection and a slice would be mostly its own start and end.
@@ -249,8 +249,9 @@ impl Restart<'_> {
         let start_cpu_ns: u64 = self.testbed.order(id, Order::Cpu(false))?;
         // Taking turns on one CPU says nothing about latency.
         let record = cell.placement != Placement::Shared;
+        let slice_ns = if entrant.polls { POLLING_SLICE_NS } else { *slice_ns };
         let phase =
-            Phase { record, round_trips_each: self.round_trips_each(), ..self.phase(*slice_ns) };
+            Phase { record, round_trips_each: self.round_trips_each(), ..self.phase(slice_ns) };
         let outcome = self.drive(entrant, phase)?;
         let known_cpu_ns: u64 = self.testbed.order(id, Order::Cpu(false))?;
         let clocks_after = self.clocks(&entrant.watch)?;

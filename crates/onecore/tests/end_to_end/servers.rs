@@ -229,9 +229,8 @@ fn buffers_are_rewound_only_where_the_kernel_cannot_be_filling_them() {
     if !can_run("echo-uring") {
         return;
     }
-    let has = |feature| {
-        run("onecore doctor --json").json()["host"]["io_uring"]["features"][feature] == true
-    };
+    let has =
+        |feature| run("onecore doctor --json").json()["io_uring"]["features"][feature] == true;
     for (flags, rewound) in
         [("", has("incremental buffers")), ("--task-run coop", false), ("--sqpoll {cpu}", false)]
     {
