@@ -261,12 +261,12 @@ impl Switches {
         })
     }
 
-    /// These measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
+    /// 1 MiB measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
     /// receives, and a larger pool falls out of the cache. Zero-copy keeps a buffer until the peer
     /// acknowledges it, so it needs more of them.
     fn shape(&self, incremental: bool, zero_copy: bool, rewind: bool) -> anyhow::Result<Shape> {
         let (buffers, bytes) = match (incremental, zero_copy) {
-            _ if rewind => (2, 256 << 10),
+            _ if rewind => (2, 512 << 10),
             (true, false) => (4, 256 << 10),
             (true, true) => (32, 64 << 10),
             (false, false) => (64, 16 << 10),

@@ -182,10 +182,15 @@ impl Ledger {
         self.offered <= self.shape.buffers / 2
     }
 
-    /// Whether any buffer is at least half full of held bytes.
+    #[inline]
+    pub fn has_offers(&self) -> bool {
+        self.offered > 0
+    }
+
+    /// Whether a quarter or more of any buffer is held.
     #[inline]
     pub fn holds_bulk(&self) -> bool {
-        self.buffers.iter().any(|buffer| buffer.held_bytes >= self.shape.buffer_bytes / 2)
+        self.buffers.iter().any(|buffer| buffer.held_bytes >= self.shape.buffer_bytes / 4)
     }
 
     /// Whether no byte is held and nothing is on loan.

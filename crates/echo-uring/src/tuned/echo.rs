@@ -19,6 +19,7 @@ use onecore_ring::{Buffers, Ledger, Shape, Span};
 use onecore_serve::Owed;
 
 use super::backlog::Backlog;
+use super::kernel::{Kernel, Next, Portion, Received};
 use super::line::{Line, Ticket};
 use crate::options::Forward;
 
@@ -28,54 +29,12 @@ pub const PAUSE_BYTES: usize = 16 << 10;
 /// Empty backlogs kept for reuse, so that a busy server does not allocate.
 const SPARE_BACKLOGS: usize = 64;
 
-/// What [`Echo`] asks for. Bytes given to a send stay untouched until it has finished.
-pub trait Kernel {
-    fn receive(&mut self, slot: u32, portion: Portion);
-    fn cancel_receive(&mut self, slot: u32);
-    /// Sends from the pool without waiting; without copying, too, if the buffers are on `loan`.
-    fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>);
-    /// Sends from a backlog, waiting for room.
-    fn send(&mut self, slot: u32, bytes: &[u8]);
-    fn close(&mut self, slot: u32);
-    fn offer(&mut self, buffer: u16);
-    /// Takes back the offers that the kernel has not used up.
-    fn withdraw(&mut self, offers: u16);
-    fn copy(&self, span: Span, out: &mut Vec<u8>);
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Portion {
-    /// As much and as often as the options say.
-    Whatever,
-    /// One small receive, because too much is owed in total.
-    Frugal,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub multishot: bool,
     pub forward: Forward,
     pub rewind: bool,
     pub owed_bytes_max: usize,
-}
-
-/// A receive's completion.
-#[derive(Clone, Copy, Debug)]
-pub struct Received {
-    pub result: i32,
-    pub buffer: Option<u16>,
-    pub kernel_keeps_buffer: bool,
-    pub still_armed: bool,
-}
-
-/// How the loop should enter the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// The sends hold much of the pool: let them finish before receiving any more.
-    SendFirst,
-    /// There is more to do even if nothing completes.
-    ComeBack,
-    Sleep,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +76,8 @@ pub struct Echo {
     spare_backlogs: Vec<Box<Backlog>>,
     owed: Owed,
     frugal: bool,
+    /// The last turn was for sending only. Two in a row could go on for as long as a flood does.
+    sent_first: bool,
     tally: Tally,
 }
 
@@ -143,6 +104,7 @@ impl Echo {
             spare_backlogs: Vec::new(),
             owed: Owed::default(),
             frugal: false,
+            sent_first: false,
             tally: Tally::default(),
         }
     }
@@ -277,7 +239,10 @@ impl Echo {
     #[inline]
     pub fn flush(&mut self, kernel: &mut impl Kernel) -> Next {
         self.mind_the_total();
-        while let Some(buffer) = self.ledger.offer() {
+        // Rewound buffers are offered one at a time, which bounds what a turn can touch.
+        while !(self.policy.rewind && self.ledger.has_offers())
+            && let Some(buffer) = self.ledger.offer()
+        {
             kernel.offer(buffer);
         }
         let sends_before = self.tally.sends;
@@ -291,10 +256,16 @@ impl Echo {
 
         // After a large batch, refilling the same buffer saves more than the extra call costs.
         let low = if self.policy.rewind { self.ledger.holds_bulk() } else { self.ledger.is_low() };
-        if low && self.tally.sends > sends_before {
+        self.sent_first = low && self.tally.sends > sends_before && !self.sent_first;
+        if self.sent_first {
+            self.line.note_low_pool();
             return Next::SendFirst;
         }
-        self.admit_parked(kernel);
+        let admission = self.line.admit();
+        self.admit_parked(admission.count, kernel);
+        if admission.alone {
+            return Next::LineFirst;
+        }
         // A silent send wakes nobody, so do not sleep on one that something else is waiting for.
         let at_rest = |&slot: &u32| self.connections[slot as usize].is_at_rest();
         if self.line.is_empty() && self.unsettled.iter().all(at_rest) {
@@ -386,8 +357,8 @@ impl Echo {
     }
 
     #[inline]
-    fn admit_parked(&mut self, kernel: &mut impl Kernel) {
-        for _ in 0..self.line.admit() {
+    fn admit_parked(&mut self, count: usize, kernel: &mut impl Kernel) {
+        for _ in 0..count {
             let Some(slot) = self.line.pop() else { break };
             self.connections[slot as usize].receiving = Receiving::Unarmed;
             self.keep_receiving(slot, kernel);

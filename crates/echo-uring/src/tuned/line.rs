@@ -2,7 +2,8 @@
 //!
 //! A connection keeps its ticket until it has received something, so one that floods cannot keep
 //! getting in ahead of one that pings. Arming on an empty pool fails at once, so each turn lets
-//! in only about as many as the last turn could feed.
+//! in only about as many as the last turn could feed. Those get the pool to themselves: receives
+//! that ran beside them would find it empty, join the line, and keep it from ever clearing.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,9 +16,18 @@ pub struct Line {
     waiting: BinaryHeap<Reverse<(Ticket, u32)>>,
     tickets_issued: u64,
     quota: usize,
-    /// Since the last admission: connections that received bytes, and whether any went without.
+    /// Since the last admission: connections that received bytes, whether they took much of the
+    /// pool, and whether any went without.
     fed: usize,
+    ran_low: bool,
     ran_dry: bool,
+    alone: bool,
+}
+
+pub struct Admission {
+    pub count: usize,
+    /// The receives that are not in line should wait a turn.
+    pub alone: bool,
 }
 
 impl Line {
@@ -35,13 +45,23 @@ impl Line {
         self.fed += 1;
     }
 
-    /// How many to let in now.
+    pub fn note_low_pool(&mut self) {
+        self.ran_low = true;
+    }
+
+    /// Whom to let in now. Others wait only while the line shrinks, so a flood cannot hold them up.
     #[inline]
-    pub fn admit(&mut self) -> usize {
-        let quota = if self.ran_dry { self.fed } else { self.quota * 2 };
+    pub fn admit(&mut self) -> Admission {
+        let quota = match (self.ran_dry, self.ran_low) {
+            (true, _) => self.fed,
+            (false, true) => self.quota,
+            (false, false) => self.quota * 2,
+        };
         self.quota = quota.clamp(1, 256);
-        (self.fed, self.ran_dry) = (0, false);
-        self.quota.min(self.waiting.len())
+        let rejoined = self.alone && self.ran_dry;
+        self.alone = !self.is_empty() && !rejoined;
+        (self.fed, self.ran_low, self.ran_dry) = (0, false, false);
+        Admission { count: self.quota.min(self.waiting.len()), alone: self.alone }
     }
 
     pub fn pop(&mut self) -> Option<u32> {

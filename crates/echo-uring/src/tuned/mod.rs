@@ -5,6 +5,7 @@
 
 mod backlog;
 mod echo;
+mod kernel;
 mod line;
 mod requests;
 #[cfg(test)]
@@ -18,7 +19,8 @@ use onecore_contract::status::Counters;
 use onecore_ring::{Completion, TaskRun, Wait};
 use onecore_serve::{Control, EventLoop, Owed, Work, Worker};
 
-use self::echo::{Echo, Next, Policy, Received};
+use self::echo::{Echo, Policy};
+use self::kernel::{Next, Received};
 use self::requests::Requests;
 use crate::options::{Idle, Options};
 use crate::token::Token;
@@ -111,7 +113,7 @@ impl Server {
         match (next, self.idle) {
             // The poller sends in its own time, so there is a completion to wait for.
             (Next::SendFirst, _) if self.polled => Wait::Any(timeout),
-            (Next::SendFirst, _) => Wait::No,
+            (Next::SendFirst | Next::LineFirst, _) => Wait::No,
             (Next::ComeBack, _) | (_, Idle::Spin) => Wait::Ready,
             (Next::Sleep, Idle::Sleep) => Wait::Any(timeout),
             // Without a longer timeout an idle ring would wake after every window.

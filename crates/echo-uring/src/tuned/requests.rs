@@ -9,7 +9,7 @@ use io_uring::types::Fd;
 use onecore_ring::{Buffers, Pool, Ring, Sockets, Span, net_flags};
 use onecore_serve::Owed;
 
-use super::echo::{Kernel, Portion};
+use super::kernel::{Kernel, Portion};
 use crate::options::{Forward, Options};
 use crate::token::Token;
 

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 
 use onecore_ring::{Buffers, Shape, Span};
 
-use super::echo::{Echo, Kernel, Next, PAUSE_BYTES, Policy, Portion, Received};
+use super::echo::{Echo, PAUSE_BYTES, Policy};
+use super::kernel::{Kernel, Next, Portion, Received};
 use crate::options::Forward;
 
 const FRUGAL_BYTES: usize = 256;
@@ -21,6 +22,8 @@ struct Socket {
     /// The peer is not reading.
     stalled: bool,
     receive: Option<Portion>,
+    /// The receive was submitted in this turn, so it runs even if deferred ones do not.
+    fresh: bool,
     cancelled: bool,
     forward: Option<(Span, Option<Buffers>)>,
     send: Option<Vec<u8>>,
@@ -39,12 +42,15 @@ struct Simulated {
     loans: Vec<(Buffers, Span, Vec<u8>)>,
     sockets: Vec<Socket>,
     finished: usize,
+    /// Turns in a row that left the deferred receives waiting.
+    deferrals: usize,
 }
 
 impl Kernel for Simulated {
     fn receive(&mut self, slot: u32, portion: Portion) {
         let socket = &mut self.sockets[slot as usize];
         assert!(socket.open && socket.receive.replace(portion).is_none(), "two receives");
+        socket.fresh = true;
     }
 
     fn cancel_receive(&mut self, slot: u32) {
@@ -191,18 +197,31 @@ impl Simulated {
 
     fn turn(&mut self, echo: &mut Echo) {
         let next = echo.flush(self);
+        let defers = matches!(next, Next::SendFirst | Next::LineFirst);
+        self.deferrals = if defers { self.deferrals + 1 } else { 0 };
+        assert!(self.deferrals <= 2 * self.sockets.len() + 3, "deferred receives starve");
+        // Only DEFER_TASKRUN can hold receives back.
+        let defers = defers && (self.policy.rewind || self.rng.bool());
         // Silent sends report before the turn ends, but not always before the receives.
         let sends_first = self.rng.bool();
         for sending in [sends_first, !sends_first] {
             if sending {
                 (0..self.sockets.len()).for_each(|slot| self.run_sends(slot, echo));
-            } else if next != Next::SendFirst || self.rng.bool() {
+            } else {
+                for slot in 0..self.sockets.len() {
+                    if self.sockets[slot].fresh && self.rng.u8(..8) > 0 {
+                        self.run_receive(slot, echo);
+                    }
+                }
                 for _ in 0..self.rng.usize(..24) {
                     let slot = self.rng.usize(..self.sockets.len());
-                    self.run_receive(slot, echo);
+                    if !defers || self.sockets[slot].fresh {
+                        self.run_receive(slot, echo);
+                    }
                 }
             }
         }
+        self.sockets.iter_mut().for_each(|socket| socket.fresh = false);
         while !self.loans.is_empty() && self.rng.bool() {
             let (loan, span, sent) = self.loans.swap_remove(self.rng.usize(..self.loans.len()));
             let mut now = Vec::new();
@@ -242,6 +261,7 @@ fn simulated(seed: u64, sockets: usize, owed_bytes_max: usize) -> (Simulated, Ec
         loans: Vec::new(),
         sockets: (0..sockets).map(|_| Socket::default()).collect(),
         finished: 0,
+        deferrals: 0,
     };
     (kernel, Echo::new(shape, policy))
 }

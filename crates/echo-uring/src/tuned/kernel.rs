@@ -1,0 +1,47 @@
+//! What passes between the echo logic and the kernel, real or simulated.
+
+use onecore_ring::{Buffers, Span};
+
+/// What the echo logic asks for. Bytes given to a send stay untouched until it has finished.
+pub trait Kernel {
+    fn receive(&mut self, slot: u32, portion: Portion);
+    fn cancel_receive(&mut self, slot: u32);
+    /// Sends from the pool without waiting; without copying, too, if the buffers are on `loan`.
+    fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>);
+    /// Sends from a backlog, waiting for room.
+    fn send(&mut self, slot: u32, bytes: &[u8]);
+    fn close(&mut self, slot: u32);
+    fn offer(&mut self, buffer: u16);
+    /// Takes back the offers that the kernel has not used up.
+    fn withdraw(&mut self, offers: u16);
+    fn copy(&self, span: Span, out: &mut Vec<u8>);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Portion {
+    /// As much and as often as the options say.
+    Whatever,
+    /// One small receive, because too much is owed in total.
+    Frugal,
+}
+
+/// A receive's completion.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    pub result: i32,
+    pub buffer: Option<u16>,
+    pub kernel_keeps_buffer: bool,
+    pub still_armed: bool,
+}
+
+/// How the loop should enter the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// The sends hold much of the pool: let them finish before receiving any more.
+    SendFirst,
+    /// Connections were let in from the line: receive for them, and for no others.
+    LineFirst,
+    /// There is more to do even if nothing completes.
+    ComeBack,
+    Sleep,
+}
