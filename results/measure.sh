@@ -4,18 +4,20 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-[ $# -gt 0 ] || set -- quick peers features range load churn pipeline work crowd latency http files disk
+[ $# -gt 0 ] || set -- quick peers features range load half-load churn pipeline work crowd latency http files disk
 for run in "$@"; do
     case $run in
     quick) command=(./run.sh) ;;
-    peers) command=(peers/run.sh) ;;
+    peers) command=(peers/run.sh --budget 5m) ;;
     http | files) command=(peers/run.sh "$run") ;;
     disk) command=(./run.sh --preset disk --traffic disk --duration 500ms) ;;
     range) command=(./run.sh --plan results/range.toml) ;;
-    features) command=(./run.sh --preset features --budget 150s) ;;
+    features) command=(./run.sh --preset features) ;;
     load) command=(./run.sh --preset load --servers "epoll,uring-tuned,control" --budget 100s) ;;
-    churn | pipeline | work) command=(./run.sh --preset "$run" --placements shared --budget 50s) ;;
-    crowd) command=(./run.sh --preset crowd --servers "threads,epoll,uring,uring-tuned" --runs 3 --duration 200ms) ;;
+    half-load) command=(./run.sh --preset load --servers "epoll,uring-tuned,control" --rates 50% --runs 60 --duration 300ms) ;;
+    churn) command=(./run.sh --preset churn --placements shared --runs 24 --duration 200ms) ;;
+    pipeline | work) command=(./run.sh --preset "$run" --placements shared --budget 50s) ;;
+    crowd) command=(./run.sh --preset crowd --runs 6 --duration 200ms) ;;
     latency) command=(./run.sh --preset latency --connections 1 --duration 500ms) ;;
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
