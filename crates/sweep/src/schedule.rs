@@ -125,13 +125,18 @@ pub fn draft(plan: &Plan, layout: Layout<'_>) -> Vec<Scheduled> {
     placed.into_iter().map(draft_one).collect()
 }
 
-/// How long the schedule should take.
-pub fn total(schedule: &[Scheduled]) -> Duration {
-    Duration::from_nanos(schedule.iter().map(|it| u64::from(it.restarts) * it.restart_ns).sum())
+fn cost_ns(scheduled: &Scheduled) -> u64 {
+    u64::from(scheduled.restarts) * scheduled.restart_ns
 }
 
-/// Spends `budget` on the cells that have a pilot. A noisy cell gets up to four times the
-/// rounds of a quiet one, unless it is client-bound, when more would buy no verdict.
+/// How long the schedule should take.
+pub fn total(schedule: &[Scheduled]) -> Duration {
+    Duration::from_nanos(schedule.iter().map(cost_ns).sum())
+}
+
+/// Spends `budget` on the cells that have a pilot. Each first gets the fewest restarts, of one
+/// round. The rest goes where it narrows the intervals most: a noisy cell gets up to four times
+/// the share of a quiet one, and a client-bound one little, since more would buy no verdict.
 pub fn allocate(schedule: &mut [Scheduled], pilots: &[Option<Pilot>], budget: Duration) {
     let telling: Vec<_> =
         pilots.iter().flatten().filter(|it| !it.client_bound).map(|it| it.noise).collect();
@@ -142,34 +147,32 @@ pub fn allocate(schedule: &mut [Scheduled], pilots: &[Option<Pilot>], budget: Du
     let weight = |scheduled: &Scheduled, pilot: &Pilot| {
         // The root tempers a pilot that is too short to know the noise well.
         let by_noise = (pilot.noise / usual_noise).sqrt().clamp(0.5, 2.0);
-        let need = if pilot.client_bound { 0.4 } else { by_noise };
-        need * usual_ns(scheduled, pilot) as f64
+        let need = if pilot.client_bound { 0.1 } else { by_noise };
+        // The sum of the cells' variances is least when time goes by the root of a sample's cost.
+        need * (usual_ns(scheduled, pilot) as f64).sqrt()
     };
-    let mut left_ns = budget.as_nanos() as u64;
-    let mut piloted = Vec::new();
     for (scheduled, pilot) in schedule.iter_mut().zip(pilots) {
-        match pilot {
-            Some(pilot) => piloted.push((scheduled, pilot)),
-            None => {
-                left_ns =
-                    left_ns.saturating_sub(u64::from(scheduled.restarts) * scheduled.restart_ns)
-            }
+        if let Some(pilot) = pilot {
+            scheduled.restart_ns = pilot.setup_ns + pilot.round_ns;
         }
     }
+    let mut spare_ns = budget.saturating_sub(total(schedule)).as_nanos() as u64;
+    let piloted = schedule.iter_mut().zip(pilots).filter_map(|(it, pilot)| Some((it, (*pilot)?)));
+    let mut piloted: Vec<_> = piloted.collect();
     // The dearest go first, so that what their rounding takes or leaves is made up by the rest.
-    piloted.sort_by_key(|(_, pilot)| std::cmp::Reverse(pilot.setup_ns + pilot.round_ns));
+    piloted.sort_by_key(|(scheduled, _)| std::cmp::Reverse(scheduled.restart_ns));
     let mut weight_left: f64 = piloted.iter().map(|(it, pilot)| weight(it, pilot)).sum();
     for (scheduled, pilot) in piloted {
-        let share_ns = (left_ns as f64 * weight(scheduled, pilot) / weight_left) as u64;
-        let Pilot { setup_ns, round_ns, .. } = *pilot;
+        let (least_ns, weight) = (cost_ns(scheduled), weight(scheduled, &pilot));
+        let share_ns = least_ns + (spare_ns as f64 * weight / weight_left) as u64;
+        let Pilot { setup_ns, round_ns, .. } = pilot;
         let restarts =
-            (share_ns / usual_ns(scheduled, pilot)).clamp(*RESTARTS.start(), *RESTARTS.end());
-        let rounds =
-            (((share_ns / restarts).saturating_sub(setup_ns) + round_ns / 3) / round_ns).max(1);
+            (share_ns / usual_ns(scheduled, &pilot)).clamp(*RESTARTS.start(), *RESTARTS.end());
+        let rounds = ((share_ns / restarts - setup_ns + round_ns / 3) / round_ns).max(1);
         (scheduled.restarts, scheduled.rounds) = (restarts as u32, rounds as u32);
         scheduled.restart_ns = setup_ns + rounds * round_ns;
-        left_ns = left_ns.saturating_sub(restarts * scheduled.restart_ns);
-        weight_left -= weight(scheduled, pilot);
+        spare_ns = spare_ns.saturating_sub(cost_ns(scheduled) - least_ns);
+        weight_left -= weight;
     }
 }
 
@@ -180,13 +183,16 @@ mod tests {
     use super::*;
 
     fn allocated(noises: [f64; 16], budget: Duration) -> Vec<Scheduled> {
+        let pilot =
+            |noise| Pilot { setup_ns: 200 * MS, round_ns: 250 * MS, noise, client_bound: false };
+        allocated_after(noises.map(pilot), budget)
+    }
+
+    fn allocated_after(pilots: [Pilot; 16], budget: Duration) -> Vec<Scheduled> {
         let plan = crate::plan::Args::default().request().unwrap().plan;
         let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
         let mut schedule = draft(&plan, Layout { server_host: &host, client_hosts: &[] });
-        let pilot = |noise| {
-            Some(Pilot { setup_ns: 200 * MS, round_ns: 250 * MS, noise, client_bound: false })
-        };
-        allocate(&mut schedule, &noises.map(pilot), budget);
+        allocate(&mut schedule, &pilots.map(Some), budget);
         schedule
     }
 
@@ -198,6 +204,20 @@ mod tests {
         let rounds = |at: usize| schedule[at].restarts * schedule[at].rounds;
         assert!(rounds(3) * 2 >= rounds(4) * 3, "{} and {}", rounds(3), rounds(4));
         assert!((174..=186).contains(&total(&schedule).as_secs()));
+    }
+
+    #[test]
+    fn dear_cells_do_not_starve_the_cheap_ones() {
+        let pilots = std::array::from_fn(|at| {
+            let (setup_ms, round_ms) = [(130, 65), (140, 70), (250, 450), (800, 1900)][at % 4];
+            let client_bound = at < 8;
+            Pilot { setup_ns: setup_ms * MS, round_ns: round_ms * MS, noise: 0.05, client_bound }
+        });
+        let schedule = allocated_after(pilots, Duration::from_secs(160));
+        for cheap in schedule[8..].iter().filter(|it| it.cell.connections <= 32) {
+            assert!(cheap.restarts * cheap.rounds >= 48, "{cheap:?}");
+        }
+        assert!((155..=165).contains(&total(&schedule).as_secs()));
     }
 
     #[test]
