@@ -21,10 +21,10 @@ pub const POLLING_SLICE_NS: u64 = *SLICE_NS.end();
 
 /// Restarts are the samples, so time goes to them first, and only then to more rounds.
 const RESTARTS: std::ops::RangeInclusive<u64> = 6..=40;
-const USUAL_ROUNDS: std::ops::RangeInclusive<u64> = 4..=8;
+const USUAL_ROUNDS: std::ops::RangeInclusive<u64> = 1..=8;
 
-/// Brief slices get more rounds, until each server has this much traffic in a restart.
-const USUAL_TRAFFIC_NS: u64 = 80 * MS;
+/// The traffic for each server in a restart. Past this, a fresh sample tells more than a round.
+const USUAL_TRAFFIC_NS: u64 = 100 * MS;
 
 /// Guesses for before the pilot: starting a server, and opening a connection or using it once.
 const START_NS: u64 = 15 * MS;
@@ -202,7 +202,7 @@ mod tests {
         noises[3] = 0.1;
         let schedule = allocated(noises, Duration::from_secs(180));
         let rounds = |at: usize| schedule[at].restarts * schedule[at].rounds;
-        assert!(rounds(3) * 2 >= rounds(4) * 3, "{} and {}", rounds(3), rounds(4));
+        assert!(rounds(3) * 2 >= rounds(7) * 3, "{} and {}", rounds(3), rounds(7));
         assert!((174..=186).contains(&total(&schedule).as_secs()));
     }
 

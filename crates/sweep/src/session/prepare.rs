@@ -133,7 +133,7 @@ impl Session {
             .filter(|((_, refusal), server)| refusal.is_none() && server.failed_checks.is_empty());
         let entries: Vec<_> = starters.map(|((entry, _), _)| entry.clone()).collect();
         let began = Instant::now();
-        let rounds = schedule::usual_rounds(scheduled) as u32 / 2;
+        let rounds = (schedule::usual_rounds(scheduled) as u32 / 2).max(2);
         let trial_run = Scheduled { rounds, ..scheduled.clone() };
         let (mut trials, in_rounds) =
             self.restart(&trial_run, u32::MAX, &Vec::from_iter(&entries))?;
