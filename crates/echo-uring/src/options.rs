@@ -184,6 +184,7 @@ impl Switches {
                 "--incremental-buffers off",
                 "a turn's messages must share a buffer",
             ),
+            (self.bundles == Some(Switch::On), "--bundles", "a bundle needs several on offer"),
             (self.buffers.is_some_and(|it| it != 2), "--buffers", "exactly two take turns"),
         ];
         obstacles.into_iter().find_map(|(found, switch, reason)| found.then_some((switch, reason)))

@@ -253,6 +253,7 @@ fn impossible_combinations_are_refused_by_name() {
         ("--mode tuned --spin --batch-wait 1ms", "--spin and --batch-wait"),
         ("--mode tuned --rewind-buffers --task-run coop", "--rewind-buffers and any --task-run"),
         ("--mode tuned --rewind-buffers --sqpoll 0", "--rewind-buffers and --sqpoll"),
+        ("--mode tuned --rewind-buffers --bundles", "--rewind-buffers and --bundles"),
         ("--bundles", "add --mode tuned"),
     ];
     for (flags, names) in cases {
