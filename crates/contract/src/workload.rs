@@ -243,3 +243,23 @@ impl fmt::Display for Cell {
         f.pad(&[vec![grid], self.traits()].concat().join(", "))
     }
 }
+
+/// The load client's I/O loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientEngine {
+    #[default]
+    Epoll,
+    Uring,
+}
+
+impl ClientEngine {
+    pub const ALL: [Self; 2] = [Self::Epoll, Self::Uring];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Epoll => "epoll",
+            Self::Uring => "uring",
+        }
+    }
+}

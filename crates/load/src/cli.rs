@@ -8,7 +8,7 @@ use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::exit::{self, unsupported, usage};
 use onecore_contract::units::{self, CpuList, count_in};
-use onecore_contract::workload::Arrivals;
+use onecore_contract::workload::{Arrivals, ClientEngine};
 use onecore_sys::{cgroup, cpu, interrupt, limits};
 
 use crate::intervals::{Intervals, Lines};
@@ -66,6 +66,9 @@ pub struct LoadArgs {
     /// Traffic before that, left out of the figures
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = units::duration)]
     warmup: Duration,
+    /// The client's I/O loop; uring spends less CPU on each message, and needs Linux 6.1
+    #[arg(long, default_value = "epoll", value_parser = one_of(&ClientEngine::ALL, ClientEngine::name))]
+    engine: ClientEngine,
     /// Client threads [default: one for each of --cpus]
     #[arg(long, value_name = "N", value_parser = count_in(units::THREADS))]
     threads: Option<u64>,
@@ -79,7 +82,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "N", value_parser = count_in(units::RATE))]
     rate: Option<u64>,
     /// How --rate spaces the messages
-    #[arg(long, default_value = "even", requires = "rate", value_parser = arrivals())]
+    #[arg(long, default_value = "even", requires = "rate", value_parser = one_of(&Arrivals::ALL, Arrivals::name))]
     arrivals: Arrivals,
     /// Messages in flight on each connection, up to 1,024
     #[arg(long, value_name = "N", default_value = "1", value_parser = count_in(units::PIPELINE))]
@@ -101,9 +104,14 @@ pub struct LoadArgs {
     json: bool,
 }
 
-fn arrivals() -> impl TypedValueParser<Value = Arrivals> {
-    let parse = |name: String| if name == "poisson" { Arrivals::Poisson } else { Arrivals::Even };
-    PossibleValuesParser::new(Arrivals::ALL.map(Arrivals::name)).map(parse)
+/// A parser for a flag whose value is the name of one of `all`.
+pub fn one_of<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let find =
+        move |text: String| all.iter().copied().find(|&it| name(it) == text).ok_or("unknown");
+    PossibleValuesParser::new(all.iter().map(|&it| name(it))).try_map(find)
 }
 
 impl LoadArgs {
@@ -122,20 +130,21 @@ impl LoadArgs {
         };
         let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
         interrupt::catch()?;
-        let mut outcome = match Client::connect(&options, protocol) {
+        let mut outcome = match Client::connect_with(self.engine, &options, protocol) {
             Ok(client) => self.measure(client, &mut intervals)?,
             Err(problems) => Outcome::failed(problems),
         };
         if interrupt::requested() {
             outcome.problems = vec!["the run was interrupted".into()];
         }
-        self.conclude(&Summary::new(&options, size, self.rate, outcome))
+        self.conclude(&Summary::new(&options, self.engine, size, self.rate, outcome))
     }
 
     /// Prints the result of a run that could not begin.
     pub(crate) fn fail(&self, target: SocketAddr, problem: String) -> anyhow::Result<()> {
         self.conclude(&Summary::new(
             &self.options(target)?,
+            self.engine,
             None,
             self.rate,
             Outcome::failed(vec![problem]),
@@ -168,6 +177,9 @@ impl LoadArgs {
         }
         if self.interval.is_some_and(|interval| interval < Duration::from_millis(10)) {
             return Err(usage("--interval must be 10ms or more"));
+        }
+        if self.engine == ClientEngine::Uring {
+            crate::check_uring_support()?;
         }
         let allowed = cpu::allowed()?;
         let cpus = match &self.cpus {

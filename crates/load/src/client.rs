@@ -1,54 +1,27 @@
 //! The client's threads, and the orders and reports that pass between them and the caller.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use onecore_contract::latency::{self, Histogram};
+use onecore_contract::workload::ClientEngine;
 use onecore_sys::cpu;
-use serde::{Deserialize, Serialize};
 
+use crate::epoll::Epoll;
+use crate::options::{Options, Phase, Share};
 use crate::outcome::{Outcome, Part};
-use crate::pace::Rate;
 use crate::protocol::Protocol;
-use crate::worker::{Share, Worker};
+use crate::traffic::Traffic;
+use crate::uring::Uring;
+use crate::worker::{IoLoop, Worker, take};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Options {
-    pub target: SocketAddr,
-    pub connections: u64,
-    /// Further connections, which make one round trip and then stay silent.
-    pub idle: u64,
-    /// No more are started than there are connections.
-    pub threads: u64,
-    /// Threads are pinned to these in turn.
-    pub cpus: Vec<usize>,
-    /// Run under `SCHED_BATCH`, to take turns with a server on the same CPU.
-    pub batch: bool,
-    /// How long a connection that is owed a reply may stay silent.
-    pub timeout: Duration,
-    pub pipeline: u64,
-    pub churn: bool,
-    pub seed: u64,
-}
-
-/// A stretch of traffic. Every connection makes at least one round trip, unless a rate is set.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Phase {
-    pub duration: Duration,
-    /// Goes on past the duration until the connections have made this many on average.
-    pub round_trips_each: u64,
-    pub rate: Option<Rate>,
-    /// Whether latencies are kept.
-    pub record: bool,
-    pub interval: Option<Duration>,
-    /// CPU time wasted after each reply, to see whether the client's speed matters.
-    pub handicap_ns: f64,
-    /// One round trip on every connection, idle ones too, which proves that all were accepted.
-    pub greet: bool,
+#[derive(Clone, Copy)]
+struct Order {
+    phase: Phase,
+    /// Keep the intervals' latencies until the end, so that no other thread wakes meanwhile.
+    keep_intervals: bool,
 }
 
 enum Report {
@@ -59,7 +32,7 @@ enum Report {
 
 struct Thread {
     cpu: usize,
-    orders: Sender<Phase>,
+    orders: Sender<Order>,
     reports: Receiver<Report>,
     handle: JoinHandle<()>,
 }
@@ -71,21 +44,31 @@ pub struct Client {
 }
 
 impl Client {
-    /// Starts the threads and opens every connection. The error is a list of problems.
+    /// Starts the threads, each an epoll loop, and opens every connection. The error is a list
+    /// of problems.
     pub fn connect(options: &Options, protocol: &impl Protocol) -> Result<Self, Vec<String>> {
+        Self::connect_with(ClientEngine::Epoll, options, protocol)
+    }
+
+    /// The same with a choice of I/O loop.
+    pub fn connect_with(
+        engine: ClientEngine,
+        options: &Options,
+        protocol: &impl Protocol,
+    ) -> Result<Self, Vec<String>> {
         let count = options.threads.min(options.connections);
         let mut client =
             Self { threads: Vec::new(), connections: options.connections + options.idle };
         let failed = Arc::default();
         for index in 0..count {
             let share = Share {
+                cpu: options.cpus[index as usize % options.cpus.len()],
                 active: portion(0, options.connections, index, count),
                 idle: portion(options.connections, options.idle, index, count),
                 stagger: index as f64 / count as f64,
                 failed: Arc::clone(&failed),
             };
-            let cpu = options.cpus[index as usize % options.cpus.len()];
-            let thread = Thread::spawn(cpu, options.clone(), share, protocol.clone());
+            let thread = Thread::spawn(engine, options.clone(), share, protocol.clone());
             client.threads.push(thread.map_err(|error| {
                 vec![format!("cannot start client thread {index}: {error}; use fewer threads")]
             })?);
@@ -103,13 +86,20 @@ impl Client {
     }
 
     /// `on_interval` gets the latencies of each of the phase's intervals, merged over all threads.
-    pub fn run_watched(
-        &mut self,
-        phase: Phase,
-        mut on_interval: impl FnMut(&Histogram),
-    ) -> Outcome {
+    pub fn run_watched(&mut self, phase: Phase, on_interval: impl FnMut(&Histogram)) -> Outcome {
+        self.execute(Order { phase, keep_intervals: false }, on_interval)
+    }
+
+    /// The same, but the intervals come only at the end, which disturbs the traffic less.
+    pub fn run_in_intervals(&mut self, phase: Phase) -> (Outcome, Vec<Histogram>) {
+        let mut intervals = Vec::new();
+        let order = Order { phase, keep_intervals: true };
+        (self.execute(order, |latency| intervals.push(latency.clone())), intervals)
+    }
+
+    fn execute(&mut self, order: Order, mut on_interval: impl FnMut(&Histogram)) -> Outcome {
         for thread in &self.threads {
-            thread.orders.send(phase).expect("a client thread panicked");
+            thread.orders.send(order).expect("a client thread panicked");
         }
         let mut running: Vec<_> = self.threads.iter().collect();
         let (mut parts, mut total) = (Vec::new(), None);
@@ -122,7 +112,7 @@ impl Client {
                     true
                 }
                 Report::Done(part) => {
-                    let last = part.latency.as_ref().filter(|_| phase.interval.is_some());
+                    let last = part.latency.as_ref().filter(|_| order.phase.interval.is_some());
                     latency::accumulate(&mut interval, last.map(|[latency, _]| latency.clone()));
                     parts.push((thread.cpu, *part));
                     false
@@ -148,26 +138,25 @@ impl Drop for Client {
 
 impl Thread {
     fn spawn(
-        cpu: usize,
+        engine: ClientEngine,
         options: Options,
         share: Share,
         protocol: impl Protocol,
     ) -> std::io::Result<Self> {
-        let ((orders, inbox), (outbox, reports)) = (unbounded(), unbounded());
+        let (cpu, (orders, inbox), (outbox, reports)) = (share.cpu, unbounded(), unbounded());
         let handle = thread::Builder::new().name("load".into()).spawn(move || {
             // A report that nobody receives means that the client was dropped: the inbox ends too.
             let report = |report| drop(outbox.send(report));
-            let placed = cpu::pin(&[cpu])
+            let served = cpu::pin(&[cpu])
                 .and_then(|()| if options.batch { cpu::schedule_as_batch() } else { Ok(()) })
-                .map_err(|error| format!("cannot place a client thread on CPU {cpu}: {error}"));
-            let mut worker = match placed.and_then(|()| Worker::connect(options, share, protocol)) {
-                Ok(worker) => worker,
-                Err(problem) => return report(Report::Connected(Err(problem))),
-            };
-            report(Report::Connected(Ok(())));
-            for phase in inbox {
-                let part = worker.run(phase, |latency| report(Report::Interval(latency)));
-                report(Report::Done(Box::new(part)));
+                .map_err(|error| format!("cannot place a client thread on CPU {cpu}: {error}"))
+                .map(|()| Traffic::new(options, share, protocol))
+                .and_then(|traffic| match engine {
+                    ClientEngine::Epoll => serve::<_, Epoll>(traffic, &inbox, report),
+                    ClientEngine::Uring => serve::<_, Uring>(traffic, &inbox, report),
+                });
+            if let Err(problem) = served {
+                report(Report::Connected(Err(problem)));
             }
         })?;
         Ok(Self { cpu, orders, reports, handle })
@@ -176,6 +165,32 @@ impl Thread {
     fn report(&self) -> Report {
         self.reports.recv().expect("a client thread panicked")
     }
+}
+
+/// Carries out orders until there are no more. The error is a failure to connect.
+fn serve<P: Protocol, L: IoLoop>(
+    traffic: Traffic<P>,
+    orders: &Receiver<Order>,
+    report: impl Fn(Report),
+) -> Result<(), String> {
+    let mut worker = Worker::<P, L>::connect(traffic)?;
+    report(Report::Connected(Ok(())));
+    for Order { phase, keep_intervals } in orders {
+        let kept = phase.interval.filter(|_| keep_intervals);
+        let count = kept.map_or(0, |it| phase.duration.div_duration_f64(it).ceil() as usize);
+        // Made beforehand, so that ending an interval takes no time.
+        let (mut kept, mut ended) = (Vec::from_iter((0..count).map(|_| latency::histogram())), 0);
+        let part = worker.run(phase, |latency| match kept.get_mut(ended) {
+            Some(empty) => {
+                std::mem::swap(empty, latency);
+                ended += 1;
+            }
+            None => report(Report::Interval(take(latency))),
+        });
+        kept.into_iter().take(ended).map(Report::Interval).for_each(&report);
+        report(Report::Done(Box::new(part)));
+    }
+    Ok(())
 }
 
 /// Part `index` of `count` nearly equal parts of the `len` numbers from `first` on.

@@ -1,10 +1,9 @@
 //! Opening the client's sockets.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-use mio::net::TcpStream;
 use socket2::{Domain, Socket, Type};
 
 /// One source address has about 28,000 ports, and finding a free one slows past half of them.
@@ -15,16 +14,23 @@ pub fn connect(target: SocketAddr, connection: u32, timeout: Duration) -> io::Re
     let socket = socket(target, connection)?;
     socket.connect_timeout(&target.into(), timeout)?;
     socket.set_nonblocking(true)?;
-    Ok(TcpStream::from_std(socket.into()))
+    Ok(socket.into())
 }
 
 /// Starts to connect. The socket becomes writable when that is done.
 pub fn start_connecting(target: SocketAddr, connection: u32) -> io::Result<TcpStream> {
-    const EINPROGRESS: i32 = 115;
     let socket = socket(target, connection)?;
     match socket.connect(&target.into()) {
-        Err(error) if error.raw_os_error() != Some(EINPROGRESS) => Err(error),
-        _ => Ok(TcpStream::from_std(socket.into())),
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket.into()),
+    }
+}
+
+/// Whether a socket that has become writable is connected.
+pub fn finish_connecting(target: SocketAddr, stream: &TcpStream) -> Result<(), String> {
+    match stream.take_error() {
+        Ok(Some(error)) | Err(error) => Err(explain(target, &error)),
+        Ok(None) => Ok(()),
     }
 }
 

@@ -1,24 +1,31 @@
-//! The load client: pinned threads, each an epoll loop, that check every reply.
+//! The load client: pinned threads, each an epoll or io_uring loop, that check every reply.
+//!
+//! `traffic` holds the rules and does no I/O; `epoll` and `uring` only move its bytes.
 //!
 //! A [`Client`] holds connections open and runs one [`Phase`] of traffic at a time. Each phase
 //! ends only when every reply is in, so none of its work leaks into the next.
 
 pub mod cli;
 mod client;
-mod connection;
 mod dial;
 mod echo;
+mod epoll;
 pub mod http;
 pub mod http_cli;
 mod intervals;
+mod options;
 mod outcome;
 mod pace;
 mod protocol;
 mod summary;
+mod traffic;
+mod uring;
 mod worker;
 
-pub use client::{Client, Options, Phase};
+pub use client::Client;
 pub use echo::Echo;
+pub use options::{Options, Phase};
 pub use outcome::Outcome;
 pub use pace::Rate;
 pub use protocol::{Checked, MessageId, Protocol};
+pub use uring::check_support as check_uring_support;

@@ -11,6 +11,8 @@ pub(crate) struct Part {
     pub start_ns: u64,
     pub end_ns: u64,
     pub cpu_ns: u64,
+    /// How long its CPU was not idle, where task clocks leave out interrupts.
+    pub not_idle_ns: Option<u64>,
     pub pacing: Option<Pacing>,
     /// Of round trips, and of connecting.
     pub latency: Option<[Histogram; 2]>,
@@ -26,7 +28,7 @@ pub struct Outcome {
     /// From the first send until the last reply.
     pub wall_ns: u64,
     pub cpu_ns: u64,
-    /// The CPU time of the threads on the client's busiest CPU.
+    /// How long the client kept its busiest CPU busy.
     pub busy_ns: u64,
     pub pacing: Option<Pacing>,
     /// Present if the phase was recorded.
@@ -56,7 +58,7 @@ impl Outcome {
                 round_trips: part.round_trips,
                 wall_ns: part.end_ns - start_ns,
                 cpu_ns: part.cpu_ns,
-                busy_ns: *on_cpu_ns,
+                busy_ns: part.not_idle_ns.unwrap_or(*on_cpu_ns),
                 pacing: part.pacing,
                 latency,
                 connect_latency,

@@ -37,13 +37,18 @@ impl Pacer {
     /// `stagger`, from 0 to 1, shifts an even schedule so that threads do not send in unison.
     pub fn new(rate: Rate, stagger: f64, seed: u64, start_ns: u64, duration_ns: u64) -> Self {
         let gap_ns = 1e9 / rate.per_second;
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let first_gap = match rate.arrivals {
+            Arrivals::Even => stagger,
+            Arrivals::Poisson => exponential(&mut rng),
+        };
         Self {
             arrivals: rate.arrivals,
-            rng: fastrand::Rng::with_seed(seed),
+            rng,
             gap_ns,
             start_ns,
             duration_ns,
-            due_after_ns: gap_ns * stagger,
+            due_after_ns: gap_ns * first_gap,
             free: VecDeque::new(),
             sent: 0,
             late: 0,
@@ -53,6 +58,11 @@ impl Pacer {
 
     pub fn free(&mut self, connection: usize, now_ns: u64) {
         self.free.push_back((connection, now_ns));
+    }
+
+    /// The connection whose turn is next.
+    pub fn next_free(&self) -> Option<usize> {
+        self.free.front().map(|&(connection, _)| connection)
     }
 
     /// Whether anything is left to send. A backlog gets a quarter of the duration to clear.
@@ -76,7 +86,7 @@ impl Pacer {
         self.lag_ns = now_ns - due_ns;
         self.due_after_ns += match self.arrivals {
             Arrivals::Even => self.gap_ns,
-            Arrivals::Poisson => -self.gap_ns * (1.0 - self.rng.f64()).ln(),
+            Arrivals::Poisson => self.gap_ns * exponential(&mut self.rng),
         };
         Some((connection, due_ns))
     }
@@ -96,6 +106,11 @@ impl Pacer {
                 || (saturated && busy_share > CLIENT_BUSY_MAX),
         }
     }
+}
+
+/// With a mean of 1.
+fn exponential(rng: &mut fastrand::Rng) -> f64 {
+    -(1.0 - rng.f64()).ln()
 }
 
 #[cfg(test)]

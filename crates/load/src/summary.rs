@@ -5,6 +5,7 @@ use std::fmt;
 use onecore_contract::latency::Percentiles;
 use onecore_contract::record::CLIENT_BUSY_MAX;
 use onecore_contract::units::{CpuList, counted, grouped, show_size};
+use onecore_contract::workload::ClientEngine;
 use serde::Serialize;
 
 use crate::pace::LATE_NS;
@@ -33,6 +34,7 @@ pub struct Summary {
     size_bytes: Option<u64>,
     pipeline: u64,
     churn: bool,
+    engine: ClientEngine,
     threads: u64,
     cpus: CpuList,
 }
@@ -40,6 +42,7 @@ pub struct Summary {
 impl Summary {
     pub fn new(
         options: &Options,
+        engine: ClientEngine,
         size_bytes: Option<u64>,
         rate: Option<u64>,
         outcome: Outcome,
@@ -87,6 +90,7 @@ impl Summary {
             size_bytes,
             pipeline: options.pipeline,
             churn: options.churn,
+            engine,
             threads,
             cpus: options.cpus.iter().copied().take(threads as usize).collect(),
         }
@@ -103,7 +107,7 @@ impl fmt::Display for Summary {
             self.size_bytes.map(|size| format!(" x {}", show_size(size))).unwrap_or_default();
         let Self { target, connections, threads, cpus, .. } = self;
         let connections = counted(*connections as usize, "connection");
-        let threads = counted(*threads as usize, "client thread");
+        let threads = counted(*threads as usize, &format!("{} client thread", self.engine.name()));
         write!(f, "{target}: {connections}{size}, {threads} on CPU {cpus}")?;
         let Some(per_second) = self.round_trips_per_second else { return Ok(()) };
         let (total, seconds) = (grouped(self.round_trips), self.duration_seconds);
@@ -132,7 +136,7 @@ impl fmt::Display for Summary {
                 busy * 100.0
             )?;
             if busy > CLIENT_BUSY_MAX {
-                write!(f, ": this measures the client; give it more --cpus")?;
+                write!(f, ": this may measure the client; try --engine uring, or more --cpus")?;
             }
         }
         Ok(())

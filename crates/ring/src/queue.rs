@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -169,6 +169,18 @@ impl Ring {
             self.submitter.register_buffers(&mappings.into_iter().map(whole).collect::<Vec<_>>())
         }
         .map_err(|error| refusal("registering buffers", &error))
+    }
+
+    /// Makes a table of direct descriptors, numbered from 0, with a gap for each `None`.
+    pub fn register_files(&self, files: &[Option<impl AsFd>]) -> anyhow::Result<()> {
+        let number = |file: &Option<_>| file.as_ref().map_or(-1, |it| AsFd::as_fd(it).as_raw_fd());
+        let result = self.submitter.register_files(&files.iter().map(number).collect::<Vec<_>>());
+        result.map_err(|error| refusal("registering files", &error))
+    }
+
+    /// Leaves a gap in that table. The file closes once no request and no descriptor holds it.
+    pub fn unregister_file(&self, slot: u32) -> io::Result<()> {
+        self.submitter.register_files_update(slot, &[-1]).map(drop)
     }
 
     /// Asks for one completion with `token` when `fd` is readable.

@@ -8,7 +8,6 @@ use io_uring::squeue::Flags;
 use io_uring::{opcode, types};
 use onecore_sys::reads::{ReadQueue, Slots};
 
-use crate::probe::refusal;
 use crate::{Ring, Setup, Wait};
 
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +35,7 @@ impl Reads {
             ring.register_buffers([&slots.memory])?;
         }
         if registered.file {
-            let result = ring.submitter.register_files(&[file.as_raw_fd()]);
-            result.map_err(|error| refusal("registering the file", &error))?;
+            ring.register_files(&[Some(&file)])?;
         }
         Ok(Self { ring, file, slots, registered })
     }

@@ -61,6 +61,12 @@ impl Times {
         fs::read_to_string("/proc/stat").map(Self)
     }
 
+    /// Whether the kernel bills interrupts to no task (`CONFIG_IRQ_TIME_ACCOUNTING`). Only such
+    /// kernels ever see time in hard interrupts.
+    pub fn counts_interrupts_apart(&self) -> bool {
+        self.0.split_ascii_whitespace().nth(6).is_some_and(|ticks| ticks != "0")
+    }
+
     /// The total over `cpus` since boot. A tickless kernel times idleness exactly but only
     /// samples busy time, so busy time is best derived from this.
     pub fn unused(&self, cpus: &[usize]) -> Unused {
@@ -72,8 +78,8 @@ impl Times {
                 let ticks: Vec<u64> = fields.filter_map(|field| field.parse().ok()).collect();
                 let ns = |at: usize| crate::clock::ticks_to_ns(ticks.get(at).copied().unwrap_or(0));
                 total.idle_ns += ns(3) + ns(4);
-                // Only those kernels ever see time in hard interrupts.
-                total.interrupt_ns += if ns(5) > 0 { ns(5) + ns(6) } else { 0 };
+                total.interrupt_ns +=
+                    if self.counts_interrupts_apart() { ns(5) + ns(6) } else { 0 };
                 total.steal_ns += ns(7);
             }
         }

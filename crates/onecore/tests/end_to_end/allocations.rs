@@ -40,11 +40,15 @@ fn servers_allocate_as_often_for_many_messages_as_for_few() {
 #[ignore = "needs glibc's libmemusage"]
 fn the_client_allocates_as_often_for_many_messages_as_for_few() {
     let server = Running::start("echo-epoll");
-    let [few, many] = ["1ms", "2s"].map(|duration| {
-        let flags =
-            format!("--connections 8 --warmup 0 --duration {duration} --timeout 30s --json");
-        let ran = Ran::of(counted(&format!("echo-load {} {flags}", server.address)));
-        (number(&ran.json()["round_trips"]), allocations(&ran.stderr))
-    });
-    assert!(many.0 > few.0 + 1000.0 && many.1 < few.1 + 50, "{few:?}, then {many:?}");
+    for engine in ["epoll", "uring"].map(usable_engine) {
+        let [few, many] = ["1ms", "2s"].map(|duration| {
+            let flags = "--connections 8 --warmup 0 --timeout 30s --json";
+            let ran = Ran::of(counted(&format!(
+                "echo-load {} --engine {engine} --duration {duration} {flags}",
+                server.address
+            )));
+            (number(&ran.json()["round_trips"]), allocations(&ran.stderr))
+        });
+        assert!(many.0 > few.0 + 1000.0 && many.1 < few.1 + 50, "{engine}: {few:?}, then {many:?}");
+    }
 }

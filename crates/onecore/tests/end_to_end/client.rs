@@ -1,4 +1,4 @@
-//! `echo-load` against servers that lie, stall and dawdle.
+// `echo-load` against servers that lie, stall and dawdle. Included once for each `ENGINE`.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -49,7 +49,10 @@ fn mock(answer: impl Fn(&mut Turn<'_>) + Send + Sync + 'static) -> (SocketAddr, 
 fn load(address: SocketAddr, flags: &str) -> Ran {
     let usual = ["--duration 300ms", "--warmup 0", "--connections 4", "--timeout 30s"];
     let missing = usual.into_iter().filter(|it| !flags.contains(it.split(' ').next().unwrap()));
-    run(&format!("echo-load {address} --json {flags} {}", missing.collect::<Vec<_>>().join(" ")))
+    let (missing, engine) = (missing.collect::<Vec<_>>().join(" "), usable_engine(ENGINE));
+    let ran = run(&format!("echo-load {address} --json --engine {engine} {flags} {missing}"));
+    assert_eq!(ran.json()["engine"], engine);
+    ran
 }
 
 #[track_caller]

@@ -263,7 +263,10 @@ fn http_load_checks_every_route_on_every_backend() {
             "/16385 --connections 300",
             "/262144 --pipeline 3",
         ] {
-            assert!(number(&load(flags).exits(0).json()["round_trips"]) >= 8.0);
+            for engine in ["epoll", "uring"].map(usable_engine) {
+                let ran = load(&format!("{flags} --engine {engine}")).exits(0);
+                assert!(number(&ran.json()["round_trips"]) >= 8.0);
+            }
         }
         assert_eq!(load("/missing").exits(1).says("status 404").json()["valid"], false);
         load(&format!("/1 --expect {}", quoted(&site.path().join("secret"))))

@@ -2,7 +2,6 @@
 //! with the reason, and run by `.ci/run`.
 
 mod allocations;
-mod client;
 mod commands;
 mod disk;
 mod http;
@@ -12,3 +11,13 @@ mod reports;
 mod servers;
 mod support;
 mod sweep;
+
+mod epoll_client {
+    const ENGINE: &str = "epoll";
+    include!("client.rs");
+}
+
+mod uring_client {
+    const ENGINE: &str = "uring";
+    include!("client.rs");
+}

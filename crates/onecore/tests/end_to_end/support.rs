@@ -107,6 +107,12 @@ pub fn can_run(server: &str) -> bool {
     !server.contains("uring") || host_has("io_uring", usable())
 }
 
+/// The client's `engine`, or epoll where this host cannot run that.
+pub fn usable_engine(engine: &str) -> &str {
+    let usable = || onecore_load::check_uring_support().is_ok();
+    if engine == "epoll" || host_has("io_uring", usable()) { engine } else { "epoll" }
+}
+
 /// Runs `body` on a thread whose children get EPERM from io_uring, as under Docker.
 pub fn with_io_uring_denied<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};

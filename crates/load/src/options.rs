@@ -1,0 +1,57 @@
+//! What a client is told: where and how to connect, and what traffic to send.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pace::Rate;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    pub target: SocketAddr,
+    pub connections: u64,
+    /// Further connections, which make one round trip and then stay silent.
+    pub idle: u64,
+    /// No more are started than there are connections.
+    pub threads: u64,
+    /// Threads are pinned to these in turn.
+    pub cpus: Vec<usize>,
+    /// Run under `SCHED_BATCH`, to take turns with a server on the same CPU.
+    pub batch: bool,
+    /// How long a connection that is owed a reply may stay silent.
+    pub timeout: Duration,
+    pub pipeline: u64,
+    pub churn: bool,
+    pub seed: u64,
+}
+
+/// A stretch of traffic. Every connection makes at least one round trip, unless a rate is set.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Phase {
+    pub duration: Duration,
+    /// Goes on past the duration until the connections have made this many on average.
+    pub round_trips_each: u64,
+    pub rate: Option<Rate>,
+    /// Whether latencies are kept.
+    pub record: bool,
+    pub interval: Option<Duration>,
+    /// CPU time wasted after each reply, to see whether the client's speed matters.
+    pub handicap_ns: f64,
+    /// One round trip on every connection, idle ones too, which proves that all were accepted.
+    pub greet: bool,
+}
+
+/// One thread's part of the client.
+pub(crate) struct Share {
+    pub cpu: usize,
+    pub active: Range<u32>,
+    pub idle: Range<u32>,
+    /// Its place among the threads, from 0 up to 1.
+    pub stagger: f64,
+    /// Set by the first thread to fail, so that the others stop too.
+    pub failed: Arc<AtomicBool>,
+}
