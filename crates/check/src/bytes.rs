@@ -83,7 +83,10 @@ pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
     let (mut echoed, mut byte) = (Vec::new(), [0]);
     while !echoed.ends_with(b"after") && echoed.len() < 12 {
         if !matches!(stream.read(&mut byte), Ok(1)) {
-            session.remark(format!("it stalled at the urgent mark, after {} bytes", echoed.len()));
+            session.remark(
+                format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
+                "a read stops at the mark, so read on until EAGAIN",
+            );
             return Ok(());
         }
         echoed.extend(byte);

@@ -7,10 +7,7 @@ use anyhow::Context;
 use onecore_contract::units::grouped;
 
 use crate::peer::{Peer, fill};
-use crate::session::Session;
-
-/// A connect that takes longer has met a full accept queue, and would wait a second to retry.
-const QUEUE_FULL: Duration = Duration::from_millis(900);
+use crate::session::{BACKLOG_HINT, QUEUE_FULL, Session};
 
 pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     const GROWTH_MAX: u64 = 128 << 20;
@@ -36,8 +33,10 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
         session.ping(&mut pinger).context("a ping beside the clients that do not read")?;
     }
     if growth(session) > GROWTH_MAX {
-        session
-            .remark(format!("its memory grew by {} MiB and did not stop", growth(session) >> 20));
+        session.remark(
+            format!("its memory grew by {} MiB and did not stop", growth(session) >> 20),
+            "stop reading from a connection that has bytes unsent",
+        );
     }
     session.expect_sleep("while it could only wait for clients to read");
     session.settle(&mut hoarders)
@@ -72,7 +71,10 @@ pub fn accept_burst(session: &mut Session) -> anyhow::Result<()> {
     let mut peers = connect_many(session, 500);
     session.server.thaw();
     if peers.len() < 500 {
-        session.remark(format!("its accept queue holds only {} connections", peers.len()));
+        session.remark(
+            format!("its accept queue holds only {} connections", peers.len()),
+            BACKLOG_HINT,
+        );
     }
     session.ping(&mut peers)
 }
@@ -105,10 +107,16 @@ pub fn close_storm(session: &mut Session) -> anyhow::Result<()> {
         sleep(Duration::from_millis(10));
     }
     if let left @ 1.. = session.server.descriptors().saturating_sub(descriptors) {
-        session.remark(format!("{left} descriptors were left open"));
+        session.remark(
+            format!("{left} descriptors were left open"),
+            "close a connection on errors too",
+        );
     }
     if let growth @ GROWTH_MAX.. = session.server.resident_bytes().saturating_sub(resident) {
-        session.remark(format!("{} bytes of memory were not given back", grouped(growth)));
+        session.remark(
+            format!("{} bytes of memory were not given back", grouped(growth)),
+            "free a connection's buffers on errors too",
+        );
     }
     Ok(())
 }
@@ -132,10 +140,10 @@ pub fn descriptor_limit(session: &mut Session) -> anyhow::Result<()> {
         sleep(Duration::from_millis(2));
     }
     if served < total {
-        session.remark(format!(
-            "{} of {total} clients were turned away or left waiting",
-            total - served
-        ));
+        session.remark(
+            format!("{} of {total} clients were turned away or left waiting", total - served),
+            "after EMFILE, accept again when a connection closes or after a delay",
+        );
     }
     drop(waiting);
     session.crowd(1).map(drop).context("a new client, after the others had left")

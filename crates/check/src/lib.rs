@@ -46,12 +46,25 @@ pub struct Finding {
     pub remarks: Vec<String>,
 }
 
+/// A finding, with the advice that fits it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Examined {
+    pub finding: Finding,
+    pub hints: Vec<&'static str>,
+}
+
 impl Scenario {
     /// The error is for a server that would not start.
     pub fn run(&self, subject: &Subject) -> Result<Finding, Refusal> {
-        let mut session = Session::start(subject, self.descriptors)?;
+        self.run_within(subject, onecore_contract::units::DURATION_MAX).map(|it| it.finding)
+    }
+
+    /// The same, but it fails once the server has been up for `limit`.
+    pub fn run_within(&self, subject: &Subject, limit: Duration) -> Result<Examined, Refusal> {
+        let mut session = Session::start(subject, self.descriptors, limit)?;
         let result = (self.run)(&mut session);
-        Ok(session.finish(result))
+        Ok(session.finish(result, self.hint))
     }
 
     const fn new(
@@ -124,7 +137,7 @@ pub const SCENARIOS: [Scenario; 14] = [
         "burst",
         crowds::burst,
         "3,000 connections that send while the server is stopped are all answered",
-        "a full completion queue or an empty buffer pool ends a multishot receive: arm it again",
+        "an event was lost when many came at once: serve every ready socket, and arm again whatever a full queue or an empty pool has ended",
     ),
     Scenario::new(
         "accept-burst",
@@ -156,7 +169,7 @@ pub const SCENARIOS: [Scenario; 14] = [
         "sigterm",
         manners::sigterm,
         "on SIGTERM under load clients see the close, the exit code is 0 and the port is free at once",
-        "close the listener and the connections; with io_uring, cancel their requests first",
+        "on SIGTERM, cancel what is pending on the listener and the connections, and close them",
     ),
     Scenario::new(
         "idle",

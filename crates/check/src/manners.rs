@@ -73,7 +73,10 @@ pub fn sigterm(session: &mut Session) -> anyhow::Result<()> {
         .context("its port could not be bound after it had ended")?;
     peers.iter_mut().try_for_each(|peer| peer.await_close(patience, false))?;
     if !status.success() {
-        session.remark(format!("it ended with {status}, not with exit code 0"));
+        session.remark(
+            format!("it ended with {status}, not with exit code 0"),
+            "catch SIGTERM, and exit with 0",
+        );
     }
     Ok(())
 }

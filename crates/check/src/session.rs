@@ -3,12 +3,21 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use onecore_contract::units::show_duration;
 use onecore_launch::{Launch, Refusal, Server};
 use socket2::Socket;
 
 use crate::peer::{Peer, exchange};
-use crate::{Finding, Subject};
+use crate::{Examined, Finding, Subject};
+
+/// A connect that takes longer has met a full accept queue, and has waited a second to retry.
+pub const QUEUE_FULL: Duration = Duration::from_millis(900);
+
+/// Below this, a listen backlog overflows in ordinary use.
+const BACKLOG_MIN: u32 = 100;
+pub const BACKLOG_HINT: &str = "give listen() a backlog of 1,024 or more";
+const SLOW_HINT: &str = "if the server is only slow, raise --deadline, or --timeout in a sweep";
 
 pub struct Session {
     pub server: Server,
@@ -17,11 +26,18 @@ pub struct Session {
     pub rng: fastrand::Rng,
     polls: bool,
     peers_made: u32,
-    remarks: Vec<String>,
+    began: Instant,
+    limit: Duration,
+    /// Each with its hint.
+    remarks: Vec<(String, &'static str)>,
 }
 
 impl Session {
-    pub fn start(subject: &Subject, descriptors: Option<u64>) -> Result<Self, Refusal> {
+    pub fn start(
+        subject: &Subject,
+        descriptors: Option<u64>,
+        time_limit: Duration,
+    ) -> Result<Self, Refusal> {
         let limit = onecore_sys::limits::raise_descriptors();
         let descriptors = descriptors.map(|wanted| wanted.min(limit));
         Ok(Self {
@@ -31,21 +47,45 @@ impl Session {
             rng: fastrand::Rng::with_seed(1),
             polls: subject.polls,
             peers_made: 0,
+            began: Instant::now(),
+            limit: time_limit,
             remarks: Vec::new(),
         })
     }
 
-    pub fn finish(mut self, result: anyhow::Result<()>) -> Finding {
-        let failure = result.err().map(|error| match self.server.post_mortem() {
-            Some(found) => format!("{error:#}; {found}"),
-            None => format!("{error:#}"),
+    /// `usual_cause` is the hint for a failure that nothing else explains.
+    pub fn finish(mut self, result: anyhow::Result<()>, usual_cause: &'static str) -> Examined {
+        let backlog = onecore_sys::net::backlog_of(self.server.address.port());
+        let backlog = backlog.filter(|&it| it < BACKLOG_MIN && it < self.peers_made);
+        let hint = match backlog {
+            Some(_) => BACKLOG_HINT,
+            None if self.keep_time().is_err() => SLOW_HINT,
+            None => usual_cause,
+        };
+        let failure = result.err().map(|error| {
+            let backlog = backlog.map(|it| format!("its listen backlog is only {it}"));
+            let parts = [Some(format!("{error:#}")), backlog, self.server.post_mortem()];
+            parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
         });
         self.server.terminate(Duration::from_millis(200));
-        Finding { failure, remarks: self.remarks }
+        let (remarks, mut hints): (_, Vec<_>) = self.remarks.into_iter().unzip();
+        hints.extend(failure.as_ref().map(|_| hint));
+        hints.dedup();
+        Examined { finding: Finding { failure, remarks }, hints }
     }
 
-    pub fn remark(&mut self, remark: String) {
-        self.remarks.push(remark);
+    pub fn remark(&mut self, remark: String, hint: &'static str) {
+        self.remarks.push((remark, hint));
+    }
+
+    /// Fails once the scenario's time is up.
+    pub fn keep_time(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.began.elapsed() < self.limit,
+            "it did not finish within {}",
+            show_duration(self.limit)
+        );
+        Ok(())
     }
 
     pub fn connect(&mut self) -> anyhow::Result<Peer> {
@@ -58,6 +98,7 @@ impl Session {
         timeout: Duration,
         prepare: impl FnOnce(&Socket) -> std::io::Result<()>,
     ) -> anyhow::Result<Peer> {
+        self.keep_time()?;
         self.peers_made += 1;
         Peer::connect(self.server.address, self.peers_made, timeout, prepare)
             .with_context(|| format!("connection {} could not be made", self.peers_made))
@@ -84,7 +125,8 @@ impl Session {
 
     /// Sends all that is planned and receives all that is owed.
     pub fn settle(&self, peers: &mut [Peer]) -> anyhow::Result<()> {
-        exchange(peers, self.patience, || Ok(usize::MAX))
+        self.keep_time()?;
+        exchange(peers, self.patience, || self.keep_time().map(|()| usize::MAX))
     }
 
     /// Remarks on a server that does not fall asleep. It gets several chances, since it may
@@ -103,7 +145,10 @@ impl Session {
             }
         }
         if !self.polls {
-            self.remark(format!("it used {:.0}% of a CPU {when}", share * 100.0));
+            self.remark(
+                format!("it used {:.0}% of a CPU {when}", share * 100.0),
+                "wait for events with no timeout, and ask only for those that you can act on",
+            );
         }
     }
 }

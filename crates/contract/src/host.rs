@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::is_default;
 use crate::units::{CpuList, counted};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,22 @@ pub struct Host {
     pub memory_gib: u64,
     pub limits: Limits,
     pub io_uring: IoUring,
+    /// Where each allowed CPU is; empty if they are all alike.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topology: Vec<CpuGroup>,
+    /// The kernel bills interrupts to no task (`CONFIG_IRQ_TIME_ACCOUNTING`), so CPU figures
+    /// leave out most of the network stack's receiving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub irq_time_accounting: bool,
+}
+
+/// CPUs of one core type that share a NUMA node and a last-level cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuGroup {
+    pub cpus: CpuList,
+    pub node: usize,
+    /// Slower cores beside faster ones, such as Intel's E cores.
+    pub efficiency_cores: bool,
 }
 
 /// Null where there is no limit or it cannot be read.
@@ -38,6 +55,9 @@ pub struct Limits {
     pub memory_maps: Option<u64>,
     pub accept_queue: Option<u64>,
     pub local_ports: Option<u64>,
+    /// A cgroup's `pids.max`, which counts threads too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cgroup_tasks: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Latency histograms in nanoseconds, their percentiles, and their form in records.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,9 @@ pub fn decode(text: &str) -> anyhow::Result<Histogram> {
     let mut histogram: Histogram = Deserializer::new()
         .deserialize(&mut bytes.as_slice())
         .context("the histogram is damaged")?;
+    // Each further digit makes a histogram ten times the size.
+    let digits = histogram.sigfig();
+    ensure!(digits <= 3, "the histogram has {digits} significant digits, over the limit of 3");
     histogram.auto(true);
     Ok(histogram)
 }

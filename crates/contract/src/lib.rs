@@ -1,5 +1,7 @@
 //! What crosses a process or a file: exit codes, status lines, workloads, records and units.
 
+mod counter;
+mod difference;
 pub mod exit;
 pub mod host;
 pub mod latency;

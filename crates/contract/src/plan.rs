@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::is_default;
 use crate::units::{CpuList, show_duration};
-use crate::workload::{Arrivals, Cell, Placement};
+use crate::workload::{Arrivals, Cell, ClientEngine, Placement};
 
 /// The name of the baseline's second copy, whose ratio is the run's noise.
 pub const CONTROL: &str = "control";
@@ -39,6 +39,21 @@ pub struct Plan {
     pub remote_server: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub remote_clients: u64,
+    /// Null where the pilot chooses for each cell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_engine: Option<ClientEngine>,
+    /// A warm-up that was set by hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warmup_ns: Option<u64>,
+    /// How long a server may take to listen; 0 in format 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_timeout_ns: u64,
+    /// The short form of `onecore check` is left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_check: bool,
+    /// Count cycles, instructions and cache misses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counters: bool,
 }
 
 impl Plan {
@@ -50,6 +65,17 @@ impl Plan {
             None if cell.is_paced() => Metric::ServerCpu,
             None => Metric::Throughput,
         }
+    }
+
+    /// Whether any server is not ours, and so may have habits that ours are known not to have.
+    pub fn has_black_box(&self) -> bool {
+        !self.servers.iter().all(Entry::is_built_in)
+    }
+
+    pub fn start_timeout(&self) -> Duration {
+        let ns =
+            if self.start_timeout_ns > 0 { self.start_timeout_ns } else { 5 * self.timeout_ns };
+        Duration::from_nanos(ns)
     }
 }
 
@@ -73,8 +99,11 @@ impl Entry {
     /// Whether it names one of our servers and has no `{port}`. We then pass it our own flags
     /// and read its status lines. Any other entry is a black box with placeholders.
     pub fn is_built_in(&self) -> bool {
+        self.runs_our_program() && !self.mentions("{port}")
+    }
+
+    pub fn runs_our_program(&self) -> bool {
         self.command.first().is_some_and(|program| OUR_SERVERS.contains(&program.as_str()))
-            && !self.mentions("{port}")
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {

@@ -3,18 +3,21 @@
 //! docs/records.md describes the format. Every later release must read what this one writes, so
 //! a new field needs a default and an old one keeps its meaning.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+pub use crate::difference::{Difference, differences};
 use crate::host::Host;
 use crate::is_default;
 use crate::plan::Plan;
 use crate::status::{Counters, Settings};
 use crate::units::CpuList;
-use crate::workload::Cell;
+use crate::workload::{Cell, ClientEngine};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
-/// A client whose CPU is busy for more than this share of the time is the limit.
+/// Without slowed slices to judge by, a client that is busier than this is taken for the limit.
 pub const CLIENT_BUSY_MAX: f64 = 0.9;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +39,15 @@ pub struct Run {
     pub servers: Vec<Server>,
     /// Empty until the pilot has finished.
     pub schedule: Vec<Scheduled>,
+    /// The margin of `--fail-if-worse`, which a resumed run keeps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_if_worse: Option<f64>,
+    /// The type of the filesystem that held the files which were served or read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch_filesystem: Option<String>,
+    /// Why the io_uring client could not run, where the pilot would have chosen it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uring_client_problem: Option<String>,
 }
 
 /// What was learnt about a server before measuring it.
@@ -51,6 +63,37 @@ pub struct Server {
     /// Failures in the short form of `onecore check`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_checks: Vec<String>,
+    /// The same digest for each file that its command names, such as a script.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, String>,
+    /// How long it took to listen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_ns: u64,
+    /// Known for servers that are not built in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub habits: Option<Habits>,
+}
+
+/// What a server does besides answering, which decides how it can be measured fairly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Habits {
+    /// How much continuous traffic it took until its cost stopped moving.
+    pub settles_ns: u64,
+    /// It burns a CPU while idle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub polls: bool,
+    /// It goes on working after its last reply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub works_in_background: bool,
+    /// How long after the last reply that work may begin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub background_delay_ns: u64,
+    /// It puts work off for as long as there is traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defers_until_idle: bool,
+    /// It works or pauses by the clock, or for longer than a slice.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows_clock: bool,
 }
 
 /// How one cell is measured.
@@ -58,7 +101,7 @@ pub struct Server {
 pub struct Scheduled {
     pub cell: Cell,
     pub cpus: Cpus,
-    /// One server is up at a time, for a single long slice.
+    /// One server is up at a time, for a run of `slice_ns` that is timed in `rounds` equal parts.
     pub separate: bool,
     pub restarts: u32,
     /// Slices of each server in each restart.
@@ -70,6 +113,14 @@ pub struct Scheduled {
     /// Why this host cannot run the cell, with the remedy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_engine: ClientEngine,
+    /// Unmeasured traffic before each slice, which warms the caches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lead_in_ns: u64,
+    /// At a fixed rate, the long run that ends each trial and gives the tail latency.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long_run_ns: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,11 +151,28 @@ pub struct Trial {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "is_default")]
     pub problems: Vec<String>,
-    /// One for each round; a separate run is a single long slice.
+    /// One for each round; a separate run is one long slice, or two halves.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slices: Vec<Slice>,
+    /// Format 1 only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slowed: Option<Slowed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slowed_slices: Vec<SlowedSlice>,
+    /// The server's CPU while it was not being driven, from the warm-up until it had gone quiet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outside_cpu_ns: Option<u64>,
+    /// All its CPU over that time, where it works in the background and so a slice's own CPU may
+    /// belong to other traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub whole_cpu_ns: Option<u64>,
+    /// It was still working when the wait for that ended, so some of its CPU is not counted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub never_quiet: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warmup: Option<Warmup>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stalls: Option<Stalls>,
     /// See [`crate::latency::encode`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub latency: Option<String>,
@@ -131,6 +199,12 @@ impl Trial {
             problems: Vec::new(),
             slices: Vec::new(),
             slowed: None,
+            slowed_slices: Vec::new(),
+            outside_cpu_ns: None,
+            whole_cpu_ns: None,
+            never_quiet: false,
+            warmup: None,
+            stalls: None,
             latency: None,
             connect_latency: None,
             pacing: None,
@@ -155,6 +229,9 @@ pub struct Slice {
     pub client_cpu_ns: u64,
     /// The load on the client's busiest CPU.
     pub client_busy_ns: u64,
+    /// The median latency; 0 where none was recorded, and in a sum.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub p50_ns: u64,
 }
 
 impl Slice {
@@ -179,6 +256,7 @@ impl<'a> std::iter::Sum<&'a Slice> for Slice {
             server_cpu_ns: sum.server_cpu_ns.saturating_add(slice.server_cpu_ns),
             client_cpu_ns: sum.client_cpu_ns.saturating_add(slice.client_cpu_ns),
             client_busy_ns: sum.client_busy_ns.saturating_add(slice.client_busy_ns),
+            p50_ns: 0,
         })
     }
 }
@@ -190,6 +268,58 @@ pub struct Slowed {
     pub share: f64,
     pub round_trips: u64,
     pub wall_ns: u64,
+}
+
+/// A slice with the client slowed on purpose, to be set against the same round's ordinary one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowedSlice {
+    pub round: u32,
+    /// The delay added to each round trip, as a share of the time that one takes the client.
+    pub share: f64,
+    #[serde(flatten)]
+    pub slice: Slice,
+}
+
+/// The continuous traffic that a server got before it was measured.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warmup {
+    pub wall_ns: u64,
+    /// It ended at the cap, with the cost still moving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsettled: bool,
+    /// The server's CPU per round trip in each of its equal parts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_ns_per_round_trip: Vec<u64>,
+}
+
+/// The part of a long run in which the host itself stood still. The trial's `latency` leaves it out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stalls {
+    pub watched_ns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub set_aside_ns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latency: Option<String>,
+}
+
+/// Why a trial does not count. Records hold the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetAside {
+    Throttling,
+    StealTime,
+    OtherWork,
+    SiblingWork,
+}
+
+impl SetAside {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Throttling => "cgroup throttling",
+            Self::StealTime => "steal time",
+            Self::OtherWork => "other work on its CPUs",
+            Self::SiblingWork => "work on an SMT sibling",
+        }
+    }
 }
 
 /// How well a fixed rate was kept.
@@ -205,6 +335,17 @@ pub struct Pacing {
     pub saturated: bool,
     /// The client could not keep the schedule, so the figures are not the server's.
     pub generator_late: bool,
+}
+
+impl Pacing {
+    /// Adds another thread's, machine's or slice's counts.
+    pub fn merge(&mut self, other: Self) {
+        self.offered += other.offered;
+        self.unsent += other.unsent;
+        self.late += other.late;
+        self.saturated |= other.saturated;
+        self.generator_late |= other.generator_late;
+    }
 }
 
 /// What the server used over all of a trial's traffic after the warm-up, lead-ins included.
@@ -250,53 +391,4 @@ pub struct Disturbance {
     /// Times that a cgroup quota froze us.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled: u64,
-}
-
-/// One value that differs between two records.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Difference {
-    /// Such as `limits.descriptors`.
-    pub path: String,
-    pub left: String,
-    pub right: String,
-}
-
-/// Where two records differ. Lists of unequal length differ as a whole.
-pub fn differences<T: Serialize>(left: &T, right: &T) -> Vec<Difference> {
-    use serde_json::Value;
-
-    fn show(value: &Value) -> String {
-        match value {
-            Value::String(text) => text.clone(),
-            Value::Array(items) if items.iter().any(Value::is_object) => {
-                let names: Option<Vec<_>> =
-                    items.iter().map(|item| item["name"].as_str()).collect();
-                names.map_or(format!("a list of {}", items.len()), |names| names.join(", "))
-            }
-            other => other.to_string(),
-        }
-    }
-
-    fn walk(path: String, left: &Value, right: &Value, found: &mut Vec<Difference>) {
-        match (left, right) {
-            _ if left == right => {}
-            (Value::Object(a), Value::Object(b)) => {
-                for key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
-                    let dot = if path.is_empty() { "" } else { "." };
-                    walk(format!("{path}{dot}{key}"), &left[key], &right[key], found);
-                }
-            }
-            (Value::Array(a), Value::Array(b)) if a.len() == b.len() && a[0].is_object() => {
-                for (index, (a, b)) in a.iter().zip(b).enumerate() {
-                    walk(format!("{path}[{index}]"), a, b, found);
-                }
-            }
-            _ => found.push(Difference { path, left: show(left), right: show(right) }),
-        }
-    }
-
-    let value = |record| serde_json::to_value(record).expect("records are plain data");
-    let mut found = Vec::new();
-    walk(String::new(), &value(left), &value(right), &mut found);
-    found
 }

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::counter::Counter;
+
 /// The settings in effect, after the kernel has had its say.
 pub type Settings = serde_json::Map<String, serde_json::Value>;
 
@@ -28,11 +30,28 @@ impl Counters {
         self.0.get(name).copied()
     }
 
+    pub fn of(counts: impl IntoIterator<Item = (Counter, u64)>) -> Self {
+        Self::default().and(counts)
+    }
+
+    /// Sets more counts, in place of any with the same name.
+    pub fn and(self, more: impl IntoIterator<Item = (Counter, u64)>) -> Self {
+        self.with(more.into_iter().map(|(counter, count)| (counter.name(), count)))
+    }
+
+    pub fn count(&self, counter: Counter) -> Option<u64> {
+        self.get(counter.name())
+    }
+
+    pub fn take(&mut self, counter: Counter) -> Option<u64> {
+        self.0.remove(counter.name())
+    }
+
     /// Adds the counts of another worker, part or trial.
     pub fn merge(&mut self, other: &Self) {
         for (name, &count) in &other.0 {
             let total = self.0.entry(name.clone()).or_default();
-            *total = if is_peak(name) { count.max(*total) } else { count + *total };
+            *total = if is_peak(name) { count.max(*total) } else { count.saturating_add(*total) };
         }
     }
 

@@ -17,6 +17,8 @@ pub const TRIALS_FILE: &str = "trials.jsonl";
 /// The most that is read from one file, after unpacking.
 const FILE_BYTES_MAX: u64 = 1 << 30;
 
+const LINES_MAX: usize = 10_000_000;
+
 /// Everything that a run's folder holds.
 #[derive(Clone, Debug)]
 pub struct Records {
@@ -40,8 +42,12 @@ impl Records {
         let mut places = HashMap::new();
         for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
             let place = || format!("{}, line {}", path.display(), index + 1);
+            ensure!(index < LINES_MAX, "{} is over the limit of 10 million lines", path.display());
+            if line.trim_ascii().is_empty() {
+                records.whole_bytes += line.len() as u64;
+                continue;
+            }
             match records.parse(line) {
-                _ if line.trim_ascii().is_empty() => {}
                 Ok(trial) => {
                     // A restart that was cut short is measured again, and the later one counts.
                     let key = (trial.cell, trial.restart, trial.server.clone());

@@ -146,6 +146,27 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
+/// Three significant figures, or whole numbers from 100 up.
+pub fn significant(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        ..0.001 => "<0.001".into(),
+        ..0.1 => format!("{value:.3}"),
+        ..10.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => grouped(value.round() as u64),
+    }
+}
+
+/// `950`, `79.0k`, `1.20M`.
+pub fn compact(value: f64) -> String {
+    match value {
+        ..999.5 => format!("{value:.0}"),
+        ..999_500.0 => significant(value / 1e3) + "k",
+        _ => significant(value / 1e6) + "M",
+    }
+}
+
 /// `1 cell`, `2 cells`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

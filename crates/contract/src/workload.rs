@@ -93,11 +93,13 @@ impl Traffic {
         }
     }
 
+    #[deprecated = "ask `onecore_workload::recipe` for its fixture"]
     pub fn needs_root(self) -> bool {
         matches!(self, Self::File | Self::ColdFile)
     }
 
     /// Whether its bytes are meant to come from a device.
+    #[deprecated = "ask `onecore_workload::recipe` whether it reads a device"]
     pub fn is_cold(self) -> bool {
         self == Self::ColdFile || self.family() == Family::Disk
     }
@@ -180,6 +182,11 @@ impl Cell {
         }
     }
 
+    /// Messages in flight when every connection is busy.
+    pub fn in_flight(&self) -> u64 {
+        self.connections.saturating_mul(self.pipeline)
+    }
+
     pub fn is_paced(&self) -> bool {
         self.rate.is_some() || self.load_percent.is_some()
     }
@@ -195,6 +202,7 @@ impl Cell {
 
     /// The flags that a built-in server needs for this cell. `files` is the folder to serve, or
     /// the file to read.
+    #[deprecated = "ask `onecore_workload::recipe` for its server arguments"]
     pub fn server_flags(&self, files: &str) -> Vec<String> {
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
         let (depth, size) = (self.connections.to_string(), self.size_bytes.to_string());
@@ -212,7 +220,7 @@ impl Cell {
                     "--evict",
                 ]);
             }
-            Traffic::Echo | Traffic::Plaintext | Traffic::Post => {}
+            _ => {}
         }
         let work = show_duration(Duration::from_nanos(self.work_ns));
         let flags = ["--work".into(), work, "--work-per".into(), size];

@@ -7,7 +7,7 @@ use std::{fmt, io, thread};
 
 use anyhow::Context;
 use onecore_contract::latency::{self, Histogram, Percentiles};
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 use onecore_contract::units::{grouped, show_size};
 use onecore_sys::{clock, interrupt, process};
 use serde::{Deserialize, Serialize};
@@ -88,15 +88,14 @@ fn counts() -> io::Result<Counters> {
     let pid = std::process::id();
     let (user_ns, system_ns) = clock::process_user_and_system_ns(pid)?;
     let counts = [
-        ("cpu_ns", clock::process_cpu_ns(pid)?),
-        ("wall_ns", clock::now_ns()),
-        ("user_ns", user_ns),
-        ("system_ns", system_ns),
-        ("context_switches", process::own_context_switches()),
+        (Counter::CpuNs, clock::process_cpu_ns(pid)?),
+        (Counter::WallNs, clock::now_ns()),
+        (Counter::UserNs, user_ns),
+        (Counter::SystemNs, system_ns),
+        (Counter::ContextSwitches, process::own_context_switches()),
     ];
-    Ok(Counters::default()
-        .with(counts)
-        .with(process::device_read_bytes(pid).map(|it| ("device_read_bytes", it))))
+    Ok(Counters::of(counts)
+        .and(process::device_read_bytes(pid).map(|it| (Counter::DeviceReadBytes, it))))
 }
 
 pub fn measure(args: &Args, file: &File, blocks: u64) -> anyhow::Result<Summary> {
@@ -164,10 +163,13 @@ impl Summary {
         let reads = latency.len();
         let problem = problem.or((reads == 0).then(|| "no read finished; raise --duration".into()));
         let per_read = |name| {
-            counts.get(name).filter(|_| problem.is_none()).map(|count| count as f64 / reads as f64)
+            counts
+                .count(name)
+                .filter(|_| problem.is_none())
+                .map(|count| count as f64 / reads as f64)
         };
         let from_device =
-            per_read("device_read_bytes").map(|bytes| (bytes / args.size as f64).min(1.0));
+            per_read(Counter::DeviceReadBytes).map(|bytes| (bytes / args.size as f64).min(1.0));
         let warnings = [
             from_device.filter(|share| *share < 0.9).map(|share| {
                 format!("this is no disk result: only {:.0}% of the bytes came from a device, and the rest from the page cache, tmpfs or holes in the file", share * 100.0)
@@ -182,16 +184,16 @@ impl Summary {
             size_bytes: args.size,
             direct: !args.buffered,
             reads,
-            iops: per_read("wall_ns").map(|ns| 1e9 / ns),
+            iops: per_read(Counter::WallNs).map(|ns| 1e9 / ns),
             latency_us: Percentiles::of(&latency),
-            cpu_us_per_read: per_read("cpu_ns").map(|ns| ns / 1e3),
+            cpu_us_per_read: per_read(Counter::CpuNs).map(|ns| ns / 1e3),
             syscalls_per_read: problem.is_none().then_some(syscalls),
             from_device,
             histogram: Some(latency),
             problems: Vec::from_iter(problem),
-            counts: counts.with(
+            counts: counts.and(
                 process::peak_resident_bytes(std::process::id())
-                    .map(|it| ("resident_bytes_peak", it)),
+                    .map(|it| (Counter::ResidentBytesPeak, it)),
             ),
         }
     }

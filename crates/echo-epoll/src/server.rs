@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 use onecore_serve::{ACCEPT_REST, Control, EventLoop, Work, Worker};
 use slab::Slab;
 
@@ -156,13 +156,13 @@ impl Server {
 
     fn counters(&self) -> Counters {
         let Shared { reads, writes, ref owed, .. } = self.shared;
-        Counters::default().with([
-            ("accepted", self.accepted),
-            ("receives", reads),
-            ("sends", writes),
-            ("wakeups", self.waits),
-            ("syscalls", reads + writes + self.waits + self.other_calls),
-            owed.counter(),
+        Counters::of([
+            (Counter::Accepted, self.accepted),
+            (Counter::Receives, reads),
+            (Counter::Sends, writes),
+            (Counter::Wakeups, self.waits),
+            (Counter::Syscalls, reads + writes + self.waits + self.other_calls),
         ])
+        .with([owed.counter()])
     }
 }

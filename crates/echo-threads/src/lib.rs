@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 use onecore_serve::{ACCEPT_REST, EventLoop, ServerArgs, Work, WorkArgs, Worker};
 use onecore_sys::buffer::Buffer;
 use onecore_sys::{net, thread};
@@ -137,13 +137,13 @@ impl Tally {
         let [accepted, refused, reads, writes, other_calls] =
             [&self.accepted, &self.refused, &self.reads, &self.writes, &self.other_calls]
                 .map(|count| count.load(Relaxed));
-        Counters::default().with([
-            ("accepted", accepted),
-            ("threads_not_started", refused),
-            ("receives", reads),
-            ("sends", writes),
-            ("wakeups", reads),
-            ("syscalls", reads + writes + other_calls),
+        Counters::of([
+            (Counter::Accepted, accepted),
+            (Counter::ThreadsNotStarted, refused),
+            (Counter::Receives, reads),
+            (Counter::Sends, writes),
+            (Counter::Wakeups, reads),
+            (Counter::Syscalls, reads + writes + other_calls),
         ])
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 use onecore_http::{Config, Date};
 use onecore_serve::{ACCEPT_REST, Control, EventLoop, IdleClock, Worker};
 use onecore_sys::buffer::Buffer;
@@ -216,14 +216,13 @@ impl Server {
             .shared
             .pool
             .is_none()
-            .then_some(("syscalls", reads + writes + other_calls + self.waits));
-        Counters::default()
-            .with([
-                ("accepted", self.accepted),
-                ("receives", reads),
-                ("sends", writes),
-                ("wakeups", self.waits),
-            ])
-            .with(syscalls)
+            .then_some((Counter::Syscalls, reads + writes + other_calls + self.waits));
+        Counters::of([
+            (Counter::Accepted, self.accepted),
+            (Counter::Receives, reads),
+            (Counter::Sends, writes),
+            (Counter::Wakeups, self.waits),
+        ])
+        .and(syscalls)
     }
 }

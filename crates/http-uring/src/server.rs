@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use io_uring::cqueue;
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 use onecore_http::{Config, Date};
 use onecore_ring::{
     Completion, Feature, Ledger, Pool, Ring, Setup, Shape, Sockets, Support, TaskRun, Wait,
@@ -197,15 +197,14 @@ impl Server {
 
     fn counters(&self) -> Counters {
         let Shared { requests, buffers, chains, lookups, other_calls, .. } = &self.shared;
-        requests.ring.counters().with([
-            requests.sockets.counter(),
-            ("syscalls", requests.ring.syscalls() + other_calls),
-            ("receives", self.receives),
-            ("empty_pools", self.empty_pools),
-            ("file_chains", *chains),
-            ("file_lookups", *lookups),
-            ("buffer_pool_hits", buffers.hits),
-            ("buffer_pool_fallbacks", buffers.fallbacks),
+        requests.ring.counters().with([requests.sockets.counter()]).and([
+            (Counter::Syscalls, requests.ring.syscalls() + other_calls),
+            (Counter::Receives, self.receives),
+            (Counter::EmptyPools, self.empty_pools),
+            (Counter::FileChains, *chains),
+            (Counter::FileLookups, *lookups),
+            (Counter::BufferPoolHits, buffers.hits),
+            (Counter::BufferPoolFallbacks, buffers.fallbacks),
         ])
     }
 }

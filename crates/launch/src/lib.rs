@@ -1,10 +1,15 @@
 //! Starts, pins, watches and stops a server from its command line.
 
 mod output;
+mod problem;
+mod processes;
 mod program;
 mod server;
+mod supervisor;
 mod usage;
 
+pub use problem::{Problem, Refusal};
 pub use program::{Launch, describe, sibling};
-pub use server::{Refusal, Server, run_to_end};
+pub use server::{Server, run_to_end};
+pub use supervisor::supervise;
 pub use usage::Reading;

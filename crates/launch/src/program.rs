@@ -9,8 +9,11 @@ use std::{env, fs};
 use onecore_contract::plan::{Entry, OUR_SERVERS, placeholders};
 use onecore_contract::record;
 use onecore_contract::units::CpuList;
-use onecore_contract::workload::{Cell, Family, Placement};
+use onecore_contract::workload::{Cell, Placement};
+use onecore_workload::recipe;
 use serde::{Deserialize, Serialize};
+
+use crate::problem::Problem;
 
 /// All that is needed to start a server once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,22 +53,23 @@ impl Launch {
     }
 
     /// Why this entry cannot do what is asked of it, if it cannot.
-    pub(crate) fn impossibility(&self) -> Option<&'static str> {
-        let black_box = !self.entry.is_built_in();
-        let works = self.entry.mentions("{work}") || self.entry.mentions("{work_ns}");
-        if self.entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
-            Some("it needs a CPU besides the server's and the client's, and this host has too few")
+    pub(crate) fn impossibility(&self) -> Option<Problem> {
+        let (entry, black_box) = (&self.entry, !self.entry.is_built_in());
+        let works = entry.mentions("{work}") || entry.mentions("{work_ns}");
+        if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
+            Some(Problem::NoSpareCpu)
         } else if black_box && self.cell.work_ns > 0 && !works {
-            Some("this cell adds work to each message; pass {work} or {work_ns} to the server")
-        } else if black_box && self.cell.traffic.needs_root() && !self.entry.mentions("{root}") {
-            Some("this cell asks for files; pass {root} to the server")
+            Some(Problem::NotToldOfWork)
+        } else if black_box && recipe(&self.cell).needs_document_root() && !entry.mentions("{root}")
+        {
+            Some(Problem::NotToldOfRoot)
         } else {
             None
         }
     }
 
     /// The server's CPUs, and the spare one if it asks for that.
-    pub(crate) fn allowed_cpus(&self) -> CpuList {
+    pub fn allowed_cpus(&self) -> CpuList {
         let spare = self.spare_cpu.filter(|_| self.entry.mentions("{spare_cpu}"));
         self.cpus.iter().copied().chain(spare).collect()
     }
@@ -84,12 +88,9 @@ impl Launch {
             command.current_dir(from_home(dir));
         }
         if self.entry.is_built_in() {
-            if self.cell.traffic.family() != Family::Disk {
-                command.args(["--listen", &SocketAddr::new(self.ip, port).to_string()]);
-            }
-            command
-                .args(["--cpus", &self.cpus.to_string()])
-                .args(self.cell.server_flags(&self.files));
+            let (listen, cpus) =
+                (SocketAddr::new(self.ip, port).to_string(), self.cpus.to_string());
+            command.args(recipe(&self.cell).built_in_args(&listen, &cpus, &self.files));
         }
         Ok(command)
     }
@@ -145,7 +146,28 @@ pub fn describe(entry: &Entry) -> Result<record::Server, String> {
         name: entry.name.clone(),
         version: version.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()),
         digest: digest(&path),
+        files: named_files(entry).filter_map(|(word, path)| Some((word, digest(&path)?))).collect(),
         ..record::Server::default()
+    })
+}
+
+/// The words of a command that are paths of files, such as scripts and settings, also within a
+/// quoted shell command or after `=`. Files that the server probably writes are left out: large
+/// ones, and those with the endings of logs.
+fn named_files(entry: &Entry) -> impl Iterator<Item = (String, PathBuf)> {
+    const BYTES_MAX: u64 = 64 << 20;
+    let dir = PathBuf::from(entry.dir.as_deref().map_or(".".into(), from_home));
+    let words = entry.command.iter().skip(1).flat_map(|word| {
+        word.split([' ', '=', ';', '"', '\''])
+            .filter(move |part| part != word)
+            .chain([word.as_str()])
+    });
+    words.filter_map(move |word| {
+        let path = dir.join(from_home(word));
+        let output =
+            path.extension().is_some_and(|it| ["log", "pid", "out"].iter().any(|end| it == *end));
+        let small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= BYTES_MAX);
+        (small && !output).then(|| (word.to_owned(), path))
     })
 }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use onecore_contract::record::Usage;
-use onecore_contract::status::{Counters, Status};
+use onecore_contract::status::{Counter, Counters, Status};
 use onecore_sys::child::Signal;
-use onecore_sys::perf::{Counter, Event};
-use onecore_sys::process::{self, Stat};
+use onecore_sys::perf::{self, Event};
+use onecore_sys::process;
 use onecore_sys::{clock, machine};
 use serde::{Deserialize, Serialize};
 
@@ -26,11 +26,12 @@ impl Reading {
         let workers: Vec<_> = pairs.map(|(now, then)| now.since(then)).collect();
         let mut own: Counters = workers.iter().sum();
         // A server's own count of switches includes its threads that have ended.
-        let switches = own.0.remove("context_switches").map(|count| ("context_switches", count));
-        let receives = workers.iter().filter_map(|worker| worker.get("receives"));
+        let switches =
+            own.take(Counter::ContextSwitches).map(|count| (Counter::ContextSwitches, count));
+        let receives = workers.iter().filter_map(|worker| worker.count(Counter::Receives));
         Usage {
             round_trips,
-            kernel: self.kernel.since(&earlier.kernel).with(switches),
+            kernel: self.kernel.since(&earlier.kernel).and(switches),
             worker_receives: receives.filter(|_| workers.len() > 1).collect(),
             own,
             setup: None,
@@ -39,58 +40,57 @@ impl Reading {
 }
 
 impl Server {
-    /// Brings the list of its processes up to date. That reads all of `/proc`, so it is kept
-    /// apart from [`Server::cpu_ns`]. Built-in servers start no processes.
+    /// Brings the list of its processes up to date. That may read all of `/proc`, so it is kept
+    /// apart from [`Server::cpu_ns`].
     pub fn look_for_children(&mut self) {
-        if self.status.is_none() {
-            self.members = process::family(self.pid()).into_iter().map(|(pid, _)| pid).collect();
-        }
+        self.processes.look();
     }
 
     /// Exact while the server sleeps; a running thread may lag by a clock tick.
     pub fn cpu_ns(&self) -> u64 {
-        let reaped_ns = |pid| match self.status {
-            Some(_) => 0,
-            None => Stat::read(pid).map_or(0, |stat| stat.reaped_ns),
-        };
-        let of_process = |&pid: &u32| clock::process_cpu_ns(pid).unwrap_or(0) + reaped_ns(pid);
-        self.members.iter().map(of_process).sum()
+        let living =
+            self.processes.members.iter().filter_map(|&pid| clock::process_cpu_ns(pid).ok());
+        living.sum::<u64>() + self.processes.reaped_ns()
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.members.iter().filter_map(|&pid| process::resident_bytes(pid)).sum()
+        self.processes.members.iter().filter_map(|&pid| process::resident_bytes(pid)).sum()
     }
 
     pub fn descriptors(&self) -> usize {
-        self.members.iter().map(|&pid| process::descriptors(pid).len()).sum()
+        self.processes.members.iter().map(|&pid| process::descriptors(pid).len()).sum()
     }
 
     /// The server must not be frozen, since a built-in one has to answer.
     pub fn read(&mut self) -> Reading {
         self.look_for_children();
         let mut kernel = Counters::default();
-        for &pid in &self.members {
+        for &pid in &self.processes.members {
             let Ok((user_ns, system_ns)) = clock::process_user_and_system_ns(pid) else { continue };
             let switches = self.status.is_none().then(|| process::context_switches(pid));
-            let read = process::device_read_bytes(pid).map(|bytes| ("device_read_bytes", bytes));
-            kernel.merge(&Counters::default().with(read));
-            let times = [("user_ns", user_ns), ("system_ns", system_ns)];
-            kernel.merge(
-                &Counters::default().with(times).with(switches.map(|n| ("context_switches", n))),
-            );
+            let read =
+                process::device_read_bytes(pid).map(|bytes| (Counter::DeviceReadBytes, bytes));
+            kernel.merge(&Counters::of(read));
+            let times = [(Counter::UserNs, user_ns), (Counter::SystemNs, system_ns)];
+            kernel.merge(&Counters::of(times).and(switches.map(|n| (Counter::ContextSwitches, n))));
         }
-        let peak = self.members.iter().filter_map(|&pid| process::peak_resident_bytes(pid)).sum();
+        let peak = self
+            .processes
+            .members
+            .iter()
+            .filter_map(|&pid| process::peak_resident_bytes(pid))
+            .sum();
         let hardware = self.hardware.iter().filter_map(|(name, it)| Some((*name, it.read().ok()?)));
         let kernel = kernel
-            .with([("resident_bytes_peak", peak)])
-            .with(machine::accept_queue_drops().map(|drops| ("accept_queue_drops", drops)))
-            .with(hardware);
+            .and([(Counter::ResidentBytesPeak, peak)])
+            .and(machine::accept_queue_drops().map(|drops| (Counter::AcceptQueueDrops, drops)))
+            .and(hardware);
         Reading { kernel, workers: self.own_counters().unwrap_or_default() }
     }
 
     fn own_counters(&self) -> Option<Vec<Counters>> {
         let status = self.status.as_ref()?;
-        self.group.signal(Signal::USR1);
+        self.processes.signal(Signal::USR1);
         let mut workers = vec![Counters::default(); self.workers];
         for _ in 0..self.workers {
             let Status::Counters { worker, counters } =
@@ -103,16 +103,17 @@ impl Server {
         Some(workers)
     }
 
-    /// Where the host has none, or hides them, the figures are simply absent.
-    pub(crate) fn open_hardware_counters(&mut self) {
+    /// They make each context switch dearer. Where the host has none, the figures are absent.
+    pub fn open_hardware_counters(&mut self) {
         self.look_for_children();
-        let threads: Vec<_> = self.members.iter().flat_map(|&pid| process::threads(pid)).collect();
+        let threads: Vec<_> =
+            self.processes.members.iter().flat_map(|&pid| process::threads(pid)).collect();
         let events = [
-            ("cycles", Event::Cycles),
-            ("instructions", Event::Instructions),
-            ("cache_misses", Event::CacheMisses),
+            (Counter::Cycles, Event::Cycles),
+            (Counter::Instructions, Event::Instructions),
+            (Counter::CacheMisses, Event::CacheMisses),
         ];
-        let open = |(name, event)| Some((name, Counter::open(event, &threads).ok()?));
+        let open = |(name, event)| Some((name, perf::Counter::open(event, &threads).ok()?));
         self.hardware = events.into_iter().filter_map(open).collect();
     }
 }

@@ -10,6 +10,7 @@ mod client;
 mod dial;
 mod echo;
 mod epoll;
+mod exchange;
 pub mod http;
 pub mod http_cli;
 mod intervals;
@@ -24,6 +25,7 @@ mod worker;
 
 pub use client::Client;
 pub use echo::Echo;
+pub use exchange::{connect, served_contents};
 pub use options::{Options, Phase};
 pub use outcome::Outcome;
 pub use pace::Rate;

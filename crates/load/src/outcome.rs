@@ -25,6 +25,8 @@ pub struct Outcome {
     /// Empty unless the server misbehaved, after which the client is of no further use.
     pub problems: Vec<String>,
     pub round_trips: u64,
+    /// The time of the first send, on the client's monotonic clock.
+    pub start_ns: u64,
     /// From the first send until the last reply.
     pub wall_ns: u64,
     pub cpu_ns: u64,
@@ -48,7 +50,7 @@ impl Outcome {
         let start_ns = parts.iter().map(|(_, part)| part.start_ns).min().unwrap_or(0);
         let never_served: u64 = parts.iter().map(|(_, part)| part.never_served).sum();
         let mut busy_ns = BTreeMap::new();
-        let mut total = Self::default();
+        let mut total = Self { start_ns, ..Self::default() };
         for (cpu, part) in parts {
             let on_cpu_ns = busy_ns.entry(cpu).or_insert(0);
             *on_cpu_ns += part.cpu_ns;
@@ -56,6 +58,7 @@ impl Outcome {
             total.merge(Self {
                 problems: Vec::from_iter(part.problem),
                 round_trips: part.round_trips,
+                start_ns,
                 wall_ns: part.end_ns - start_ns,
                 cpu_ns: part.cpu_ns,
                 busy_ns: part.not_idle_ns.unwrap_or(*on_cpu_ns),
@@ -80,12 +83,7 @@ impl Outcome {
         self.cpu_ns += other.cpu_ns;
         self.busy_ns = self.busy_ns.max(other.busy_ns);
         if let Some(part) = other.pacing {
-            let total = self.pacing.get_or_insert_default();
-            total.offered += part.offered;
-            total.unsent += part.unsent;
-            total.late += part.late;
-            total.saturated |= part.saturated;
-            total.generator_late |= part.generator_late;
+            self.pacing.get_or_insert_default().merge(part);
         }
         latency::accumulate(&mut self.latency, other.latency);
         latency::accumulate(&mut self.connect_latency, other.connect_latency);

@@ -1,18 +1,21 @@
-//! From trials to ratios and verdicts. docs/method.md explains the rules.
+//! From trials to rows: gathers each comparison's evidence and doubts, and asks the judge.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use onecore_contract::latency;
-use onecore_contract::plan::{CONTROL, Metric};
+use onecore_contract::plan::{CONTROL, Entry, Method, Metric};
 use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
 use onecore_contract::store::Records;
 use onecore_contract::workload::{Cell, Placement};
-use onecore_stats::{Estimate, SAMPLES_MIN, Verdict, sample};
+use onecore_stats::{Estimate, SAMPLES_MIN, Verdict};
+use onecore_workload::recipe;
 
-use crate::row::Row;
+use crate::doubt::Doubt;
+use crate::evidence::{Pairs, Sensitivity, counts, is_late};
+use crate::judge::{self, Evidence, Limited, judge};
+use crate::row::{Causes, Row, Speed};
 
-/// A client is the limit if more than this share of its slowing shows in the rate.
-const CLIENT_SENSITIVITY_MAX: f64 = 0.5;
+/// A server whose speed is confidently under this share of the baseline's is remarked on.
+const SLOWER_BELOW: f64 = 0.9;
 
 pub struct Report {
     pub run: Run,
@@ -79,19 +82,28 @@ impl Report {
 
     /// Whether any server besides the control was told to be the same, better or worse.
     pub fn has_verdict(&self) -> bool {
-        let told =
-            |row: &Row| matches!(row.verdict, Verdict::Same | Verdict::Better | Verdict::Worse);
-        self.rows.iter().any(|row| row.server != CONTROL && told(row))
+        self.rows.iter().any(|row| row.server != CONTROL && row.has_verdict())
     }
 
-    /// The rows that fail `--fail-if-worse`: worse by more than `margin` over their whole
-    /// interval, or invalid.
-    pub fn regressions(&self, margin: f64) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(move |row| match row.verdict {
-            Verdict::Worse => row.ratio_high.is_some_and(|high| high < 1.0 - margin),
-            verdict => verdict == Verdict::Invalid,
-        })
+    /// What a sentence calls a server: a built-in one by what it is, and any other by its name.
+    pub(crate) fn title<'a>(&self, server: &'a str) -> &'a str {
+        let plan = &self.run.plan;
+        let built_in = plan.cells.first().map_or(&[][..], |cell| recipe(cell).servers.built_in);
+        let known =
+            built_in.iter().find(|it| it.name == server && plan.servers.contains(&it.entry()));
+        known.map_or(server, |it| it.title)
     }
+}
+
+/// The budget for `effort` times the samples of `run`, unless it is over the limit of a day.
+pub(crate) fn budget_seconds(run: &Run, effort: f64) -> Option<u64> {
+    let scheduled_ns = run.schedule.iter().map(|it| it.restart_ns as f64 * f64::from(it.restarts));
+    let budget_ns = match run.plan.method {
+        Method::Slices { budget_ns } => budget_ns as f64,
+        Method::Runs { .. } => 0.0,
+    };
+    Some((budget_ns.max(scheduled_ns.sum()) * effort / 1e9).ceil() as u64)
+        .filter(|&it| it <= 86_400)
 }
 
 /// Groups in order of first appearance.
@@ -114,147 +126,239 @@ struct Analysis<'a> {
     trials: HashMap<(Cell, &'a str), Vec<&'a Trial>>,
 }
 
-fn is_late(trial: &Trial) -> bool {
-    trial.pacing.is_some_and(|pacing| pacing.generator_late)
+/// One server's trials in one cell, and what they show without a comparison.
+struct Series<'a> {
+    entry: &'a Entry,
+    trials: &'a [&'a Trial],
+    /// Those that the figures come from.
+    kept: Vec<&'a Trial>,
+    /// The verdict of one that failed or could not run, and why.
+    void: Option<(Verdict, String)>,
+    /// Those that bear on every comparison with it.
+    doubts: BTreeSet<Doubt>,
+    client_is_busy: bool,
+    client_is_late: bool,
 }
 
-fn counts(trial: &Trial) -> bool {
-    trial.outcome == Outcome::Valid && trial.set_aside.is_none() && !is_late(trial)
-}
-
-impl<'a> Analysis<'a> {
-    fn trials(&self, cell: Cell, server: &'a str) -> &[&'a Trial] {
-        self.trials.get(&(cell, server)).map_or(&[], Vec::as_slice)
-    }
-
-    fn cell(&self, scheduled: &Scheduled) -> Vec<Row> {
-        let cell = scheduled.cell;
-        let servers = &self.run.plan.servers;
-        let mut rows: Vec<_> =
-            servers.iter().map(|entry| self.row(scheduled, &entry.name)).collect();
-        let baseline = rows.iter().find(|row| row.server == self.baseline && !row.is_void());
-        let Some(baseline_bound) = baseline.map(|row| row.client_bound) else { return rows };
-
-        let has_control = rows.iter().any(|row| row.server == CONTROL && !row.is_void());
-        let noise = |metric| {
-            has_control
-                .then(|| self.ratio(cell, CONTROL, &self.run.plan.baseline, metric))
-                .flatten()
-        };
-        let control = noise(self.run.plan.metric_of(&cell));
-        let p99_control = cell.rate.and_then(|_| noise(Metric::LatencyP99));
-        for (row, entry) in rows.iter_mut().zip(servers).filter(|(row, _)| !row.is_void()) {
-            if row.server == self.baseline {
-                (row.verdict, row.ratio) = (Verdict::Baseline, (row.trials > 0).then_some(1.0));
-                continue;
-            }
-            let bound = row.client_bound || baseline_bound;
-            let judge = |ratio: Option<Estimate>, control| match ratio {
-                _ if bound => Verdict::ClientBound,
-                Some(ratio) => Verdict::of(ratio, control),
-                None => Verdict::Unclear,
-            };
-            let ratio = self.ratio(cell, &entry.name, self.baseline, row.ratio_metric);
-            (row.verdict, row.ratio) = (judge(ratio, control), ratio.map(|it| it.value));
-            (row.ratio_low, row.ratio_high) = ratio.and_then(|it| it.interval).unzip();
-            if cell.rate.is_some() && cell.placement != Placement::Shared {
-                let ratio = self.ratio(cell, &entry.name, self.baseline, Metric::LatencyP99);
-                (row.p99_verdict, row.p99_ratio) =
-                    (Some(judge(ratio, p99_control)), ratio.map(|it| it.value));
-            }
-        }
-        rows
-    }
-
-    /// A server's own figures, and any verdict that needs no comparison.
-    fn row(&self, scheduled: &Scheduled, server: &'a str) -> Row {
-        let cell = scheduled.cell;
-        let trials = self.trials(cell, server);
-        let mut row = Row::empty(server, cell, self.run.plan.metric_of(&cell));
-        row.trials = trials.len();
-        row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
-        row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
-
-        let checked = if server == CONTROL { &self.run.plan.baseline } else { server };
+impl Analysis<'_> {
+    fn series<'a>(&'a self, scheduled: &Scheduled, entry: &'a Entry) -> Series<'a> {
+        let cell = &scheduled.cell;
+        let trials = self.trials.get(&(*cell, entry.name.as_str())).map_or(&[][..], Vec::as_slice);
+        let checked = if entry.name == CONTROL { &self.run.plan.baseline } else { &entry.name };
         let checks = self
             .run
             .servers
             .iter()
-            .filter(|it| it.name == checked)
+            .filter(|it| it.name == *checked)
             .flat_map(|it| &it.failed_checks);
         let failed_check =
             checks.map(|failure| format!("it fails `onecore check`, in {failure}")).next();
         let failed = trials.iter().find(|trial| trial.outcome != Outcome::Valid);
-        if let Some(reason) = &scheduled.skipped {
-            (row.verdict, row.problem) = (Verdict::Unsupported, Some(reason.clone()));
-        } else if let Some(trial) = failed {
-            let unsupported = trial.outcome == Outcome::Unsupported;
-            row.verdict = if unsupported { Verdict::Unsupported } else { Verdict::Invalid };
-            row.problem = Some(failed_check.unwrap_or_else(|| trial.problems.join("; ")));
-        } else {
-            let kept: Vec<_> = trials.iter().copied().filter(|trial| counts(trial)).collect();
-            row.disturbed = kept.len() < SAMPLES_MIN.min(trials.len());
-            row.measure(if row.disturbed { trials } else { &kept });
-            row.dots = trials.iter().map(|trial| (trial.total(), counts(trial))).collect();
-            row.client_bound = is_client_bound(&row);
-            if failed_check.is_some() {
-                (row.verdict, row.problem) = (Verdict::Invalid, failed_check);
+        let void = match (&scheduled.skipped, failed) {
+            (Some(reason), _) => Some((Verdict::Unsupported, reason.clone())),
+            (None, Some(trial)) => Some((
+                if trial.outcome == Outcome::Unsupported {
+                    Verdict::Unsupported
+                } else {
+                    Verdict::Invalid
+                },
+                failed_check.unwrap_or_else(|| trial.problems.join("; ")),
+            )),
+            (None, None) => failed_check.map(|problem| (Verdict::Invalid, problem)),
+        };
+
+        let valid = if failed.is_some() { &[] } else { trials };
+        let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
+        let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
+        let kept = if disturbed { valid.to_vec() } else { undisturbed };
+        let client_is_late =
+            trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
+        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None));
+        let from_device = recipe(cell).from_device_min.zip(causes.from_device);
+        let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
+        let doubts = [
+            (Doubt::StillWarming, unsettled.count() * 3 > kept.len()),
+            (Doubt::BackgroundWork, kept.iter().any(|it| it.never_quiet)),
+            (Doubt::Saturated, speed.saturated == Some(true)),
+            (Doubt::PageCache, from_device.is_some_and(|(least, share)| share < least)),
+            (Doubt::Disturbed, disturbed && !client_is_late),
+            (
+                Doubt::NotWarmed,
+                self.run.format_version == 1 && !entry.is_built_in() && !scheduled.separate,
+            ),
+        ];
+        Series {
+            entry,
+            trials,
+            void,
+            doubts: doubts
+                .into_iter()
+                .filter_map(|(doubt, holds)| holds.then_some(doubt))
+                .collect(),
+            client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
+            client_is_late,
+            kept,
+        }
+    }
+
+    fn cell(&self, scheduled: &Scheduled) -> Vec<Row> {
+        let plan = &self.run.plan;
+        let all: Vec<_> = plan.servers.iter().map(|entry| self.series(scheduled, entry)).collect();
+        let find = |name: &str| all.iter().find(|it| it.entry.name == name && it.void.is_none());
+        let cell = Comparisons {
+            run: self.run,
+            scheduled,
+            metric: plan.metric_of(&scheduled.cell),
+            copies: find(&plan.baseline).zip(find(CONTROL)),
+        };
+        let row = |series: &Series<'_>| {
+            let mut row = cell.figures(series);
+            match find(self.baseline).filter(|_| series.void.is_none()) {
+                Some(_) if series.entry.name == self.baseline => {
+                    (row.verdict, row.ratio) = (Verdict::Baseline, (row.trials > 0).then_some(1.0));
+                }
+                Some(baseline) => cell.compare(&mut row, series, baseline),
+                None => {}
             }
+            row
+        };
+        all.iter().map(row).collect()
+    }
+}
+
+/// What the comparisons within one cell share.
+struct Comparisons<'a> {
+    run: &'a Run,
+    scheduled: &'a Scheduled,
+    metric: Metric,
+    /// The plan's baseline and its control.
+    copies: Option<(&'a Series<'a>, &'a Series<'a>)>,
+}
+
+impl Comparisons<'_> {
+    fn pairs<'a>(&self, baseline: &Series<'a>, contender: &Series<'a>) -> Pairs<'a> {
+        Pairs::new(baseline.trials, contender.trials, self.run.format_version)
+    }
+
+    fn control(&self, metric: Metric) -> Option<Estimate> {
+        self.copies.and_then(|(original, copy)| self.pairs(original, copy).ratio(metric))
+    }
+
+    /// The server's own load is no evidence: with less to batch it spends more on each message.
+    fn is_limited(&self, series: &Series<'_>, metric: Metric) -> bool {
+        let cell = &self.scheduled.cell;
+        // Two copies of one server have the same limit, so their evidence is pooled.
+        let name = &series.entry.name;
+        let pooled = match self.copies {
+            Some((original, copy))
+                if self.run.format_version > 1
+                    && [original, copy].iter().any(|it| it.entry.name == *name) =>
+            {
+                [&original.kept[..], &copy.kept].concat()
+            }
+            _ => series.kept.clone(),
+        };
+        series.client_is_late
+            || match metric {
+                _ if cell.placement == Placement::Shared => false,
+                Metric::ServerCpu => false,
+                Metric::Throughput if !cell.is_paced() => {
+                    Sensitivity::shows_limit(Sensitivity::of(&pooled), series.client_is_busy)
+                }
+                // Replies wait for a client that never sleeps, and that wait is in the latency.
+                _ => series.client_is_busy,
+            }
+    }
+
+    /// A server's own figures, and any verdict that needs no comparison.
+    fn figures(&self, series: &Series<'_>) -> Row {
+        let (cell, trials) = (self.scheduled.cell, series.trials);
+        let mut row = Row::empty(&series.entry.name, cell, self.metric);
+        row.trials = trials.len();
+        row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
+        row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
+        if let Some((verdict, problem)) = &series.void {
+            (row.verdict, row.problem) = (*verdict, Some(problem.clone()));
+        }
+        if !series.kept.is_empty() {
+            row.measure(&series.kept);
+            row.dots = trials.iter().map(|trial| (trial.total(), counts(trial))).collect();
+            row.disturbed = !series.kept.iter().all(|trial| counts(trial));
+            row.client_bound = self.is_limited(series, self.metric);
+            row.client_engine =
+                (cell.placement != Placement::Alone).then_some(self.scheduled.client_engine);
+            row.doubts = self.doubts(series).into_iter().collect();
         }
         row
     }
 
-    /// Pairs the restarts in which both trials count. With too few of those, it takes them all
-    /// and gives no interval, so that there is a figure but never a verdict.
-    fn ratio(
-        &self,
-        cell: Cell,
-        server: &'a str,
-        baseline: &'a str,
-        metric: Metric,
-    ) -> Option<Estimate> {
-        let baselines: HashMap<_, _> =
-            self.trials(cell, baseline).iter().map(|it| (it.restart, *it)).collect();
-        let (mut all, mut kept) = (Vec::new(), Vec::new());
-        for trial in self.trials(cell, server) {
-            let Some(baseline) = baselines.get(&trial.restart) else { continue };
-            let sample = sample(costs(baseline, metric).into_iter().zip(costs(trial, metric)));
-            all.extend(sample);
-            kept.extend(sample.filter(|_| counts(trial) && counts(baseline)));
+    /// A server's own, and the cell's.
+    fn doubts(&self, series: &Series<'_>) -> BTreeSet<Doubt> {
+        let checkable = recipe(&self.scheduled.cell).servers.checked && !series.entry.is_built_in();
+        let mut doubts = series.doubts.clone();
+        doubts.extend((self.run.plan.no_check && checkable).then_some(Doubt::Unchecked));
+        doubts.extend(
+            self.control(self.metric).is_some_and(judge::differs).then_some(Doubt::ControlDiffers),
+        );
+        doubts
+    }
+
+    fn evidence(&self, series: &Series<'_>, baseline: &Series<'_>, metric: Metric) -> Evidence {
+        let is_capacity = metric == Metric::Throughput && !self.scheduled.cell.is_paced();
+        Evidence {
+            ratio: self.pairs(baseline, series).ratio(metric),
+            // The control is judged by its interval alone, so that it can fail.
+            control: self.control(metric).filter(|_| series.entry.name != CONTROL),
+            limited: match (self.is_limited(series, metric), self.is_limited(baseline, metric)) {
+                (false, false) => Limited::Neither,
+                (true, false) if is_capacity => Limited::Contender,
+                (false, true) if is_capacity => Limited::Baseline,
+                _ => Limited::Both,
+            },
         }
-        match kept.len() >= SAMPLES_MIN {
-            true => Estimate::from_logs(&kept),
-            false => {
-                Estimate::from_logs(&all).map(|estimate| Estimate { interval: None, ..estimate })
+    }
+
+    fn compare(&self, row: &mut Row, series: &Series<'_>, baseline: &Series<'_>) {
+        let cell = self.scheduled.cell;
+        let mut doubts = &self.doubts(series) | &baseline.doubts;
+        let may_drift = self.run.format_version > 1
+            && !(series.entry.is_built_in() && baseline.entry.is_built_in());
+        doubts.extend(
+            (may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
+        );
+        row.doubts = doubts.into_iter().collect();
+
+        let evidence = self.evidence(series, baseline, self.metric);
+        (row.verdict, row.bound) = judge(evidence, &row.doubts);
+        row.ratio = evidence.ratio.map(|it| it.value);
+        (row.ratio_low, row.ratio_high) = evidence.ratio.and_then(|it| it.interval).unzip();
+        if row.verdict == Verdict::Unclear && !row.doubts.iter().any(|it| it.withholds()) {
+            let effort =
+                evidence.ratio.and_then(|it| judge::effort_to_settle(it, evidence.control));
+            row.settle_budget_seconds = effort.and_then(|it| budget_seconds(self.run, it));
+        }
+
+        if cell.rate.is_some() && cell.placement != Placement::Shared {
+            let p99 = self.evidence(series, baseline, Metric::LatencyP99);
+            let disputed = p99.control.is_some_and(judge::differs);
+            row.p99_verdict =
+                Some(if disputed { Verdict::Unclear } else { judge(p99, &row.doubts).0 });
+            row.p99_ratio = p99.ratio.map(|it| it.value);
+        }
+
+        // CPU says nothing of a server that has become slower by sleeping.
+        if self.metric == Metric::ServerCpu {
+            let metric = if cell.is_paced() { Metric::LatencyP50 } else { Metric::Throughput };
+            let speed = self.evidence(series, baseline, metric);
+            row.slowdown = speed
+                .ratio
+                .filter(|_| judge(speed, &row.doubts).0 == Verdict::Worse)
+                .map(|it| (metric, it));
+            if row.verdict != Verdict::Worse
+                && row.slowdown.is_some_and(|(_, it)| it.value < SLOWER_BELOW)
+            {
+                row.doubts.push(Doubt::Slower);
             }
         }
-    }
-}
-
-/// What each round cost by `metric`; lower is better. Latency has one figure for all rounds.
-fn costs(trial: &Trial, metric: Metric) -> Vec<f64> {
-    let quantile = |quantile| {
-        let histogram = trial.latency.as_deref().and_then(|text| latency::decode(text).ok());
-        Vec::from_iter(histogram.and_then(|it| latency::quantile_us(&it, quantile)))
-    };
-    match metric {
-        Metric::Throughput => trial.slices.iter().map(|slice| 1.0 / slice.per_second()).collect(),
-        Metric::ServerCpu => trial.slices.iter().map(|slice| slice.server_cpu_us()).collect(),
-        Metric::LatencyP50 => quantile(0.5),
-        Metric::LatencyP99 => quantile(0.99),
-    }
-}
-
-/// The server's own load is no evidence: with less to batch it spends more on each message.
-fn is_client_bound(row: &Row) -> bool {
-    let busy = row.speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX);
-    let sensitive = row.speed.client_sensitivity.is_some_and(|it| it > CLIENT_SENSITIVITY_MAX);
-    match row.ratio_metric {
-        _ if row.cell.is_paced() => {
-            row.trials_late * 2 > row.trials || (busy && row.placement != Placement::Shared)
-        }
-        Metric::Throughput => busy || sensitive,
-        Metric::LatencyP50 | Metric::LatencyP99 => busy,
-        Metric::ServerCpu => false,
     }
 }

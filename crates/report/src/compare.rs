@@ -7,18 +7,18 @@ use std::collections::HashMap;
 
 use anyhow::bail;
 use onecore_contract::exit::usage;
-use onecore_contract::plan::Metric;
 use onecore_contract::record::{Run, differences};
 use onecore_contract::store::Records;
 use onecore_stats::Verdict;
 use serde_json::json;
 
 use crate::analysis::Report;
-use crate::formats::{Format, markdown_list, terminal_list};
+use crate::formats::Format;
+use crate::metrics::spec;
 use crate::row::Row;
 use crate::sections::{MARKS, Section, group_title, marked};
 use crate::show;
-use crate::table::{self, Heading, Table};
+use crate::table::{self, Heading, Table, markdown_list, terminal_list};
 
 const CAVEAT: &str = "Compare the ratios. Absolute figures from separate runs are weaker evidence: one machine can change speed severalfold between runs, and no interval covers that.";
 
@@ -126,7 +126,14 @@ fn letter(at: usize) -> char {
 /// How a later run's ratio stands to the first's. Only intervals that do not meet are a change.
 fn change(first: Option<&Row>, later: &Row) -> Option<&'static str> {
     let interval = |row: &Row| {
-        row.estimate().filter(|_| row.verdict != Verdict::ClientBound && !row.is_void())?.interval
+        row.estimate()
+            .filter(|_| {
+                row.verdict != Verdict::ClientBound
+                    && !row.is_void()
+                    && row.bound.is_none()
+                    && !row.doubts.iter().any(|it| it.withholds())
+            })?
+            .interval
     };
     let (before, after) = interval(first?).zip(interval(later))?;
     Some(if after.0 > before.1 {
@@ -151,26 +158,19 @@ fn flat(line: &[Option<&Row>], runs: &[(String, Records)]) -> Vec<serde_json::Va
 fn side_by_side(lines: &[Vec<Option<&Row>>], baseline: &str) -> Section {
     let reference = |line: &[Option<&Row>]| line[0].expect("lines come from the first run").clone();
     let first = reference(&lines[0]);
-    let (unit, absolute): (_, fn(&Row) -> Option<String>) = match first.ratio_metric {
-        Metric::Throughput => {
-            ("trips/s", |row| row.speed.round_trips_per_second.map(show::compact))
-        }
-        Metric::ServerCpu => ("CPU µs", |row| row.speed.cpu_us_per_round_trip.map(show::number)),
-        Metric::LatencyP50 => ("p50 µs", |row| row.speed.p50_us.map(show::number)),
-        Metric::LatencyP99 => ("p99 µs", |row| row.speed.p99_us.map(show::number)),
-    };
+    let spec = spec(first.ratio_metric);
     let letters = (0..lines[0].len()).map(letter);
     let mut headings = Vec::from(["workload", "server"].map(Heading::text));
     headings.extend(
         letters.clone().map(|it| Heading::number(&format!("{it}\n{}", first.ratio_metric.name()))),
     );
     headings.extend(letters.clone().skip(1).map(|it| Heading::text(&format!("{it}\nagainst A"))));
-    headings.extend(letters.map(|it| Heading::number(&format!("{it}\n{unit}"))));
+    headings.extend(letters.map(|it| Heading::number(&format!("{it}\n{}", spec.label))));
     let row = |line: &Vec<Option<&Row>>| {
         let first = reference(line);
         let ratios = line.iter().map(|row| row.map(marked));
         let changes = line[1..].iter().map(|row| change(line[0], (*row)?).map(Into::into));
-        let figures = ratios.chain(changes).chain(line.iter().map(|row| absolute((*row)?)));
+        let figures = ratios.chain(changes).chain(line.iter().map(|row| spec.shown((*row)?)));
         let figures = figures.map(|figure| figure.unwrap_or("-".into()));
         [first.cell.as_planned().to_string(), first.server].into_iter().chain(figures).collect()
     };

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::analysis::Report;
 use crate::sections::{self, Section};
-use crate::table::{self, escape_markdown, wrap};
-use crate::{answer, capacity, html, notes};
+use crate::table::{self, escape_markdown, markdown_list, terminal_list, wrap};
+use crate::{answer, capacity, html, notes, summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -28,7 +28,7 @@ impl Report {
         })
     }
 
-    /// One table alone, or `answer`, `notes` or `host`, for pasting into a document.
+    /// One table alone, or `summary`, `answer`, `notes` or `host`, for pasting into a document.
     pub fn render_section(&self, id: &str, format: Format) -> anyhow::Result<String> {
         let markdown = match format {
             Format::Markdown => true,
@@ -38,6 +38,9 @@ impl Report {
         let sections = sections::all(self);
         let bullets = if markdown { markdown_list } else { terminal_list };
         match (id, sections.iter().find(|section| section.id == id)) {
+            ("summary", _) => {
+                Ok(if markdown { summary::markdown(self) } else { summary::terminal(self) })
+            }
             ("answer", _) => Ok(bullets(&answer::sentences(self))),
             ("notes", _) => Ok(bullets(&notes::notes(self))),
             ("host", _) => Ok(escape_markdown(&self.run.host.headline())),
@@ -47,7 +50,7 @@ impl Report {
             (_, None) => {
                 let ids: Vec<_> = sections.iter().map(|section| section.id.as_str()).collect();
                 Err(usage(format!(
-                    "this run has no section `{id}`; choose from answer, notes, host, {}",
+                    "this run has no section `{id}`; choose from summary, answer, notes, host, {}",
                     ids.join(", ")
                 )))
             }
@@ -109,12 +112,4 @@ impl Section {
             self.table.markdown()
         )
     }
-}
-
-pub fn terminal_list(items: &[String]) -> String {
-    items.iter().map(|item| wrap(item, "- ", "  ")).collect::<Vec<_>>().join("\n")
-}
-
-pub fn markdown_list(items: &[String]) -> String {
-    items.iter().map(|item| format!("- {}", escape_markdown(item))).collect::<Vec<_>>().join("\n")
 }

@@ -1,23 +1,33 @@
 //! Records to tables, sentences and charts. Nothing here touches a socket or a clock.
 //!
-//! `analysis` makes one [`Row`] for each cell and server. Every format is a view of those rows.
+//! `evidence` reads the trials, `judge` gives the verdict, and `analysis` puts both into one [`Row`]
+//! for each cell and server. Every format is a view of those rows.
 
 mod analysis;
 mod answer;
 mod capacity;
 mod charts;
 mod compare;
+mod doubt;
+mod evidence;
 mod formats;
+mod gate;
 mod html;
+mod judge;
+mod metrics;
 mod notes;
 mod repeat;
 mod row;
 mod sections;
 mod show;
+mod summary;
 mod table;
 
 pub use analysis::Report;
 pub use charts::svg_files;
 pub use compare::compare;
+pub use doubt::Doubt;
 pub use formats::Format;
+pub use gate::Gate;
+pub use judge::Bound;
 pub use row::Row;

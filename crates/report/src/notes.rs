@@ -1,23 +1,83 @@
 //! What limits the claim: failures, noise, disturbances, and what each server had switched on.
 
 use onecore_contract::plan::CONTROL;
-use onecore_contract::workload::Placement;
+use onecore_contract::record::Scheduled;
+use onecore_contract::workload::{ClientEngine, Placement};
 use onecore_stats::SAMPLES_MIN;
 
 use crate::analysis::{Report, group_by};
 use crate::show::{self, list};
 
-pub fn notes(report: &Report) -> Vec<String> {
-    let mut notes = Vec::new();
-    if report.unfinished {
-        notes.push(
-            "This run is unfinished; `onecore sweep --resume --out DIR` completes it.".into(),
-        );
-    }
-    notes.extend(problems(report).into_iter().chain(noise(report)).chain(set_aside(report)));
-    notes.extend(caches(report));
-    notes.extend(features(report).chain([setting(report)]));
+/// What even the summary must say.
+pub fn warnings(report: &Report) -> Vec<String> {
+    let run = &report.run;
+    let unfinished = "This run is unfinished; `onecore sweep --resume --out DIR` completes it.";
+    let is_split =
+        |it: &Scheduled| matches!(it.cell.placement, Placement::Split | Placement::SplitWide);
+    let denied = run
+        .uring_client_problem
+        .as_ref()
+        .filter(|_| run.plan.client_engine.is_none() && run.schedule.iter().any(is_split));
+    let interrupts = "This kernel bills interrupts to no task (CONFIG_IRQ_TIME_ACCOUNTING), so the CPU figures leave out much of the network stack.";
+    let mut notes = Vec::from_iter(report.unfinished.then(|| unfinished.to_owned()));
+    notes.extend(problems(report));
+    notes.extend(
+        denied.map(|why| format!("The client ran on epoll, since io_uring cannot be used: {why}")),
+    );
+    notes.extend(run.host.irq_time_accounting.then(|| interrupts.into()));
+    notes.extend(run.scratch_filesystem.as_ref().filter(|it| ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name))).map(|it| {
+        format!("The files were on {it}, where io_uring may hand its reads to a worker thread; use --scratch on ext4 or XFS.")
+    }));
     notes
+}
+
+pub fn notes(report: &Report) -> Vec<String> {
+    let mut notes = warnings(report);
+    notes.extend(noise(report).into_iter().chain(set_aside(report)).chain(stalls(report)));
+    notes.extend(caches(report).into_iter().chain(habits(report)));
+    notes.extend(features(report).chain(engines(report)).chain([setting(report)]));
+    notes
+}
+
+fn stalls(report: &Report) -> Option<String> {
+    let shares: Vec<_> = report.rows.iter().filter_map(|row| row.stalled_share).collect();
+    let share = onecore_stats::mean(&shares).filter(|&it| it > 0.0)?;
+    Some(format!(
+        "Latencies leave out {:.1}% of the long runs, in which the host itself stood still.",
+        share * 100.0
+    ))
+}
+
+/// How each server that is not built in was treated, and why.
+fn habits(report: &Report) -> impl Iterator<Item = String> {
+    report.run.servers.iter().filter(|it| it.name != CONTROL).filter_map(|server| {
+        let habits = server.habits?;
+        let found = [
+            (habits.polls, "It polls, so it was frozen outside its own slices."),
+            (habits.works_in_background, "It works after its last reply, so it was frozen outside its own slices and charged until it went quiet."),
+            (habits.defers_until_idle, "It puts work off until it is idle, so speed was measured in separate runs."),
+            (habits.follows_clock, "It works or pauses by the clock, or pauses for longer than a slice, so all servers were measured in separate runs."),
+        ];
+        let found: String = found.iter().filter(|it| it.0).map(|it| format!(" {}", it.1)).collect();
+        let rows = report.rows.iter().filter(|row| row.server == server.name);
+        let warmed = rows.filter_map(|row| row.warmup_seconds).reduce(f64::min)?;
+        let settled = habits.settles_ns as f64 / 1e9;
+        Some(format!("{} settled after {settled:.1} s of traffic, and was warmed for {warmed:.1} s or more.{found}", server.name))
+    })
+}
+
+fn engines(report: &Report) -> Option<String> {
+    let ran_on = |engine: ClientEngine| {
+        let cells = report
+            .cells()
+            .filter(|rows| rows.iter().any(|it| it.client_engine == Some(engine)))
+            .count();
+        (cells > 0).then(|| {
+            format!("{} in {}", engine.name().replace("uring", "io_uring"), show::cells(cells))
+        })
+    };
+    let engines: Vec<_> = ClientEngine::ALL.into_iter().filter_map(ran_on).collect();
+    (!engines.is_empty()).then(|| format!("The client ran on {}.", list(engines)))
 }
 
 /// One note for each server and verdict, since a problem's wording varies from cell to cell.
@@ -106,9 +166,8 @@ fn set_aside(report: &Report) -> Vec<String> {
 }
 
 fn caches(report: &Report) -> Option<String> {
-    let cached = |rows: &&[crate::Row]| {
-        rows.iter().any(|row| row.causes.from_device.is_some_and(|share| share < 0.9))
-    };
+    let cached =
+        |rows: &&[crate::Row]| rows.iter().any(|row| row.doubts.contains(&crate::Doubt::PageCache));
     let cells: std::collections::BTreeSet<_> =
         report.cells().filter(cached).map(|rows| rows[0].cell.to_string()).collect();
     (!cells.is_empty()).then(|| {

@@ -2,8 +2,8 @@
 
 use onecore_contract::plan::{CONTROL, Entry, placeholders};
 use onecore_contract::record::{Run, Scheduled};
-
-use onecore_contract::workload::{Arrivals, Placement, Traffic};
+use onecore_contract::workload::{Arrivals, ClientEngine, Placement};
+use onecore_workload::{Driver, axes, recipe};
 
 const PORT: &str = "7777";
 
@@ -17,40 +17,24 @@ pub fn whole_run(run: &Run) -> String {
 
 pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     let Scheduled { cell, cpus, .. } = scheduled;
-    let target = match cell.traffic {
-        Traffic::Echo => format!("echo-load 127.0.0.1:{PORT} --size {}", cell.size_bytes),
-        Traffic::Plaintext => format!("http-load http://127.0.0.1:{PORT}/plaintext"),
-        Traffic::Post => {
-            format!("http-load http://127.0.0.1:{PORT}/echo --size {}", cell.size_bytes)
-        }
-        Traffic::File | Traffic::ColdFile => {
-            format!("http-load http://127.0.0.1:{PORT}/NAME_OF_A_{}_BYTE_FILE", cell.size_bytes)
-        }
-        Traffic::Disk | Traffic::BufferedDisk => {
-            let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
-            return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
-        }
+    let Driver::Client(exchange) = recipe(cell).driver else {
+        let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
+        return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
     };
+    let target = exchange.client_command(&format!("127.0.0.1:{PORT}"));
     let batch = if cell.placement == Placement::Shared { "chrt --batch 0 " } else { "" };
     let mut lines = vec!["# In one terminal, one of these:".to_owned()];
     for entry in run.plan.servers.iter().filter(|entry| entry.name != CONTROL) {
         lines.push(format!("{batch}{}", server(entry, scheduled)));
     }
-    let flags = [
-        (cell.pipeline > 1).then(|| format!(" --pipeline {}", cell.pipeline)),
-        cell.churn.then(|| " --churn".into()),
-        (cell.idle > 0).then(|| format!(" --idle {}", cell.idle)),
-        cell.rate.map(|rate| format!(" --rate {rate}")),
-        cell.rate
-            .filter(|_| run.plan.arrivals == Arrivals::Poisson)
-            .map(|_| " --arrivals poisson".into()),
-    ];
+    let poisson = cell.rate.is_some() && run.plan.arrivals == Arrivals::Poisson;
     lines.push(format!(
-        "# In another:\n{batch}{target} --connections {} --cpus {} --threads {}{}",
-        cell.connections,
+        "# In another:\n{batch}{target}{} --cpus {} --threads {}{}{}",
+        axes::client_flags(cell),
         cpus.client,
         cpus.client_threads,
-        flags.into_iter().flatten().collect::<String>()
+        if poisson { " --arrivals poisson" } else { "" },
+        if scheduled.client_engine == ClientEngine::Uring { " --engine uring" } else { "" },
     ));
     lines.join("\n")
 }
@@ -68,13 +52,11 @@ fn server(entry: &Entry, Scheduled { cell, cpus, .. }: &Scheduled) -> String {
     };
     let command = entry.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
     if entry.is_built_in() {
-        let (listen, files) = match cell.placement {
-            Placement::Alone => (String::new(), "FILE"),
-            _ => (format!(" --listen 127.0.0.1:{PORT}"), "DIR"),
-        };
-        let flags: String =
-            cell.server_flags(files).iter().map(|word| format!(" {word}")).collect();
-        return format!("{command}{listen} --cpus {}{flags}", cpus.server);
+        let recipe = recipe(cell);
+        let fixture = if recipe.needs_document_root() { "DIR" } else { "FILE" };
+        let arguments =
+            recipe.built_in_args(&format!("127.0.0.1:{PORT}"), &cpus.server.to_string(), fixture);
+        return format!("{command} {}", arguments.join(" "));
     }
     let dir = entry.dir.iter().map(|dir| format!("-C {}", quoted(dir)));
     let env: Vec<_> =

@@ -3,10 +3,15 @@
 use onecore_contract::latency::{self, Histogram, Percentiles};
 use onecore_contract::plan::Metric;
 use onecore_contract::record::{Setup, Slice, Trial, Usage};
-use onecore_contract::status::Counters;
-use onecore_contract::workload::{Cell, Placement, Traffic};
+use onecore_contract::status::{Counter, Counters};
+use onecore_contract::workload::{Cell, ClientEngine, Placement, Traffic};
 use onecore_stats::{Estimate, Verdict, median};
+use onecore_workload::recipe;
 use serde::Serialize;
+
+use crate::doubt::Doubt;
+use crate::evidence::{Sensitivity, cpu_us};
+use crate::judge::Bound;
 
 /// What was not measured is `None`, never 0.
 #[derive(Clone, Debug, Serialize)]
@@ -44,6 +49,20 @@ pub struct Row {
     #[serde(flatten)]
     pub causes: Causes,
 
+    pub client_engine: Option<ClientEngine>,
+    pub bound: Option<Bound>,
+    pub doubts: Vec<Doubt>,
+    /// For an unclear verdict, the budget for the whole run that would probably settle it.
+    pub settle_budget_seconds: Option<u64>,
+    pub warmup_seconds: Option<f64>,
+    /// The share of the server's CPU that it used while it was not being driven.
+    pub cpu_outside_slices: Option<f64>,
+    /// The share of the long runs whose latencies were set aside because the host stood still.
+    pub stalled_share: Option<f64>,
+
+    /// Where the verdict is on CPU: a measure of speed by which it is confidently worse.
+    #[serde(skip)]
+    pub slowdown: Option<(Metric, Estimate)>,
     #[serde(skip)]
     pub cell: Cell,
     /// Every valid trial's total, and whether it counted.
@@ -139,6 +158,14 @@ impl Row {
             problem: None,
             speed: Speed::default(),
             causes: Causes::default(),
+            client_engine: None,
+            bound: None,
+            doubts: Vec::new(),
+            settle_budget_seconds: None,
+            warmup_seconds: None,
+            cpu_outside_slices: None,
+            stalled_share: None,
+            slowdown: None,
             cell,
             dots: Vec::new(),
             latency: None,
@@ -148,6 +175,11 @@ impl Row {
 
     pub fn estimate(&self) -> Option<Estimate> {
         Some(Estimate { value: self.ratio?, interval: self.ratio_low.zip(self.ratio_high) })
+    }
+
+    /// Whether it was told to be the same as the baseline, better or worse.
+    pub fn has_verdict(&self) -> bool {
+        matches!(self.verdict, Verdict::Same | Verdict::Better | Verdict::Worse)
     }
 
     /// Whether it failed or could not run, and so has no figures to trust.
@@ -160,6 +192,21 @@ impl Row {
         self.latency = merged(trials, |trial| &trial.latency);
         self.speed = Speed::of(trials, &self.cell, self.latency.as_ref());
         self.causes = Causes::of(trials, &self.cell, self.speed.cpu_us_per_round_trip);
+        let middle = |figure: fn(&Trial) -> Option<f64>| {
+            median(&finite(trials.iter().filter_map(|it| figure(it))))
+        };
+        self.warmup_seconds = middle(|it| Some(it.warmup.as_ref()?.wall_ns as f64 / 1e9));
+        self.cpu_outside_slices = middle(|it| {
+            Some(
+                it.outside_cpu_ns? as f64
+                    / 1e3
+                    / it.usage.as_ref()?.round_trips as f64
+                    / cpu_us(it),
+            )
+        });
+        let stalls = trials.iter().filter_map(|it| it.stalls.as_ref());
+        let shares = stalls.map(|it| it.set_aside_ns as f64 / it.watched_ns as f64);
+        self.stalled_share = onecore_stats::mean(&finite(shares));
     }
 }
 
@@ -176,16 +223,11 @@ fn finite(values: impl Iterator<Item = f64>) -> Vec<f64> {
 }
 
 impl Speed {
-    fn of(trials: &[&Trial], cell: &Cell, latency: Option<&Histogram>) -> Self {
+    pub(crate) fn of(trials: &[&Trial], cell: &Cell, latency: Option<&Histogram>) -> Self {
         let totals: Vec<_> = trials.iter().map(|trial| trial.total()).collect();
         let middle = |figure: &dyn Fn(&Slice) -> f64| median(&finite(totals.iter().map(figure)));
         let of_client = |figure: Option<f64>| figure.filter(|_| cell.placement != Placement::Alone);
         let rates = finite(totals.iter().map(Slice::per_second));
-        let sensitivities = trials.iter().filter_map(|trial| {
-            let (slowed, before) = (trial.slowed?, trial.slices.last()?.per_second());
-            let after = slowed.round_trips as f64 * 1e9 / slowed.wall_ns as f64;
-            Some((before / after - 1.0) / slowed.share)
-        });
         let saturated =
             trials.iter().filter(|trial| trial.pacing.is_some_and(|it| it.saturated)).count();
         let latency = latency.map(Percentiles::of).unwrap_or_default();
@@ -198,13 +240,13 @@ impl Speed {
             round_trips_per_second_min: rates.iter().copied().reduce(f64::min),
             round_trips_per_second_max: rates.iter().copied().reduce(f64::max),
             bytes_per_second: median(&rates).map(|rate| rate * cell.size_bytes as f64),
-            cpu_us_per_round_trip: middle(&Slice::server_cpu_us),
+            cpu_us_per_round_trip: median(&finite(trials.iter().map(|it| cpu_us(it)))),
             server_cores: middle(&|it| it.server_cpu_ns as f64 / it.wall_ns as f64),
             client_cpu_us_per_round_trip: of_client(middle(&|it| {
                 it.client_cpu_ns as f64 / 1e3 / it.round_trips as f64
             })),
             client_busy: of_client(middle(&Slice::client_busy)),
-            client_sensitivity: median(&finite(sensitivities)),
+            client_sensitivity: Sensitivity::of(trials).map(|it| it.value),
             saturated: cell
                 .rate
                 .filter(|_| !trials.is_empty())
@@ -220,7 +262,7 @@ impl Speed {
 }
 
 impl Causes {
-    fn of(trials: &[&Trial], cell: &Cell, cpu_us: Option<f64>) -> Self {
+    pub(crate) fn of(trials: &[&Trial], cell: &Cell, cpu_us: Option<f64>) -> Self {
         let usages: Vec<&Usage> = trials.iter().filter_map(|trial| trial.usage.as_ref()).collect();
         let round_trips = Some(usages.iter().map(|usage| usage.round_trips).sum());
         let kernel: Counters = usages.iter().map(|usage| &usage.kernel).sum();
@@ -230,9 +272,11 @@ impl Causes {
         };
         let each = |count| over(count, round_trips);
         // The kernel samples the split between user and system; only their sum is exact.
-        let sampled_ns =
-            kernel.get("user_ns").zip(kernel.get("system_ns")).map(|(user, system)| user + system);
-        let part_of_cpu = |name| Some(cpu_us? * over(kernel.get(name), sampled_ns)?);
+        let sampled_ns = kernel
+            .count(Counter::UserNs)
+            .zip(kernel.count(Counter::SystemNs))
+            .map(|(user, system)| user + system);
+        let part_of_cpu = |name| Some(cpu_us? * over(kernel.count(name), sampled_ns)?);
         let per_connection = |field: fn(Setup) -> u64| {
             let totals = finite(usages.iter().filter_map(|usage| Some(field(usage.setup?) as f64)));
             median(&totals).map(|total| total / cell.open_connections() as f64)
@@ -244,27 +288,34 @@ impl Causes {
             median(&finite(usages.iter().filter_map(of)))
         };
         Self {
-            user_us_per_round_trip: part_of_cpu("user_ns"),
-            system_us_per_round_trip: part_of_cpu("system_ns"),
-            syscalls_per_round_trip: each(own.get("syscalls")),
-            context_switches_per_round_trip: each(kernel.get("context_switches")),
-            messages_per_wakeup: over(round_trips, own.get("wakeups")),
-            cycles_per_round_trip: each(kernel.get("cycles")),
-            instructions_per_round_trip: each(kernel.get("instructions")),
-            cache_misses_per_round_trip: each(kernel.get("cache_misses")),
-            peak_memory_bytes: kernel.get("resident_bytes_peak"),
-            submissions_per_call: over(own.get("submissions"), own.get("syscalls")),
-            submission_queue_peak: own.get("submission_queue_peak"),
-            completion_queue_peak: own.get("completion_queue_peak"),
-            empty_pools_per_round_trip: each(own.get("empty_pools")),
-            rearms_per_round_trip: each(own.get("rearms")),
-            accept_queue_drops: kernel.get("accept_queue_drops"),
-            from_device: each(kernel.get("device_read_bytes").filter(|_| cell.traffic.is_cold()))
-                .map(|bytes| (bytes / cell.size_bytes as f64).min(1.0)),
+            user_us_per_round_trip: part_of_cpu(Counter::UserNs),
+            system_us_per_round_trip: part_of_cpu(Counter::SystemNs),
+            syscalls_per_round_trip: each(own.count(Counter::Syscalls)),
+            context_switches_per_round_trip: each(kernel.count(Counter::ContextSwitches)),
+            messages_per_wakeup: over(round_trips, own.count(Counter::Wakeups)),
+            cycles_per_round_trip: each(kernel.count(Counter::Cycles)),
+            instructions_per_round_trip: each(kernel.count(Counter::Instructions)),
+            cache_misses_per_round_trip: each(kernel.count(Counter::CacheMisses)),
+            peak_memory_bytes: kernel.count(Counter::ResidentBytesPeak),
+            submissions_per_call: over(
+                own.count(Counter::Submissions),
+                own.count(Counter::Syscalls),
+            ),
+            submission_queue_peak: own.count(Counter::SubmissionQueuePeak),
+            completion_queue_peak: own.count(Counter::CompletionQueuePeak),
+            empty_pools_per_round_trip: each(own.count(Counter::EmptyPools)),
+            rearms_per_round_trip: each(own.count(Counter::Rearms)),
+            accept_queue_drops: kernel.count(Counter::AcceptQueueDrops),
+            from_device: each(
+                kernel
+                    .count(Counter::DeviceReadBytes)
+                    .filter(|_| recipe(cell).from_device_min.is_some()),
+            )
+            .map(|bytes| (bytes / cell.size_bytes as f64).min(1.0)),
             buffer_pool_hits: over(
-                own.get("buffer_pool_hits"),
-                own.get("buffer_pool_hits")
-                    .zip(own.get("buffer_pool_fallbacks"))
+                own.count(Counter::BufferPoolHits),
+                own.count(Counter::BufferPoolHits)
+                    .zip(own.count(Counter::BufferPoolFallbacks))
                     .map(|(hits, misses)| hits + misses),
             ),
             setup_us_per_connection: per_connection(|it| it.wall_ns).map(|ns| ns / 1e3),

@@ -1,29 +1,8 @@
 //! Figures as text.
 
-use onecore_contract::plan::Metric;
-use onecore_contract::units::{counted, grouped};
+use onecore_contract::units::counted;
+pub use onecore_contract::units::{compact, significant as number};
 use onecore_contract::workload::Placement;
-
-/// Three significant figures, or whole numbers from 100 up.
-pub fn number(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".into(),
-        ..0.001 => "<0.001".into(),
-        ..0.1 => format!("{value:.3}"),
-        ..10.0 => format!("{value:.2}"),
-        ..100.0 => format!("{value:.1}"),
-        _ => grouped(value.round() as u64),
-    }
-}
-
-/// `950`, `79.0k`, `1.20M`.
-pub fn compact(value: f64) -> String {
-    match value {
-        ..999.5 => format!("{value:.0}"),
-        ..999_500.0 => number(value / 1e3) + "k",
-        _ => number(value / 1e6) + "M",
-    }
-}
 
 pub fn ratio(value: f64) -> String {
     format!("{value:.2}")
@@ -34,7 +13,7 @@ pub fn interval((low, high): (f64, f64)) -> String {
 }
 
 pub fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
+    if share.is_finite() { format!("{:.0}%", share * 100.0) } else { "-".into() }
 }
 
 pub fn mebibytes(bytes: f64) -> String {
@@ -54,12 +33,12 @@ pub fn cells(count: usize) -> String {
     counted(count, "cell")
 }
 
-pub fn metric(metric: Metric) -> &'static str {
-    match metric {
-        Metric::Throughput => "throughput",
-        Metric::ServerCpu => "CPU per round trip",
-        Metric::LatencyP50 => "median latency",
-        Metric::LatencyP99 => "p99 latency",
+/// A budget as `--budget` takes it.
+pub fn budget(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds.div_ceil(60)),
+        _ => format!("{}h", seconds.div_ceil(3600)),
     }
 }
 

@@ -103,7 +103,12 @@ impl Table {
         ];
         for (row, starts_group) in self.grouped() {
             let cell = |(at, text): (usize, &String)| {
-                escape_markdown(if at > 0 || starts_group { text } else { "" })
+                let words: Vec<_> = text.split(' ').filter(|it| !it.is_empty()).collect();
+                if at > 0 || starts_group {
+                    escape_markdown(&words.join(" "))
+                } else {
+                    String::new()
+                }
             };
             lines.push(line(row.iter().enumerate().map(cell).collect()));
         }
@@ -152,6 +157,11 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Without the characters that XML cannot hold, even escaped.
+pub fn xml_safe(text: &str) -> String {
+    text.replace(|it: char| (it < ' ' && it != '\n') || matches!(it, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
 /// A paragraph for a terminal.
 pub fn wrap(text: &str, first: &str, rest: &str) -> String {
     textwrap::fill(
@@ -182,7 +192,11 @@ pub fn escape_markdown(text: &str) -> String {
 }
 
 pub fn escape_html(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    xml_safe(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// A list of flat JSON objects as CSV, with the first one's keys as the header.
@@ -203,8 +217,19 @@ pub fn csv(objects: &serde_json::Value) -> anyhow::Result<String> {
                 format!("'{text}")
             }
             serde_json::Value::String(text) => printable(text),
+            serde_json::Value::Array(words) => {
+                Vec::from_iter(words.iter().filter_map(|it| it.as_str())).join(" ")
+            }
             other => other.to_string(),
         }))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
+}
+
+pub fn terminal_list(items: &[String]) -> String {
+    items.iter().map(|item| wrap(item, "- ", "  ")).collect::<Vec<_>>().join("\n")
+}
+
+pub fn markdown_list(items: &[String]) -> String {
+    items.iter().map(|item| format!("- {}", escape_markdown(item))).collect::<Vec<_>>().join("\n")
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter};
 use io_uring::{cqueue, opcode, squeue};
-use onecore_contract::status::Counters;
+use onecore_contract::status::{Counter, Counters};
 
 use onecore_sys::memory::Mapping;
 
@@ -277,14 +277,14 @@ impl Ring {
 
     pub fn counters(&self) -> Counters {
         let tally = &self.tally;
-        Counters::default().with([
-            ("syscalls", tally.enters),
-            ("wakeups", tally.wakeups),
-            ("submissions", tally.submissions),
-            ("completions", tally.completions),
-            ("submission_queue_peak", tally.submission_peak as u64),
-            ("completion_queue_peak", tally.completion_peak as u64),
-            ("completion_overflows", tally.overflows),
+        Counters::of([
+            (Counter::Syscalls, tally.enters),
+            (Counter::Wakeups, tally.wakeups),
+            (Counter::Submissions, tally.submissions),
+            (Counter::Completions, tally.completions),
+            (Counter::SubmissionQueuePeak, tally.submission_peak as u64),
+            (Counter::CompletionQueuePeak, tally.completion_peak as u64),
+            (Counter::CompletionOverflows, tally.overflows),
         ])
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use onecore_contract::status::{Counters, Status};
+use onecore_contract::status::{Counter, Counters, Status};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 /// One worker's view of SIGINT and SIGTERM (stop) and SIGUSR1 (print counters).
@@ -55,6 +55,6 @@ impl AsFd for Control {
 
 /// The first worker speaks for the process, so that sums over workers count it once.
 pub(crate) fn with_process_counters(worker: usize, counters: Counters) -> Counters {
-    let switches = || ("context_switches", onecore_sys::process::own_context_switches());
-    counters.with((worker == 0).then(switches))
+    let switches = || (Counter::ContextSwitches, onecore_sys::process::own_context_switches());
+    counters.and((worker == 0).then(switches))
 }

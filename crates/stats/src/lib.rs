@@ -50,6 +50,13 @@ pub fn sample(costs: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
     midmean(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
 }
 
+/// The half-width of the interval from so many samples, in their standard deviations.
+pub fn margin_factor(samples: usize) -> Option<f64> {
+    let count = samples as f64;
+    let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
+    Some(t / count.sqrt())
+}
+
 /// A positive quantity, estimated from the logarithms of its samples.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -60,11 +67,7 @@ pub struct Estimate {
 impl Estimate {
     pub fn from_logs(samples: &[f64]) -> Option<Self> {
         let centre = mean(samples)?;
-        let count = samples.len() as f64;
-        let margin = || {
-            let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
-            Some(t * standard_deviation(samples)? / count.sqrt())
-        };
+        let margin = || Some(margin_factor(samples.len())? * standard_deviation(samples)?);
         let margin = (samples.len() >= SAMPLES_MIN).then(margin).flatten();
         let interval = margin.map(|margin| ((centre - margin).exp(), (centre + margin).exp()));
         Some(Self { value: centre.exp(), interval })

@@ -2,10 +2,8 @@
 //!
 //! The rule sees the machine's clocks and nothing else: not the server's name, not its result.
 
-use onecore_contract::record::Disturbance;
-use onecore_sys::cgroup::Quota;
-use onecore_sys::{clock, cpu};
-use serde::{Deserialize, Serialize};
+use onecore_contract::record::{Disturbance, SetAside};
+use onecore_testbed::{Clocks, Watched};
 
 /// Other work and steal time together, as a share of the time watched.
 const OTHER_SHARE_MAX: f64 = 0.20;
@@ -16,43 +14,11 @@ const SIBLING_SHARE_MAX: f64 = 0.50;
 /// `/proc/stat` moves in steps of this, so each CPU is allowed one for rounding.
 const TICK_NS: f64 = 10e6;
 
-/// One reading, summed over the watched CPUs.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Clocks {
-    now_ns: u64,
-    /// Idle, or in interrupt handlers that are billed to no task.
-    unused_ns: u64,
-    steal_ns: u64,
-    siblings_unused_ns: u64,
-    throttled: u64,
-}
-
-impl Clocks {
-    pub fn since(self, earlier: Self) -> u64 {
-        self.now_ns - earlier.now_ns
-    }
-    pub fn read(
-        cpus: &[usize],
-        siblings: &[usize],
-        quota: Option<&Quota>,
-    ) -> std::io::Result<Self> {
-        let times = cpu::Times::read()?;
-        let (own, siblings) = (times.unused(cpus), times.unused(siblings));
-        Ok(Self {
-            now_ns: clock::now_ns(),
-            unused_ns: own.idle_ns + own.interrupt_ns,
-            steal_ns: own.steal_ns,
-            siblings_unused_ns: siblings.idle_ns + siblings.steal_ns,
-            throttled: quota.map_or(0, Quota::times_throttled),
-        })
-    }
-}
-
 /// The sum over a trial's slices. It is signed, so that rounding errors cancel.
 #[derive(Clone, Debug, Default)]
 pub struct Watch {
-    pub cpus: Vec<usize>,
-    pub siblings: Vec<usize>,
+    cpus: usize,
+    siblings: usize,
     wall_ns: i64,
     other_ns: i64,
     sibling_ns: i64,
@@ -61,8 +27,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(cpus: Vec<usize>, siblings: Vec<usize>) -> Self {
-        Self { cpus, siblings, ..Self::default() }
+    pub fn new(watched: &Watched) -> Self {
+        Self { cpus: watched.cpus.len(), siblings: watched.siblings.len(), ..Self::default() }
     }
 
     /// `ours_ns` is the CPU time that server and client spent on the watched CPUs meanwhile.
@@ -72,8 +38,8 @@ impl Watch {
         self.wall_ns += wall_ns;
         self.steal_ns += steal_ns;
         self.other_ns +=
-            wall_ns * self.cpus.len() as i64 - grown(|it| it.unused_ns) - steal_ns - ours_ns as i64;
-        self.sibling_ns += wall_ns * self.siblings.len() as i64 - grown(|it| it.siblings_unused_ns);
+            wall_ns * self.cpus as i64 - grown(|it| it.unused_ns) - steal_ns - ours_ns as i64;
+        self.sibling_ns += wall_ns * self.siblings as i64 - grown(|it| it.siblings_unused_ns);
         self.throttled += after.throttled.saturating_sub(before.throttled);
     }
 
@@ -83,17 +49,17 @@ impl Watch {
         Disturbance { other_ns, sibling_ns, steal_ns, throttled: self.throttled }
     }
 
-    pub fn reason_to_set_aside(&self) -> Option<&'static str> {
+    pub fn reason_to_set_aside(&self) -> Option<SetAside> {
         let Disturbance { other_ns, sibling_ns, steal_ns, throttled } = self.disturbance();
-        let over = |ns: u64, share: f64, cpus: &[usize]| {
-            ns as f64 > share * self.wall_ns as f64 + TICK_NS * cpus.len() as f64
+        let over = |ns: u64, share: f64, cpus: usize| {
+            ns as f64 > share * self.wall_ns as f64 + TICK_NS * cpus as f64
         };
         if throttled > 0 {
-            Some("cgroup throttling")
-        } else if over(other_ns + steal_ns, OTHER_SHARE_MAX, &self.cpus) {
-            Some(if steal_ns > other_ns { "steal time" } else { "other work on its CPUs" })
-        } else if over(sibling_ns, SIBLING_SHARE_MAX, &self.siblings) {
-            Some("work on an SMT sibling")
+            Some(SetAside::Throttling)
+        } else if over(other_ns + steal_ns, OTHER_SHARE_MAX, self.cpus) {
+            Some(if steal_ns > other_ns { SetAside::StealTime } else { SetAside::OtherWork })
+        } else if over(sibling_ns, SIBLING_SHARE_MAX, self.siblings) {
+            Some(SetAside::SiblingWork)
         } else {
             None
         }
@@ -111,12 +77,12 @@ mod tests {
         steal: u64,
         sibling_idle: u64,
         throttled: u64,
-    ) -> Option<&'static str> {
+    ) -> Option<SetAside> {
         let [now_ns, ours_ns, unused_ns, steal_ns, siblings_unused_ns] =
             [1000, ours, idle, steal, sibling_idle].map(|ms| ms * 1_000_000);
         let start =
             Clocks { now_ns: 0, unused_ns: 0, steal_ns: 0, siblings_unused_ns: 0, throttled: 0 };
-        let mut watch = Watch::new(vec![0, 1], vec![2]);
+        let mut watch = Watch::new(&Watched { cpus: vec![0, 1], siblings: vec![2] });
         watch.add(
             start,
             Clocks { now_ns, unused_ns, steal_ns, siblings_unused_ns, throttled },
@@ -129,9 +95,9 @@ mod tests {
     fn each_kind_of_disturbance_is_told_from_our_own_work() {
         assert_eq!(reason(1900, 0, 0, 1000, 0), None);
         assert_eq!(reason(300, 1600, 50, 700, 0), None);
-        assert_eq!(reason(1500, 200, 0, 1000, 0), Some("other work on its CPUs"));
-        assert_eq!(reason(1500, 200, 300, 1000, 0), Some("steal time"));
-        assert_eq!(reason(2000, 0, 0, 300, 0), Some("work on an SMT sibling"));
-        assert_eq!(reason(2000, 0, 0, 1000, 1), Some("cgroup throttling"));
+        assert_eq!(reason(1500, 200, 0, 1000, 0), Some(SetAside::OtherWork));
+        assert_eq!(reason(1500, 200, 300, 1000, 0), Some(SetAside::StealTime));
+        assert_eq!(reason(2000, 0, 0, 300, 0), Some(SetAside::SiblingWork));
+        assert_eq!(reason(2000, 0, 0, 1000, 1), Some(SetAside::Throttling));
     }
 }

@@ -6,6 +6,9 @@ use onecore_contract::record::Cpus;
 use onecore_contract::units::CpuList;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_sys::limits::room_for;
+use onecore_testbed::Testbed;
+
+use crate::cpus::{self, spread};
 
 const CLIENT_CPUS_PER_WORKER: usize = 4;
 const WIDE_CLIENT_CPUS: usize = 16;
@@ -17,7 +20,24 @@ pub struct Layout<'a> {
     pub client_hosts: &'a [Host],
 }
 
-impl Layout<'_> {
+impl<'a> Layout<'a> {
+    pub fn of(testbed: &'a Testbed) -> Self {
+        Self { server_host: &testbed.server_host, client_hosts: &testbed.client_hosts }
+    }
+
+    /// Each client machine's CPUs. `chosen` are the first one's, and another may not have them.
+    pub fn client_cpus(self, chosen: &[usize]) -> Vec<Vec<usize>> {
+        let on = |host: &Host| match chosen.iter().all(|cpu| host.cpus_allowed.contains(cpu)) {
+            true => chosen.to_vec(),
+            false => spread(host, &[]),
+        };
+        if self.client_hosts.is_empty() {
+            vec![chosen.to_vec()]
+        } else {
+            self.client_hosts.iter().map(on).collect()
+        }
+    }
+
     /// Swaps or drops the placements that these hosts cannot offer, unless the user named them.
     /// Returns what to tell the user.
     pub fn adapt(self, plan: &mut Plan, placements_fixed: bool) -> anyhow::Result<Vec<String>> {
@@ -122,23 +142,23 @@ impl Layout<'_> {
                 client_cpus(plan, placement, workers, spread(remote, &[]))?
             }
             (placement, None) => {
-                let siblings = host.siblings_of(&server);
-                let mut others = spread(host, &server);
-                // The server's own core is the last resort.
-                if others.iter().any(|cpu| !siblings.contains(cpu)) {
-                    others.retain(|cpu| !siblings.contains(cpu));
-                }
-                client_cpus(plan, placement, workers, others)?
+                // A core is kept for a polling thread only if that leaves the client another.
+                let wanted = plan.servers.iter().any(|entry| entry.mentions("{spare_cpu}"));
+                let spare = cpus::spare(host, &server, &[])
+                    .filter(|&spare| wanted && cpus::spare(host, &server, &[spare]).is_some());
+                let free =
+                    cpus::for_client(host, &server, spare, placement == Placement::SplitWide);
+                client_cpus(plan, placement, workers, free)?
             }
         };
         let split = cell.placement != Placement::Shared;
         if local && split && client.iter().any(|cpu| server.contains(cpu)) {
             return Err("--server-cpus and --client-cpus overlap; keep them apart".into());
         }
-        let used = [&server[..], if local { &client } else { &[] }].concat();
+
         Ok(Cpus {
             client_threads: plan.client_threads.filter(|_| split).unwrap_or(client.len() as u64),
-            spare: spread(host, &used).first().copied(),
+            spare: cpus::spare(host, &server, if local { &client } else { &[] }),
             server,
             client,
         })
@@ -165,16 +185,6 @@ fn client_cpus(
         }
         _ => Ok(free.into_iter().take(usual).collect()),
     }
-}
-
-/// The allowed CPUs besides `taken`: first those on cores of their own, then their siblings.
-pub fn spread(host: &Host, taken: &[usize]) -> Vec<usize> {
-    let (mut used, mut second) = (taken.to_vec(), Vec::new());
-    for &cpu in host.cpus_allowed.iter().filter(|cpu| !taken.contains(cpu)) {
-        let crowded = host.siblings_of(&[cpu]).iter().any(|sibling| used.contains(sibling));
-        if crowded { &mut second } else { &mut used }.push(cpu);
-    }
-    [&used[taken.len()..], &second].concat()
 }
 
 #[cfg(test)]

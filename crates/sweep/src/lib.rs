@@ -3,21 +3,16 @@
 //! `plan` merges presets, files and flags. `layout` and `schedule` fit the plan to the host and
 //! the budget. `session` works through the schedule, and `trial` measures one restart of it.
 
-mod agent;
-mod disk;
+mod cpus;
 mod disturbance;
-mod fixtures;
-pub mod host;
 mod layout;
-mod machine;
 pub mod plan;
 mod privacy;
 mod progress;
 mod resume;
 mod schedule;
 mod session;
-mod testbed;
 mod trial;
 
-pub use agent::serve_agent;
+pub use onecore_testbed::{host, serve_agent};
 pub use session::run;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use onecore_contract::exit::note;
-use onecore_contract::plan::Method;
+use onecore_contract::plan::{Method, Plan};
 use onecore_contract::record::{Run, Scheduled};
 use onecore_contract::units::{counted, show_duration};
 
@@ -28,15 +28,30 @@ fn placement(scheduled: &Scheduled) -> String {
     format!("{name}: server on CPU {}, {threads} on CPU {}", cpus.server, cpus.client)
 }
 
-/// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
-pub fn outline(run: &Run, schedule: &[Scheduled], in_full: bool) -> String {
-    let least = crate::schedule::total(schedule);
-    let estimate = match run.plan.method {
-        Method::Slices { budget_ns } if least > Duration::from_nanos(budget_ns + budget_ns / 4) => {
-            format!("{}, since six restarts of every cell do not fit the budget", show_time(least))
+/// How long the whole run should take, where the checks and the pilot take `preparing`.
+pub fn estimate(plan: &Plan, draft: &[Scheduled], preparing: Duration) -> Duration {
+    let least = crate::schedule::total(draft) + preparing;
+    match plan.method {
+        // The draft's guesses are too rough to overrule a budget that is nearly enough.
+        Method::Slices { budget_ns }
+            if least <= Duration::from_nanos(budget_ns + budget_ns / 4) =>
+        {
+            Duration::from_nanos(budget_ns)
         }
-        Method::Slices { budget_ns } => show_time(Duration::from_nanos(budget_ns)),
-        Method::Runs { .. } => show_time(least),
+        _ => least,
+    }
+}
+
+/// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
+pub fn outline(run: &Run, schedule: &[Scheduled], estimate: Duration, in_full: bool) -> String {
+    let estimate = match run.plan.method {
+        Method::Slices { budget_ns } if estimate > Duration::from_nanos(budget_ns) => {
+            format!(
+                "{}, since six restarts of every cell do not fit the budget",
+                show_time(estimate)
+            )
+        }
+        _ => show_time(estimate),
     };
     let names: Vec<_> = run.plan.servers.iter().map(|entry| entry.name.as_str()).collect();
     let mut lines = vec![

@@ -27,6 +27,13 @@ pub fn check(stored: &Run, now: &Run, seed_given: bool) -> anyhow::Result<()> {
         stored.servers.iter().zip(&now.servers).filter(|(old, new)| old.name == new.name)
     {
         note(&format!("the binary of {}", old.name), differences(&old.digest, &new.digest));
+        // A file that has appeared since is the server's own output.
+        for (name, digest) in &old.files {
+            note(
+                &format!("the file {name} of {}", old.name),
+                differences(&Some(digest), &new.files.get(name)),
+            );
+        }
     }
     if found.is_empty() {
         return Ok(());

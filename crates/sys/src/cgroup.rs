@@ -1,4 +1,4 @@
-//! The CPU quota that control groups put on this process, in version 1 or 2.
+//! The limits that control groups put on this process, in version 1 or 2.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,15 +18,7 @@ impl Quota {
     }
 
     fn find_in(root: &Path, membership: &str) -> Option<Self> {
-        let groups = membership.lines().filter_map(|line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-            let limits_cpu = controllers.is_empty() || controllers.split(',').any(|c| c == "cpu");
-            limits_cpu.then(|| root.join(controllers).join(group.trim_start_matches('/')))
-        });
-        let quotas = groups.flat_map(|group| {
-            let folders = group.ancestors().take_while(|folder| folder.starts_with(root));
-            folders.filter_map(Self::read).collect::<Vec<_>>()
-        });
+        let quotas = folders(root, membership, "cpu").into_iter().filter_map(|it| Self::read(&it));
         quotas.min_by(|a, b| a.cpus.total_cmp(&b.cpus))
     }
 
@@ -44,6 +36,30 @@ impl Quota {
         let stat = fs::read_to_string(self.folder.join("cpu.stat")).unwrap_or_default();
         crate::process::field(&stat, "nr_throttled").unwrap_or(0)
     }
+}
+
+/// The tightest `pids.max` on this process's group and its ancestors.
+pub fn tasks_max() -> Option<u64> {
+    tasks_max_in(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
+}
+
+fn tasks_max_in(root: &Path, membership: &str) -> Option<u64> {
+    let limit =
+        |folder: PathBuf| fs::read_to_string(folder.join("pids.max")).ok()?.trim().parse().ok();
+    folders(root, membership, "pids").into_iter().filter_map(limit).min()
+}
+
+/// The folders of the groups in which `controller` may limit this process.
+fn folders(root: &Path, membership: &str, controller: &str) -> Vec<PathBuf> {
+    let groups = membership.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let applies = controllers.is_empty() || controllers.split(',').any(|it| it == controller);
+        applies.then(|| root.join(controllers).join(group.trim_start_matches('/')))
+    });
+    let with_ancestors = |group: PathBuf| -> Vec<PathBuf> {
+        group.ancestors().take_while(|folder| folder.starts_with(root)).map(Into::into).collect()
+    };
+    groups.flat_map(with_ancestors).collect()
 }
 
 #[cfg(test)]
@@ -69,6 +85,18 @@ mod tests {
         ]);
         let quota = Quota::find_in(root.path(), "0::/a/b\n").unwrap();
         assert_eq!((quota.cpus, quota.times_throttled()), (1.5, 4));
+    }
+
+    #[test]
+    fn the_tightest_task_limit_counts() {
+        let root = tree(&[
+            ("a/pids.max", "512\n"),
+            ("a/b/pids.max", "max\n"),
+            ("pids/x/pids.max", "99\n"),
+        ]);
+        assert_eq!(tasks_max_in(root.path(), "0::/a/b\n"), Some(512));
+        assert_eq!(tasks_max_in(root.path(), "4:pids:/x\n0::/a\n"), Some(99));
+        assert_eq!(tasks_max_in(root.path(), "0::/\n"), None);
     }
 
     #[test]

@@ -6,11 +6,11 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 
 use crate::checked;
 
@@ -77,6 +77,12 @@ impl Drop for Group {
 }
 
 impl Confinement {
+    /// Starts a child that leads a process group, which nothing ties to this process.
+    pub fn spawn(self, mut command: Command) -> io::Result<Child> {
+        // SAFETY: `apply` makes plain system calls and neither allocates nor takes a lock.
+        unsafe { command.process_group(0).pre_exec(move || self.apply()) }.spawn()
+    }
+
     fn apply(&self) -> io::Result<()> {
         if !self.cpus.is_empty() {
             crate::cpu::pin(&self.cpus)?;
@@ -98,6 +104,18 @@ impl Confinement {
 pub fn signal(pid: u32, signal: Signal) -> io::Result<()> {
     let pid = Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidInput)?;
     Ok(rustix::process::kill_process(pid, signal)?)
+}
+
+/// From now on, orphans among this process's descendants become its children and not init's.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// Waits for any child to end. `None` means that there are no children.
+pub fn wait_for_any() -> Option<(u32, ExitStatus)> {
+    let waited = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()));
+    let (pid, status) = waited.ok()??;
+    Some((pid.as_raw_nonzero().get() as u32, ExitStatus::from_raw(status.as_raw())))
 }
 
 #[cfg(test)]

@@ -29,19 +29,30 @@ pub fn pin(cpus: &[usize]) -> io::Result<()> {
 pub fn schedule_as_batch() -> io::Result<()> {
     // SAFETY: `sched_param` is plain data, for which all zeros is valid and means priority 0.
     let param: libc::sched_param = unsafe { std::mem::zeroed() };
-    // SAFETY: `param` outlives the call, which only reads it.
-    crate::checked(unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &param) }).map(drop)
+    // SAFETY: `param` outlives the call, which only reads it. The call is made directly, since
+    // musl's wrapper always fails.
+    crate::checked(unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_BATCH, &raw const param)
+    })
+    .map(drop)
 }
 
 /// The other hardware threads of `cpu`'s core.
 pub fn siblings(cpu: usize) -> Vec<usize> {
-    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    let mut all =
+        list_in(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
+    all.retain(|&other| other != cpu);
+    all
+}
+
+/// The CPUs that a file of `/sys` lists, such as `0-3,8`.
+pub fn list_in(path: &str) -> Vec<usize> {
     let list = fs::read_to_string(path).unwrap_or_default();
     let ranges = list.trim().split(',').filter_map(|part| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
-    ranges.flatten().filter(|&other| other != cpu).collect()
+    ranges.flatten().collect()
 }
 
 /// Time that CPUs did not spend on this machine's tasks, in steps of a clock tick.

@@ -69,6 +69,18 @@ pub fn expect_random_reads(file: &File) -> io::Result<()> {
     Ok(fs::fadvise(file, 0, None, Advice::Random)?)
 }
 
+/// The type of the filesystem that holds `path`, such as `ext4` or `overlay`.
+pub fn filesystem(path: &Path) -> Option<String> {
+    use std::os::fd::AsRawFd;
+    let file = File::open(path).ok()?;
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
+    let prefix = format!("{} ", crate::process::field(&info, "mnt_id")?);
+    let mounts = std::fs::read("/proc/self/mountinfo").ok()?;
+    let mounts = String::from_utf8_lossy(&mounts);
+    let (_, rest) = mounts.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
+    rest.split(' ').next().map(Into::into)
+}
+
 pub fn free_bytes(folder: &Path) -> io::Result<u64> {
     let space = fs::statvfs(folder)?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))

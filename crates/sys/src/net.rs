@@ -49,3 +49,39 @@ pub fn bind_source(socket: &socket2::Socket, source: IpAddr) -> io::Result<()> {
     })?;
     socket.bind(&SocketAddr::new(source, 0).into())
 }
+
+/// How many connections can wait at the IPv4 or IPv6 listener on `port`, by `sock_diag`.
+pub fn backlog_of(port: u16) -> Option<u32> {
+    use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
+    const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const TCP_LISTEN: u32 = 10;
+    // Offsets in a reply: a 16-byte `nlmsghdr`, then an `inet_diag_msg`.
+    const SOURCE_PORT: usize = 20;
+    const WRITE_QUEUE: usize = 76;
+
+    [libc::AF_INET, libc::AF_INET6].into_iter().find_map(|family| {
+        let socket = rustix::net::socket(
+            AddressFamily::NETLINK,
+            SocketType::DGRAM,
+            Some(netlink::SOCK_DIAG),
+        );
+        let socket = socket.ok()?;
+        // An `nlmsghdr`, then an `inet_diag_req_v2` that asks for the listeners on one port.
+        let mut request = [0; 72];
+        request[..4].copy_from_slice(&72u32.to_ne_bytes());
+        request[4..6].copy_from_slice(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+        request[6..8]
+            .copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+        request[16..18].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8]);
+        request[20..24].copy_from_slice(&(1u32 << TCP_LISTEN).to_ne_bytes());
+        request[24..26].copy_from_slice(&port.to_be_bytes());
+        rustix::net::send(&socket, &request, SendFlags::empty()).ok()?;
+
+        let mut reply = [0; 4096];
+        let (bytes, _) = rustix::net::recv(&socket, &mut reply, RecvFlags::empty()).ok()?;
+        let found = reply[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes()
+            && reply[SOURCE_PORT..][..2] == port.to_be_bytes();
+        let backlog = reply[..bytes].get(WRITE_QUEUE..)?.first_chunk().filter(|_| found)?;
+        Some(u32::from_ne_bytes(*backlog))
+    })
+}

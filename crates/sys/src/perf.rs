@@ -62,21 +62,34 @@ impl Counter {
         threads.iter().map(open).collect::<io::Result<_>>().map(Self)
     }
 
-    /// The count so far, scaled up where the hardware was shared with other counters.
+    /// The count so far, scaled up where the hardware was shared with other counters. It is an
+    /// error if a thread ran only on cores that lack this counter.
     pub fn read(&self) -> io::Result<u64> {
         let one = |mut file: &File| {
             let mut words = [[0; 8]; 3];
             file.read_exact(words.as_flattened_mut())?;
             let [count, enabled, running] = words.map(|word| u128::from(u64::from_ne_bytes(word)));
-            Ok((count * enabled).checked_div(running).unwrap_or(0) as u64)
+            scaled(count, enabled, running).ok_or(io::Error::other("the counter never ran"))
         };
         self.0.iter().map(one).sum()
     }
 }
 
+fn scaled(count: u128, enabled: u128, running: u128) -> Option<u64> {
+    if enabled == 0 { Some(0) } else { Some((count * enabled).checked_div(running)? as u64) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_counter_that_never_ran_has_no_count() {
+        assert_eq!(
+            [scaled(5, 10, 5), scaled(0, 0, 0), scaled(0, 10, 0)],
+            [Some(10), Some(0), None]
+        );
+    }
 
     #[test]
     #[ignore = "needs root, or kernel.perf_event_paranoid of 1 or less"]

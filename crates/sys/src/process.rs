@@ -51,15 +51,28 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
 
 /// Every process in the group that `leader` leads, and all their descendants.
 pub fn family(leader: u32) -> Vec<(u32, Stat)> {
+    with_descendants(|stat| stat.group == leader)
+}
+
+/// The children of `ancestor`, their children, and so on.
+pub fn descendants(ancestor: u32) -> Vec<(u32, Stat)> {
+    with_descendants(|stat| stat.parent == ancestor)
+}
+
+fn with_descendants(chosen: impl Fn(&Stat) -> bool) -> Vec<(u32, Stat)> {
     let all = numbered_entries("/proc").into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?)));
-    let (mut family, mut others): (Vec<_>, Vec<_>) =
-        all.partition(|(_, stat)| stat.group == leader);
+    let (mut family, mut others): (Vec<_>, Vec<_>) = all.partition(|(_, stat)| chosen(stat));
     let mut next = 0;
     while let Some(&(parent, _)) = family.get(next) {
         family.extend(others.extract_if(.., |(_, stat)| stat.parent == parent));
         next += 1;
     }
     family
+}
+
+/// The id most recently given to a process or a thread. While it stays, none has been started.
+pub fn last_id() -> Option<u32> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_ascii_whitespace().nth(4)?.parse().ok()
 }
 
 pub fn threads(pid: u32) -> Vec<u32> {
@@ -114,11 +127,23 @@ pub fn context_switches(pid: u32) -> u64 {
 
 /// Context switches of this process, threads that have ended included.
 pub fn own_context_switches() -> u64 {
+    let usage = usage_of(libc::RUSAGE_SELF);
+    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
+}
+
+/// CPU time of this process's children that have ended and were waited for.
+pub fn own_children_cpu_ns() -> u64 {
+    let usage = usage_of(libc::RUSAGE_CHILDREN);
+    let ns = |time: libc::timeval| (time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64) * 1000;
+    ns(usage.ru_utime) + ns(usage.ru_stime)
+}
+
+fn usage_of(who: libc::c_int) -> libc::rusage {
     // SAFETY: `rusage` is plain data, for which all zeros is valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    // SAFETY: `usage` is a valid place for the result; with these arguments the call cannot fail.
-    unsafe { libc::getrusage(libc::RUSAGE_SELF, &mut usage) };
-    (usage.ru_nvcsw + usage.ru_nivcsw) as u64
+    // SAFETY: `usage` is a valid place for the result.
+    unsafe { libc::getrusage(who, &mut usage) };
+    usage
 }
 
 /// How long the calling thread has waited for a CPU while ready to run; 0 where not counted.

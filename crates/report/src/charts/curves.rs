@@ -1,88 +1,16 @@
 //! Charts with a line for each server: figures along each axis that varies, and percentiles.
 
-use std::time::Duration;
-
 use onecore_contract::latency::quantile_us;
 use onecore_contract::record::Slice;
-use onecore_contract::units::{grouped, show_duration, show_size};
+use onecore_contract::units::show_size;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_stats::{Estimate, Verdict};
+use onecore_workload::axes;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style};
 use crate::analysis::{Report, group_by};
 use crate::row::Row;
 use crate::show;
-
-/// An axis of the sweep.
-struct Dimension {
-    id: &'static str,
-    title: &'static str,
-    value: fn(&Cell) -> u64,
-    show: fn(u64) -> String,
-    /// The cell with this axis at its neutral value.
-    without: fn(Cell) -> Cell,
-    /// It gets charts once it has this many values.
-    values_min: usize,
-}
-
-const AXES: [Dimension; 7] = [
-    Dimension {
-        id: "connections",
-        title: "connections",
-        value: |it| it.connections,
-        show: grouped,
-        without: |it| Cell { connections: 0, ..it },
-        values_min: 2,
-    },
-    Dimension {
-        id: "size",
-        title: "message size",
-        value: |it| it.size_bytes,
-        show: show_size,
-        without: |it| Cell { size_bytes: 0, ..it },
-        values_min: 3,
-    },
-    Dimension {
-        id: "pipeline",
-        title: "messages in flight per connection",
-        value: |it| it.pipeline,
-        show: grouped,
-        without: |it| Cell { pipeline: 1, ..it },
-        values_min: 2,
-    },
-    Dimension {
-        id: "work",
-        title: "work per message",
-        value: |it| it.work_ns,
-        show: |ns| show_duration(Duration::from_nanos(ns)).replace('u', "µ"),
-        without: |it| Cell { work_ns: 0, ..it },
-        values_min: 2,
-    },
-    Dimension {
-        id: "idle",
-        title: "idle connections",
-        value: |it| it.idle,
-        show: grouped,
-        without: |it| Cell { idle: 0, ..it },
-        values_min: 2,
-    },
-    Dimension {
-        id: "workers",
-        title: "workers",
-        value: |it| it.workers,
-        show: grouped,
-        without: |it| Cell { workers: 1, ..it },
-        values_min: 2,
-    },
-    Dimension {
-        id: "load",
-        title: "offered load, messages a second",
-        value: |it| it.rate.unwrap_or(0),
-        show: |it| show::compact(it as f64),
-        without: |it| Cell { rate: it.rate.map(|_| 0), load_percent: None, ..it },
-        values_min: 2,
-    },
-];
 
 /// Something to plot for a row.
 struct Figure {
@@ -164,7 +92,7 @@ fn legend(report: &Report) -> Vec<(String, Style)> {
 
 pub fn along_axes(report: &Report) -> Vec<Chart> {
     let mut charts = Vec::new();
-    for axis in &AXES {
+    for axis in &axes::ALL {
         let groups = group_by(drawable(report), |row| (axis.without)(row.cell));
         for figure in &FIGURES {
             let mut panels: Vec<_> =
@@ -176,7 +104,7 @@ pub fn along_axes(report: &Report) -> Vec<Chart> {
                 _ => String::new(),
             };
             charts.push(Chart {
-                id: format!("{}-by-{}", figure.id, axis.id),
+                id: format!("{}-by-{}", figure.id, axis.key),
                 title: format!(
                     "{} by {}",
                     figure.title,
@@ -193,7 +121,7 @@ pub fn along_axes(report: &Report) -> Vec<Chart> {
     charts
 }
 
-fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> Option<Panel> {
+fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> Option<Panel> {
     let mut points: Vec<_> = rows
         .iter()
         .filter_map(|row| Some(((axis.value)(&row.cell), *row, (figure.of)(row)?)))
@@ -237,7 +165,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> O
         marks.insert(0, Mark::Line(line, style.colour));
     }
     let held =
-        Cell { rate: first.cell.rate.filter(|_| axis.id != "load"), ..(axis.without)(first.cell) };
+        Cell { rate: first.cell.rate.filter(|_| axis.key != "load"), ..(axis.without)(first.cell) };
     let grid = match (held.connections, held.size_bytes) {
         (0, size) => show_size(size),
         (connections, 0) => format!("{connections} {}", show::connections(&first.cell)),
@@ -250,8 +178,8 @@ fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> O
             [vec![grid], held.traits()].concat().join(", ")
         ),
         x: Axis::places(
-            if axis.id == "connections" { show::connections(&first.cell) } else { axis.title },
-            xs.into_iter().map(axis.show),
+            if axis.key == "connections" { show::connections(&first.cell) } else { axis.title },
+            xs.into_iter().map(axis.label),
         ),
         y,
         marks,
@@ -262,8 +190,13 @@ fn curve(report: &Report, rows: &[&Row], axis: &Dimension, figure: &Figure) -> O
 pub fn percentiles(report: &Report) -> Vec<Chart> {
     const QUANTILES: [(f64, &str); 6] =
         [(0.1, "10"), (0.5, "50"), (0.9, "90"), (0.99, "99"), (0.999, "99.9"), (0.9999, "99.99")];
-    let separate =
-        |row: &&Row| report.run.schedule.iter().any(|it| it.cell == row.cell && it.separate);
+    let separate = |row: &&Row| {
+        report
+            .run
+            .schedule
+            .iter()
+            .any(|it| it.cell == row.cell && (it.separate || it.long_run_ns > 0))
+    };
     let wanted = drawable(report)
         .filter(|row| row.latency.is_some())
         .filter(|row| separate(row) || report.run.plan.metric.is_some());

@@ -7,7 +7,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::axis::Axis;
 use super::style::Colour;
 use super::{Chart, Mark, Panel};
-use crate::table::escape_html;
+use crate::table::{escape_html, xml_safe};
 
 const WIDTH: u32 = 420;
 
@@ -44,7 +44,7 @@ impl Panel {
         let mut svg = String::new();
         self.draw(SVGBackend::with_string(&mut svg, (WIDTH, self.height())))?;
         // Quotes within text are escaped, so this can match nothing but attributes.
-        let svg = svg.replace(&format!("\"{}\"", Colour::INK.hex()), "\"currentColor\"");
+        let svg = xml_safe(&svg).replace(&format!("\"{}\"", Colour::INK.hex()), "\"currentColor\"");
         let named = format!("<svg role=\"img\" aria-label=\"{}\" ", escape_html(&self.title));
         Ok(svg.replacen("<svg ", &named, 1).replacen(
             " xmlns=\"http://www.w3.org/2000/svg\"",

@@ -1,13 +1,14 @@
 //! The tables of ratios and verdicts, one of each for every placement and metric.
 
 use onecore_contract::plan::Metric;
-use onecore_contract::record::CLIENT_BUSY_MAX;
 use onecore_contract::workload::Placement;
 use onecore_stats::{CONFIDENCE, Verdict, geometric_mean};
 
 use super::Section;
 use super::columns::{CORES, CPU, Column, FROM_DEVICE, P50, P99, RATE, tabulate};
 use crate::analysis::Report;
+use crate::judge::Bound;
+use crate::metrics::spec;
 use crate::row::Row;
 use crate::show::{self, number};
 use crate::table::{Heading, Table};
@@ -23,7 +24,7 @@ fn group_id(row: &Row) -> String {
 pub fn group_title(row: &Row) -> String {
     let title = format!(
         "{} {} ({})",
-        show::metric(row.ratio_metric),
+        spec(row.ratio_metric).title,
         show::placement(row.placement),
         row.placement.name()
     );
@@ -40,7 +41,7 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
     let busy: Column<'_> = ("client\nbusy", |row| {
         row.speed
             .client_busy
-            .map(|busy| show::percent(busy) + if busy > CLIENT_BUSY_MAX { "!" } else { " " })
+            .map(|busy| show::percent(busy) + if row.client_bound { "!" } else { " " })
     });
     let client_cpu: Column<'_> =
         ("client\nµs/trip", |row| row.speed.client_cpu_us_per_round_trip.map(number));
@@ -60,13 +61,13 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
         }
         _ => (
             vec![RATE, if bulky { bytes } else { range }, CPU, busy],
-            "Medians over the restarts. `!` marks a client that was over 90% busy.",
+            "Medians over the restarts. `!` marks a server that the client held back; its ratio, or one to it, is a bound (≥, ≤) or has no verdict.",
         ),
     };
     let ratio_heading = format!("{}\nratio", first.ratio_metric.name());
     let interval_heading = format!("{}\ninterval", show::percent(CONFIDENCE));
     columns.extend::<[Column<'_>; 3]>([
-        (&ratio_heading, |row| row.ratio.map(show::ratio)),
+        (&ratio_heading, bounded),
         (&interval_heading, |row| row.ratio_low.zip(row.ratio_high).map(show::interval)),
         ("verdict", |row| Some(row.verdict.name().into())),
     ]);
@@ -79,9 +80,18 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
     )
 }
 
+fn bounded(row: &Row) -> Option<String> {
+    let sign = match row.bound {
+        Some(Bound::AtLeast) => "≥",
+        Some(Bound::AtMost) => "≤",
+        None => "",
+    };
+    Some(format!("{sign}{}", show::ratio(row.ratio?)))
+}
+
 /// A ratio with a mark for its verdict.
 pub fn marked(row: &Row) -> String {
-    let Some(ratio) = row.ratio.map(show::ratio).filter(|_| !row.is_void()) else {
+    let Some(ratio) = bounded(row).filter(|_| !row.is_void()) else {
         return row.verdict.name().into();
     };
     match row.verdict {
@@ -92,23 +102,18 @@ pub fn marked(row: &Row) -> String {
     }
 }
 
-pub const MARKS: &str = "A bare ratio is a confident difference, = is the same within 3%, ? is unclear, and brackets mean client-bound.";
+pub const MARKS: &str = "A bare ratio is a confident difference, = is the same within 3%, ? is unclear, ≥ and ≤ mean that the client limited one side, and brackets mean client-bound.";
 
 /// Cells down and servers across, or the other way round if the servers are more.
 pub fn glance(report: &Report, rows: &[&Row]) -> Section {
     let (first, cells) = (rows[0], rows.chunk_by(|a, b| a.cell == b.cell));
-    let (unit, absolute): (_, fn(&Row) -> Option<String>) = match first.ratio_metric {
-        Metric::Throughput => ("trips/s", RATE.1),
-        Metric::ServerCpu => ("µs", CPU.1),
-        Metric::LatencyP50 => ("µs", P50.1),
-        Metric::LatencyP99 => ("µs", P99.1),
-    };
+    let spec = spec(first.ratio_metric);
     let name = |server: &str| {
-        if server == report.baseline { format!("{server}, {unit}") } else { server.into() }
+        if server == report.baseline { format!("{server}, {}", spec.unit) } else { server.into() }
     };
     let value = |row: &&Row| {
         if row.verdict == Verdict::Baseline {
-            absolute(row).unwrap_or("-".into())
+            spec.shown(row).unwrap_or("-".into())
         } else {
             marked(row)
         }

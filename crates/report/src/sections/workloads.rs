@@ -36,7 +36,9 @@ pub fn capacity(report: &Report) -> Section {
     let line = |it: crate::capacity::Capacity| {
         let rate = it
             .highest_rate_within_slo
-            .map_or("none".into(), |rate| grouped(rate) + if it.lower_bound { "+" } else { "" });
+            .map_or(if it.control_disagrees { "unknown" } else { "none" }.into(), |rate| {
+                grouped(rate) + if it.lower_bound { "+" } else { "" }
+            });
         let figures =
             [it.p99_us, it.cores_per_million_per_second].map(|it| it.map_or("-".into(), number));
         [it.workload, it.server, rate].into_iter().chain(figures).collect()
@@ -47,7 +49,7 @@ pub fn capacity(report: &Report) -> Section {
         "Highest rate with p99 under {}",
         show_duration(Duration::from_nanos(report.run.plan.slo_ns))
     );
-    let caption = "Among the rates offered. + means that no higher one was offered in time. Cores are reckoned at that rate.";
+    let caption = "Among the rates offered. + means that no higher one was offered in time, or that the control disagrees at one. Cores are reckoned at that rate.";
     Section::new(
         "capacity",
         &title,

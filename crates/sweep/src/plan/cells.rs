@@ -1,8 +1,9 @@
 //! From the lists on each axis to the cells that are measured.
 
 use onecore_contract::exit::usage;
-use onecore_contract::units::{DISK_DEPTH, grouped};
-use onecore_contract::workload::{Cell, Family, Placement, Traffic};
+use onecore_contract::units::grouped;
+use onecore_contract::workload::{Cell, Placement};
+use onecore_workload::recipe;
 
 use super::choices::{Axes, Offer};
 
@@ -46,7 +47,7 @@ pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
             Offer::Percent(percent) => cell.load_percent = Some(percent),
         })?;
         for cell in cells {
-            let cell = fit_to_traffic(cell)?;
+            let cell = (recipe(&cell).fit)(cell).map_err(usage)?;
             if !all.contains(&cell) {
                 all.push(cell);
             }
@@ -57,10 +58,11 @@ pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
     if all.is_empty() {
         return Err(usage("churn makes one round trip per connection; leave out --pipeline"));
     }
-    if all.iter().any(|cell| cell.traffic.family() != all[0].traffic.family()) {
-        return Err(usage(
-            "echo, HTTP and disk traffic need different servers; run a sweep for each",
-        ));
+    if let Some(other) = all.iter().find(|cell| recipe(cell).servers != recipe(&all[0]).servers) {
+        let (one, other) = (all[0].traffic.name(), other.traffic.name());
+        return Err(usage(format!(
+            "{one} and {other} traffic need different servers; run a sweep for each"
+        )));
     }
     all.sort_by_key(|cell| cell.placement);
     Ok(all)
@@ -74,30 +76,4 @@ fn refuse_too_many(cells: usize) -> anyhow::Result<()> {
     Err(usage(format!(
         "the plan has {cells} cells or more, over the limit of {limit}; shorten an axis"
     )))
-}
-
-/// Fixes the axes that a kind of traffic has no use for, and refuses those that it cannot honour.
-fn fit_to_traffic(cell: Cell) -> anyhow::Result<Cell> {
-    let plain = Cell {
-        traffic: cell.traffic,
-        ..Cell::new(cell.placement, cell.connections, cell.size_bytes)
-    };
-    match cell.traffic.family() {
-        Family::Http if cell.work_ns > 0 => Err(usage("--work is for echo traffic; leave it out")),
-        Family::Disk if cell != plain => Err(usage(
-            "disk reads vary only in --connections and --sizes; leave out the other axes",
-        )),
-        Family::Disk
-            if !DISK_DEPTH.contains(&cell.connections) || !cell.size_bytes.is_multiple_of(512) =>
-        {
-            Err(usage(
-                "disk reads need --connections up to 1,000, and --sizes that are multiples of 512",
-            ))
-        }
-        Family::Disk => Ok(Cell { placement: Placement::Alone, ..cell }),
-        _ if cell.traffic == Traffic::Plaintext => {
-            Ok(Cell { size_bytes: onecore_http::PLAINTEXT.len() as u64, ..cell })
-        }
-        _ => Ok(cell),
-    }
 }

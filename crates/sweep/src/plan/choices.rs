@@ -3,16 +3,39 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::plan::{Entry, Metric};
 use onecore_contract::units::{self, CpuList, count_in};
-use onecore_contract::workload::{Arrivals, Placement, Traffic};
+use onecore_contract::workload::{Arrivals, ClientEngine, Placement, Traffic};
+use onecore_load::cli::one_of;
+use onecore_testbed::Remote;
 
-/// Takes each field from `$over` if it is set there.
+/// Takes each field from `$over` if it is set there. Every field of the type must be named, so
+/// that a new flag cannot be parsed and then forgotten; those after the `;` are left to the caller.
 macro_rules! overlay {
-    ($base:expr, $over:expr; $($field:ident),*) => {
-        $(if $over.$field.is_some() { $base.$field = $over.$field.clone(); })*
+    ($type:ident, $base:expr, $over:expr, { $($field:ident),* $(; $($other:ident),*)? }) => {
+        let $type { $($field,)* $($($other,)*)? } = $over;
+        $(if $field.is_some() { $base.$field.clone_from($field); })*
     };
+}
+
+/// The value of [`Choices::warmup`] for `auto`.
+pub const AUTO_WARMUP: Duration = Duration::MAX;
+
+fn warmup(text: &str) -> Result<Duration, String> {
+    if text.trim() == "auto" { Ok(AUTO_WARMUP) } else { units::duration(text) }
+}
+
+/// `None` is `auto`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EngineChoice(pub Option<ClientEngine>);
+
+impl EngineChoice {
+    const ALL: [Self; 3] =
+        [Self(None), Self(Some(ClientEngine::Epoll)), Self(Some(ClientEngine::Uring))];
+
+    fn name(self) -> &'static str {
+        self.0.map_or("auto", ClientEngine::name)
+    }
 }
 
 /// The traffic. A cell is measured for every combination of these lists.
@@ -53,7 +76,9 @@ pub struct Axes {
 
 impl Axes {
     pub fn overlay(&mut self, over: &Self) {
-        overlay!(self, over; traffic, connections, sizes, placements, rates, pipeline, work, idle, workers, churn);
+        overlay!(Self, self, over, {
+            traffic, connections, sizes, placements, rates, pipeline, work, idle, workers, churn
+        });
     }
 }
 
@@ -97,10 +122,22 @@ pub struct Choices {
     /// The length of each separate run [default: 3s]
     #[arg(long, value_parser = units::positive_duration)]
     pub duration: Option<Duration>,
-    /// Traffic before each separate run [default: a third of it, up to 1s]
-    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    /// Traffic before a server is measured. With auto, a server that is not built in gets it until its cost has stopped moving, and for at least a second [default: auto]
+    #[arg(long, value_name = "auto|DURATION", value_parser = warmup)]
     pub warmup: Option<Duration>,
-    /// How long a connection may stay silent; listening may take five times that [default: 2s]
+    /// How long a server may take to listen, or ssh to log in [default: 30s, or 5 times --timeout if that is more]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    pub start_timeout: Option<Duration>,
+    /// Rank a server without the short form of `onecore check`, and mark it as unchecked
+    #[arg(long)]
+    pub no_check: bool,
+    /// Count cycles, instructions and cache misses, which makes context switches dearer
+    #[arg(long)]
+    pub counters: bool,
+    /// The client's I/O loop. With auto it is epoll, unless the pilot finds that too slow [default: auto]
+    #[arg(long, value_name = "NAME", value_parser = one_of(&EngineChoice::ALL, EngineChoice::name))]
+    pub client_engine: Option<EngineChoice>,
+    /// How long a connection may stay silent [default: 2s]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     pub timeout: Option<Duration>,
     /// The p99 that a fixed rate must stay under [default: 1ms]
@@ -142,65 +179,57 @@ pub struct Choices {
     /// Print the cells, the CPUs and the estimate, and measure nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Print the full tables, and not the summary
+    #[arg(long)]
+    pub verbose: bool,
     #[command(flatten)]
     pub axes: Axes,
     #[command(flatten)]
     pub remote: Remote,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
-#[command(next_help_heading = "Other machines")]
-pub struct Remote {
-    /// Run the servers on this machine, through ssh
-    #[arg(long, value_name = "USER@HOST")]
-    pub server_host: Option<String>,
-    /// Drive the load from this machine, through ssh; repeatable
-    #[arg(long, value_name = "USER@HOST")]
-    pub client_host: Option<Vec<String>>,
-    /// The address that the servers listen on [default: the one that ssh used]
-    #[arg(long, value_name = "IP")]
-    pub server_address: Option<std::net::IpAddr>,
-    /// The ssh command, with any options [default: ssh]
-    #[arg(long, value_name = "COMMAND")]
-    pub ssh: Option<String>,
-    /// Where onecore is on the other machines [default: onecore, on the PATH]
-    #[arg(long, value_name = "PATH")]
-    pub remote_onecore: Option<String>,
-}
-
 impl Choices {
     /// Lays `over` on top. Its way of setting the length of the run replaces ours.
     pub fn overlay(&mut self, over: &Self) {
         if over.budget.is_some() {
-            (self.duration, self.warmup) = (None, None);
+            self.duration = None;
         } else if over.runs.is_some() || over.duration.is_some() {
             self.budget = None;
         }
-        overlay!(self, over; preset, servers, baseline, budget, runs, duration, warmup, timeout, slo);
-        overlay!(self, over; arrivals, metric, server_cpus, client_cpus, client_threads, seed);
-        overlay!(self, over; fail_if_worse, out, scratch, disk_file_size);
-        overlay!(self.remote, over.remote; server_host, client_host, server_address, ssh, remote_onecore);
-        self.server.extend(over.server.iter().cloned());
-        self.resume |= over.resume;
-        self.dry_run |= over.dry_run;
-        self.axes.overlay(&over.axes);
+        overlay!(Self, self, over, {
+            preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
+            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
+            fail_if_worse, out, scratch, disk_file_size;
+            server, no_check, counters, resume, dry_run, verbose, axes, remote
+        });
+        overlay!(Remote, self.remote, remote, {
+            server_host, client_host, server_address, ssh, remote_onecore
+        });
+        self.server.extend(server.iter().cloned());
+        self.no_check |= no_check;
+        self.counters |= counters;
+        self.resume |= resume;
+        self.dry_run |= dry_run;
+        self.verbose |= verbose;
+        self.axes.overlay(axes);
     }
 
     /// Whether anything here would change the plan.
     pub fn shapes_plan(&self) -> bool {
-        let Self { resume, dry_run, fail_if_worse, .. } = *self;
-        let Self { out, scratch, remote, .. } = self.clone();
-        *self != Self { resume, dry_run, fail_if_worse, out, scratch, remote, ..Self::default() }
+        let Self { resume, dry_run, verbose, fail_if_worse, out, scratch, remote, .. } =
+            self.clone();
+        *self
+            != Self {
+                resume,
+                dry_run,
+                verbose,
+                fail_if_worse,
+                out,
+                scratch,
+                remote,
+                ..Self::default()
+            }
     }
-}
-
-fn one_of<T: Copy + Send + Sync>(
-    all: &'static [T],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    let find =
-        move |text: String| all.iter().copied().find(|&it| name(it) == text).ok_or("unknown");
-    PossibleValuesParser::new(all.iter().map(|&it| name(it))).try_map(find)
 }
 
 fn entry(text: &str) -> Result<Entry, String> {

@@ -73,12 +73,11 @@ fn read(text: &str, folder: &Path) -> Result<PlanFile, Mistake> {
             }
             (name, _) => {
                 // Within one file no key outranks another, so none may clear another.
-                let Choices { budget, duration, warmup, .. } = file.choices;
+                let Choices { budget, duration, .. } = file.choices;
                 file.choices.overlay(&flag(key.span(), name, value, &["grid"])?);
                 let choices = &mut file.choices;
                 choices.budget = choices.budget.or(budget);
                 choices.duration = choices.duration.or(duration);
-                choices.warmup = choices.warmup.or(warmup);
             }
         }
     }

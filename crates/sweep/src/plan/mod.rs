@@ -14,10 +14,12 @@ use onecore_contract::exit::usage;
 use onecore_contract::plan::{Method, Plan};
 use onecore_contract::store;
 use onecore_contract::units::DURATION_MAX;
-use onecore_contract::workload::Family;
+use onecore_contract::workload::ClientEngine;
+pub use onecore_testbed::Remote;
+use onecore_workload::{Fixture, recipe};
 
 use self::choices::Axes;
-pub use self::choices::{Choices, Remote};
+pub use self::choices::{AUTO_WARMUP, Choices};
 use self::file::PlanFile;
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -67,7 +69,10 @@ impl Args {
 }
 
 fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
-    let run = store::read_run(path)?;
+    let mut run = store::read_run(path)?;
+    if run.format_version == 1 {
+        run.plan.client_engine = Some(ClientEngine::Epoll);
+    }
     if flags.shapes_plan() {
         return Err(usage(
             "a stored plan is repeated as it is; leave out the flags that change it",
@@ -92,20 +97,13 @@ fn read_file(path: &Path) -> anyhow::Result<PlanFile> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(mistake(&"it is over the limit of 1 MiB for a plan"));
     }
-    let text =
-        decode(&bytes).ok_or_else(|| mistake(&"it is not Unicode text; save it as UTF-8"))?;
+    // A byte-order mark may say UTF-16, as Windows tools write it.
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        return Err(mistake(&"it is not Unicode text; save it as UTF-8"));
+    }
     let parsed = file::parse(&text, path.parent().unwrap_or(Path::new("")));
     parsed.map_err(|problem| usage(format!("{}, {problem}", path.display())))
-}
-
-/// UTF-8, or UTF-16 with a byte-order mark, as Windows tools write it.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
 }
 
 fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
@@ -137,30 +135,41 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     if choices.fail_if_worse.is_some() && choices.runs.as_ref().is_some_and(too_few) {
         return Err(usage("--fail-if-worse needs verdicts, and those need --runs 3 or more"));
     }
-    let family = cells[0].traffic.family();
+    let recipe = recipe(&cells[0]);
     let disk_file_bytes = choices.disk_file_size.unwrap_or(1 << 30);
     if disk_file_bytes < *onecore_contract::units::MESSAGE_BYTES.end() {
         return Err(usage("--disk-file-size must be 16MiB or more"));
     }
-    let (servers, baseline) = servers::choose(&choices, &offered, family)?;
+    let (servers, baseline) = servers::choose(&choices, &offered, recipe.servers)?;
 
     let ns = |time: Option<Duration>, default_ms| {
         time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
     };
+    let (timeout_ns, warmup) =
+        (ns(choices.timeout, 2000), choices.warmup.filter(|&it| it != AUTO_WARMUP));
     let plan = Plan {
         preset: name,
-        method: method(&choices, cells.len() * servers.len())?,
+        method: method(&choices, warmup, cells.len() * servers.len())?,
         servers,
         baseline,
         cells,
-        timeout_ns: ns(choices.timeout, 2000),
+        timeout_ns,
+        client_engine: choices.client_engine.and_then(|it| it.0),
+        warmup_ns: warmup.map(|it| it.as_nanos() as u64),
+        start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
+        no_check: choices.no_check,
+        counters: choices.counters,
         slo_ns: ns(choices.slo, 1),
         arrivals: choices.arrivals.unwrap_or_default(),
         metric: choices.metric,
         server_cpus: choices.server_cpus.clone(),
         client_cpus: choices.client_cpus.clone(),
         client_threads: choices.client_threads,
-        disk_file_bytes: if family == Family::Disk { disk_file_bytes } else { 0 },
+        disk_file_bytes: if recipe.fixture == Some(Fixture::LargeFile) {
+            disk_file_bytes
+        } else {
+            0
+        },
         remote_server: choices.remote.server_host.is_some(),
         remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
     };
@@ -170,18 +179,15 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
 }
 
 /// `series` is the number of cells times the number of servers.
-fn method(choices: &Choices, series: usize) -> anyhow::Result<Method> {
+fn method(choices: &Choices, warmup: Option<Duration>, series: usize) -> anyhow::Result<Method> {
     if let (Some(budget), None) = (choices.budget, choices.runs) {
-        if choices.warmup.is_some() {
-            return Err(usage("--warmup is for separate runs; add --runs or --duration"));
-        }
         return Ok(Method::Slices { budget_ns: budget.as_nanos() as u64 });
     }
     let runs = choices.runs.unwrap_or(9) as u32;
     let trials = runs * series as u32;
     let fitted = choices.budget.map(|budget| crate::schedule::fit_run(budget / trials));
     let duration = choices.duration.or(fitted).unwrap_or(Duration::from_secs(3));
-    let warmup = choices.warmup.unwrap_or(crate::schedule::warmup_for(duration));
+    let warmup = warmup.unwrap_or(crate::schedule::warmup_for(duration));
     if (duration + warmup) * trials > DURATION_MAX {
         let hours = ((duration + warmup) * trials).as_secs() / 3600;
         return Err(usage(format!(

@@ -2,52 +2,20 @@
 
 use onecore_contract::exit::usage;
 use onecore_contract::plan::{CONTROL, Entry};
-
-use onecore_contract::workload::Family;
+use onecore_workload::{BuiltIn, Servers};
 
 use super::choices::Choices;
 use super::file::unknown;
 
 const SERVERS_MAX: usize = 32;
 
-/// Names and commands.
-fn built_in(family: Family) -> &'static [(&'static str, &'static str)] {
-    match family {
-        Family::Echo => &[
-            ("threads", "echo-threads"),
-            ("epoll", "echo-epoll"),
-            ("uring", "echo-uring"),
-            ("uring-tuned", "echo-uring --mode tuned"),
-        ],
-        Family::Http => &[
-            ("epoll", "http-serve --backend epoll --files sendfile"),
-            ("epoll-pool", "http-serve --backend epoll --files pool"),
-            ("uring", "http-serve --backend uring"),
-        ],
-        Family::Disk => &[
-            ("threads", "disk-load --engine threads"),
-            ("aio", "disk-load --engine aio"),
-            ("uring", "disk-load --engine uring"),
-            (
-                "uring-registered",
-                "disk-load --engine uring --registered-buffers --registered-files",
-            ),
-        ],
-    }
-}
-
 /// `offered` are the preset's own servers, which `--servers` can choose like built-in ones.
 pub fn choose(
     choices: &Choices,
     offered: &[Entry],
-    family: Family,
+    known: &Servers,
 ) -> anyhow::Result<(Vec<Entry>, String)> {
-    let entry = |&(name, command): &(&str, &str)| Entry {
-        name: name.into(),
-        command: command.split(' ').map(Into::into).collect(),
-        ..Entry::default()
-    };
-    let built_in: Vec<_> = built_in(family).iter().map(entry).collect();
+    let built_in: Vec<_> = known.built_in.iter().map(BuiltIn::entry).collect();
     let control = Entry { name: CONTROL.into(), ..Entry::default() };
     let catalogue: Vec<_> = offered.iter().chain(&built_in).chain([&control]).collect();
     let names: Vec<&str> = match &choices.servers {
@@ -75,14 +43,15 @@ pub fn choose(
     servers.extend(choices.server.iter().cloned());
     servers.sort_by_key(|entry| entry.name == CONTROL);
     check(&servers)?;
-    if family == Family::Disk && choices.server.iter().any(|entry| entry.command[0] != "disk-load")
+    if let Some(program) = known.only_program
+        && choices.server.iter().any(|entry| entry.command[0] != program)
     {
-        return Err(usage(
-            "disk reads have no server; an added entry must be `disk-load` with its switches",
-        ));
+        return Err(usage(format!(
+            "this traffic has no server; an added entry must be `{program}` with its switches"
+        )));
     }
 
-    let baseline = baseline(choices, &servers)?.clone();
+    let baseline = baseline(choices, &servers, known.baseline)?.clone();
     if let Some(control) = servers.iter_mut().find(|entry| entry.name == CONTROL) {
         *control = Entry { name: CONTROL.into(), ..baseline.clone() };
     }
@@ -103,7 +72,7 @@ fn check(servers: &[Entry]) -> anyhow::Result<()> {
     }
 }
 
-fn baseline<'a>(choices: &Choices, servers: &'a [Entry]) -> anyhow::Result<&'a Entry> {
+fn baseline<'a>(choices: &Choices, servers: &'a [Entry], usual: &str) -> anyhow::Result<&'a Entry> {
     let mut candidates = servers.iter().filter(|entry| entry.name != CONTROL);
     let named = |name: &str| candidates.clone().find(|entry| entry.name == name);
     match &choices.baseline {
@@ -112,7 +81,7 @@ fn baseline<'a>(choices: &Choices, servers: &'a [Entry]) -> anyhow::Result<&'a E
                 "the baseline `{name}` is not among the servers; add it, or change --baseline"
             ))
         }),
-        None => named("epoll").or(named("aio")).or(candidates.next()).ok_or_else(|| {
+        None => named(usual).or(candidates.next()).ok_or_else(|| {
             usage("there is no server to measure; name one with --servers or --server")
         }),
     }

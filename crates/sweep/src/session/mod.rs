@@ -1,24 +1,28 @@
 //! A whole sweep: check the servers, run the pilot, then work through the schedule.
 
+mod measure;
+mod pilot;
 mod prepare;
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use onecore_contract::exit::{self, note, unsupported};
-use onecore_contract::plan::{Entry, Plan};
-use onecore_contract::record::{self, FORMAT_VERSION, Outcome, Run, Scheduled, Trial};
+use onecore_contract::exit::{self, note, unsupported, usage};
+use onecore_contract::plan::{Method, Plan};
+use onecore_contract::record::{self, FORMAT_VERSION, Run, Scheduled};
 use onecore_contract::store::Writer;
+use onecore_contract::units::DURATION_MAX;
+use onecore_contract::workload::ClientEngine;
 use onecore_launch::Refusal;
+use onecore_testbed::calls::{Describe, Redact, Scratch};
+use onecore_testbed::{Privacy, Testbed, VERSION};
+use onecore_workload::recipe;
 
-use crate::agent::{Request, VERSION};
+use crate::layout::Layout;
 use crate::plan::{self, Choices};
-use crate::privacy::Privacy;
-use crate::progress::{self, Progress};
-use crate::schedule;
-use crate::testbed::Testbed;
-use crate::trial::Restart;
+use crate::progress::{self, show_time};
+use crate::schedule::Drafter;
+use crate::{privacy, schedule};
 
 struct Session {
     testbed: Testbed,
@@ -29,6 +33,9 @@ struct Session {
     privacy: Privacy,
     /// By server: why it does not start at all.
     refusals: Vec<Option<Refusal>>,
+    began: Instant,
+    /// The length of the run as it was last announced.
+    estimate: Duration,
 }
 
 /// Runs a sweep and returns its folder, or nothing for a dry run.
@@ -36,15 +43,18 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
     let began = Instant::now();
     let plan::Request { mut plan, choices, placements_fixed } = request;
     onecore_sys::interrupt::catch()?;
-    let mut testbed = Testbed::open(&choices.remote)?;
-    let remarks = testbed.layout().adapt(&mut plan, placements_fixed)?;
-    let draft = schedule::draft(&plan, testbed.layout());
-    let mut privacy = Privacy::of_this_machine();
-    privacy.hide_plan(&plan, &choices.remote, testbed.ip);
+    let mut testbed = Testbed::open(&choices.remote, plan.start_timeout())?;
+    let remarks = Layout::of(&testbed).adapt(&mut plan, placements_fixed)?;
+    let privacy = privacy::of(&plan, &choices.remote, testbed.ip);
     let run = describe(&mut testbed, &plan, &choices, &privacy)?;
+    let (layout, servers) = (Layout::of(&testbed), &run.servers);
+    let draft = Drafter { plan: &plan, layout, servers, spent: Duration::ZERO }.draft(&plan.cells);
+    refuse_too_long(&plan, &draft)?;
+    let estimate = progress::estimate(&plan, &draft, prepare::likely_time(&plan, servers, &draft));
 
-    let outline =
-        [vec![progress::outline(&run, &draft, choices.dry_run)], remarks].concat().join("\n");
+    let outline = [vec![progress::outline(&run, &draft, estimate, choices.dry_run)], remarks]
+        .concat()
+        .join("\n");
     if choices.dry_run {
         return exit::print(outline).map(|()| None);
     }
@@ -52,8 +62,15 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
         let first = reasons.first().map_or("the plan has none", |it| it.as_str());
         return Err(unsupported(format!("this host can run none of the cells: {first}")));
     }
+    if let (Some(ClientEngine::Uring), Some(problem)) =
+        (plan.client_engine, &run.uring_client_problem)
+    {
+        return Err(unsupported(format!(
+            "the io_uring client cannot run: {problem}; or use --client-engine epoll"
+        )));
+    }
     let folder = choices.out.clone().unwrap_or_else(new_folder);
-    let (writer, run, done) = if choices.resume {
+    let (writer, mut run, done) = if choices.resume {
         let (writer, records) = Writer::resume(&folder)?;
         records.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         crate::resume::check(&records.run, &run, choices.seed.is_some())?;
@@ -68,15 +85,44 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
 
     let scratch =
         choices.scratch.unwrap_or(if plan.remote_server { ".".into() } else { folder.clone() });
-    testbed.server.call::<()>(Request::Scratch(scratch, plan.disk_file_bytes))?;
+    let filesystem =
+        testbed.server.call(Scratch { folder: scratch, disk_file_bytes: plan.disk_file_bytes })?;
+    run.scratch_filesystem =
+        filesystem.filter(|_| plan.cells.iter().any(|it| recipe(it).fixture.is_some()));
+    run.fail_if_worse = choices.fail_if_worse.or(run.fail_if_worse);
+    writer.save(&run)?;
     let refusals = vec![None; plan.servers.len()];
-    let mut session = Session { testbed, plan, run, writer, privacy, refusals };
-    let finished = session.prepare(draft, began).and_then(|()| session.measure(&done));
+    let mut session = Session { testbed, plan, run, writer, privacy, refusals, began, estimate };
+    let finished = session.prepare(draft).and_then(|()| session.measure(&done));
     if finished.is_err() {
         let folder = shell_words::quote(&folder.to_string_lossy()).into_owned();
         note(format_args!("The finished trials are kept; to go on, add: --resume --out {folder}"));
     }
     finished.map(|()| Some(folder))
+}
+
+fn refuse_too_long(plan: &Plan, draft: &[Scheduled]) -> anyhow::Result<()> {
+    let least = schedule::total(draft);
+    let slowest = draft
+        .iter()
+        .filter(|it| !it.separate && it.slice_ns >= 1_000_000_000)
+        .filter_map(|it| it.cell.rate)
+        .min();
+    match (plan.method, slowest) {
+        _ if least > DURATION_MAX => Err(usage(format!(
+            "the plan would take {} hours, over the limit of 24; use fewer cells, or less in flight",
+            least.as_secs() / 3600
+        ))),
+        (Method::Slices { budget_ns }, Some(rate))
+            if least > 2 * Duration::from_nanos(budget_ns) =>
+        {
+            Err(usage(format!(
+                "at {rate} a second this plan needs {}; raise --budget or --rates, or use --runs with --duration",
+                show_time(least)
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn new_folder() -> PathBuf {
@@ -93,123 +139,38 @@ fn describe(
 ) -> anyhow::Result<Run> {
     let mut servers = Vec::new();
     for entry in &plan.servers {
-        let found: Result<record::Server, String> =
-            testbed.server.call(Request::Describe(entry.clone()))?;
+        let found = testbed.server.call(Describe { entry: entry.clone() })?;
         // It gets its invalid rows like any other server that does not start.
-        servers.push(found.unwrap_or_else(|problem| {
+        let mut server = found.unwrap_or_else(|problem| {
             note(format_args!("warning: {}: {problem}", entry.name));
             record::Server { name: entry.name.clone(), ..record::Server::default() }
-        }));
+        });
+        server.files =
+            server.files.into_iter().map(|(name, digest)| (privacy.path(&name), digest)).collect();
+        servers.push(server);
     }
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     Ok(Run {
         format_version: FORMAT_VERSION,
         onecore_version: VERSION.into(),
         started: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-        command: privacy.arguments(arguments),
+        command: privacy::arguments(privacy, arguments),
         seed: choices.seed.unwrap_or_else(|| fastrand::u32(..)),
-        plan: privacy.plan(plan),
+        plan: privacy::plan(privacy, plan),
         host: testbed.server_host.clone(),
         client_hosts: testbed.client_hosts.clone(),
         servers,
         schedule: Vec::new(),
+        fail_if_worse: None,
+        scratch_filesystem: None,
+        uring_client_problem: testbed.uring_client_problem()?,
     })
 }
 
 impl Session {
-    /// Goes through the cells once for each restart, so that an unfinished run has some of
-    /// every cell, and a slow minute of the host's spoils no cell whole.
-    fn measure(&mut self, done: &[Trial]) -> anyhow::Result<()> {
-        let (schedule, servers) = (self.run.schedule.clone(), self.plan.servers.clone());
-        let recorded: HashSet<_> =
-            done.iter().map(|it| (it.cell, it.restart, it.server.as_str())).collect();
-        let failed = |trial: &Trial| {
-            (trial.outcome != Outcome::Valid).then(|| (trial.cell, trial.server.clone()))
-        };
-        // A server that has failed in a cell is not tried there again.
-        let mut out: HashSet<_> = done.iter().filter_map(failed).collect();
-
-        let mut steps: Vec<_> =
-            schedule.iter().flat_map(|it| (0..it.restarts).map(move |n| (it, n))).collect();
-        steps.sort_by_key(|(it, number)| u64::from(*number) * 1_000_000 / u64::from(it.restarts));
-        let is_due = |out: &HashSet<_>, cell, number, entry: &Entry| {
-            !out.contains(&(cell, entry.name.clone()))
-                && !recorded.contains(&(cell, number, entry.name.as_str()))
-        };
-        steps.retain(|(it, number)| {
-            servers.iter().any(|entry| is_due(&out, it.cell, *number, entry))
-        });
-        let mut progress =
-            Progress::new(steps.iter().map(|(it, _)| Duration::from_nanos(it.restart_ns)).sum());
-
-        for (scheduled, number) in steps {
-            let cell = scheduled.cell;
-            let groups: Vec<Vec<&Entry>> = if scheduled.separate {
-                let rotated = servers.iter().cycle().skip(number as usize).take(servers.len());
-                rotated
-                    .filter(|entry| is_due(&out, cell, number, entry))
-                    .map(|entry| vec![entry])
-                    .collect()
-            } else {
-                vec![
-                    servers
-                        .iter()
-                        .filter(|entry| !out.contains(&(cell, entry.name.clone())))
-                        .collect(),
-                ]
-            };
-            let what = format!(
-                "{} {cell}, restart {} of {}",
-                cell.placement.name(),
-                number + 1,
-                scheduled.restarts
-            );
-            for group in &groups {
-                progress
-                    .step(&what, Duration::from_nanos(scheduled.restart_ns / groups.len() as u64));
-                let (mut trials, _) = self.restart(scheduled, number, group)?;
-                for trial in trials.iter_mut().filter(|trial| !trial.problems.is_empty()) {
-                    trial.problems = self.redact(std::mem::take(&mut trial.problems))?;
-                }
-                out.extend(trials.iter().filter_map(failed));
-                self.writer.append(&trials)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Servers that are known not to start get their trial without another try.
-    fn restart(
-        &mut self,
-        scheduled: &Scheduled,
-        number: u32,
-        entries: &[&Entry],
-    ) -> anyhow::Result<(Vec<Trial>, Duration)> {
-        let (mut starters, mut refused) = (Vec::new(), Vec::new());
-        for &entry in entries {
-            let index = self.plan.servers.iter().position(|it| it.name == entry.name);
-            match index.and_then(|index| self.refusals[index].as_ref()) {
-                None => starters.push(entry),
-                Some(refusal) => refused.push(Trial {
-                    outcome: crate::trial::outcome_of(refusal),
-                    problems: vec![refusal.problem.clone()],
-                    ..Trial::new(scheduled.cell, number, &entry.name)
-                }),
-            }
-        }
-        let place =
-            self.plan.cells.iter().position(|it| *it == scheduled.cell.as_planned()).unwrap_or(0);
-        let seed = u64::from(self.run.seed) << 32 ^ (place as u64) << 16 ^ u64::from(number);
-        let rng = fastrand::Rng::with_seed(seed);
-        let restart =
-            Restart { testbed: &mut self.testbed, plan: &self.plan, scheduled, number, rng };
-        let (trials, in_rounds) = restart.run(&starters)?;
-        Ok(([trials, refused].concat(), in_rounds))
-    }
-
     /// Hides what is private on the server's machine, and then on this one.
     fn redact(&mut self, texts: Vec<String>) -> anyhow::Result<Vec<String>> {
-        let texts: Vec<String> = self.testbed.server.call(Request::Redact(texts))?;
+        let texts = self.testbed.server.call(Redact { texts })?;
         Ok(texts.iter().map(|text| self.privacy.text(text)).collect())
     }
 }

@@ -1,164 +1,211 @@
-//! What comes before measuring: checking the servers, fixing the rates, and the pilot.
+//! What comes before measuring: getting to know the servers, and fixing the rates.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use onecore_contract::exit::note;
-use onecore_contract::plan::{CONTROL, Method};
-use onecore_contract::record::{self, CLIENT_BUSY_MAX, Outcome, Scheduled, Trial};
-use onecore_contract::workload::{Cell, Family, Placement};
+use onecore_contract::plan::{CONTROL, Plan};
+use onecore_contract::record::{self, Scheduled};
+use onecore_contract::workload::{Cell, Placement};
 use onecore_launch::Refusal;
+use onecore_testbed::calls::{Check, Provide};
+use onecore_workload::{Driver, recipe};
 
 use super::Session;
-use crate::agent::{Order, Request, Started};
+use crate::layout::Layout;
 use crate::progress;
-use crate::schedule::{self, Pilot};
-use crate::trial::launch;
+use crate::schedule::{self, Drafter, MS};
+use crate::trial::{Context, Halt, Life, study};
+
+/// The starts of a server in the short check.
+const CHECK_STARTS: u32 = 4;
+
+/// What a study takes besides its traffic.
+const STUDY_IDLE: Duration = Duration::from_secs(3);
+
+/// How long the checks, the studies and the pilot should take.
+pub fn likely_time(plan: &Plan, servers: &[record::Server], draft: &[Scheduled]) -> Duration {
+    let each = |(entry, server): (&onecore_contract::plan::Entry, &record::Server)| {
+        let studied = !entry.is_built_in() && entry.name != CONTROL;
+        let study = if studied { schedule::study_time(plan) + STUDY_IDLE } else { Duration::ZERO };
+        study
+            + Duration::from_nanos(server.start_ns)
+                * if plan.no_check { 1 } else { 1 + CHECK_STARTS }
+    };
+    let pilot_ns =
+        draft.iter().filter(|it| it.restarts > 0 && !it.separate).map(|it| it.restart_ns);
+    plan.servers.iter().zip(servers).map(each).chain(pilot_ns.map(Duration::from_nanos)).sum()
+}
 
 impl Session {
     /// Settles the schedule, unless the run that is being resumed has done so.
-    pub fn prepare(&mut self, mut schedule: Vec<Scheduled>, began: Instant) -> anyhow::Result<()> {
+    pub fn prepare(&mut self, draft: Vec<Scheduled>) -> anyhow::Result<()> {
         if !self.run.schedule.is_empty() {
             return Ok(());
         }
         note("Checking the servers, then a short pilot");
-        self.check_servers(&schedule)?;
-        for scheduled in schedule.iter().filter(|it| it.skipped.is_none()) {
-            // A failure shows in the cell's trials.
-            self.testbed.server.call::<bool>(Request::Provide(launch(
-                &self.plan.servers[0],
-                &self.plan,
-                scheduled,
-            )))?;
+        let runnable = || draft.iter().filter(|it| it.skipped.is_none());
+        for fixture in runnable().filter_map(|it| recipe(&it.cell).fixture) {
+            self.testbed.server.call(Provide { fixture })?;
         }
-        self.fix_rates(&mut schedule)?;
-        if let Method::Slices { budget_ns } = self.plan.method {
-            let pilots =
-                schedule.iter().map(|it| self.pilot(it)).collect::<anyhow::Result<Vec<_>>>()?;
-            let left = Duration::from_nanos(budget_ns).saturating_sub(began.elapsed());
-            schedule::allocate(&mut schedule, &pilots, left);
+        // A shared core gives the steadiest cost, and a few dozen connections are enough to load it.
+        let simplest = runnable().min_by_key(|Scheduled { cell, cpus, .. }| {
+            let shape = (
+                cell.placement != Placement::Shared,
+                cell.size_bytes,
+                cell.in_flight().abs_diff(32),
+            );
+            (cpus.spare.is_none(), cell.workers, cell.work_ns, shape)
+        });
+        let simplest = simplest.expect("some cell can run");
+        if recipe(&simplest.cell).driver != Driver::SelfDriven {
+            (0..self.plan.servers.len()).try_for_each(|at| self.meet(at, simplest))?;
         }
+
+        let rated = self.fix_rates(&draft)?;
+        let mut schedule = self.drafter().draft(&rated);
+        for scheduled in
+            schedule.iter_mut().filter(|it| it.cell.is_paced() && it.cell.rate.is_none())
+        {
+            scheduled
+                .skipped
+                .get_or_insert("the baseline failed, so its capacity is unknown".into());
+            scheduled.restarts = 0;
+        }
+        self.pilot(&mut schedule)?;
+        self.revise_estimate(self.began.elapsed() + schedule::total(&schedule));
         self.run.schedule = schedule;
         self.writer.save(&self.run)
     }
 
-    /// Starts each server once for its settings, and runs the short form of `onecore check`.
-    fn check_servers(&mut self, schedule: &[Scheduled]) -> anyhow::Result<()> {
-        let runnable = schedule.iter().filter(|it| it.skipped.is_none());
-        let easiest = runnable.min_by_key(|it| (it.cpus.spare.is_none(), it.cell.workers));
-        let mut easiest = easiest.expect("some cell can run").clone();
-        let family = easiest.cell.traffic.family();
-        if family == Family::Disk {
+    pub fn drafter(&self) -> Drafter<'_> {
+        let (layout, spent) = (Layout::of(&self.testbed), self.began.elapsed());
+        Drafter { plan: &self.plan, layout, servers: &self.run.servers, spent }
+    }
+
+    fn revise_estimate(&mut self, estimate: Duration) {
+        if estimate > self.estimate * 5 / 4 + Duration::from_secs(2) {
+            self.estimate = estimate;
+            let time = progress::show_time(estimate);
+            note(format_args!(
+                "Revised estimate: about {time}, with what the servers take to start, warm up and answer"
+            ));
+        }
+    }
+
+    /// Starts a server once for its settings and its habits, and runs the short form of
+    /// `onecore check`. The control is the baseline again.
+    fn meet(&mut self, at: usize, simplest: &Scheduled) -> anyhow::Result<()> {
+        let (plan, entry) = (self.plan.clone(), self.plan.servers[at].clone());
+        let original = plan.servers[..at].iter().position(|it| it.name == plan.baseline);
+        if let Some(original) = original.filter(|_| entry.name == CONTROL) {
+            let (name, failed_checks) = (entry.name, Vec::new());
+            self.run.servers[at] =
+                record::Server { name, failed_checks, ..self.run.servers[original].clone() };
+            self.refusals[at] = self.refusals[original].clone();
             return Ok(());
         }
-        easiest.cell = Cell::new(Placement::Split, 1, 64);
-        for (index, entry) in self.plan.servers.clone().iter().enumerate() {
-            let (launch, began) = (launch(entry, &self.plan, &easiest), Instant::now());
-            let started: Result<Started, Refusal> =
-                self.testbed.server.call(Request::Start(0, launch.clone()))?;
-            self.testbed.order::<bool>(0, Order::Stop)?;
-            let patience = Duration::from_nanos(2 * self.plan.timeout_ns);
-            let checked = match started {
-                Ok(started) => {
-                    self.run.servers[index].settings = started.settings;
-                    // The control is the baseline again, and the scenarios are for echo servers.
-                    if entry.name == CONTROL || family != Family::Echo {
-                        Ok(Vec::new())
-                    } else {
-                        self.testbed.server.call(Request::Check { launch, patience })?
-                    }
-                }
-                Err(refusal) => Err(refusal),
-            };
-            if began.elapsed() > Duration::from_secs(5) {
-                note(format_args!(
-                    "Checking {} took {}, which the estimate leaves out",
-                    entry.name,
-                    progress::show_time(began.elapsed())
-                ));
+
+        let Cell { connections, size_bytes, .. } = simplest.cell;
+        let mut cell = Cell {
+            connections: connections.min(256),
+            pipeline: 1,
+            idle: 0,
+            churn: false,
+            ..simplest.cell
+        };
+        (cell.rate, cell.load_percent) = (None, None);
+        let (checked, plain) =
+            (recipe(&cell).servers.checked, Cell::new(Placement::Split, 1, size_bytes));
+        // The settings of our own servers are stored, and must not be those of one cell.
+        let cell = if entry.is_built_in() { plain } else { cell };
+        let scheduled = &Scheduled { cell, separate: false, ..simplest.clone() };
+        let began = Instant::now();
+        let life = match Life::start(
+            &mut Context { testbed: &mut self.testbed, plan: &plan, scheduled },
+            0,
+            &entry,
+            Default::default(),
+        ) {
+            Ok(life) => life,
+            Err(Halt::Sweep(error)) => return Err(error),
+            Err(Halt::Server(outcome, problems)) => {
+                // It may be only this cell that it cannot do.
+                let is_general = cell.work_ns == 0 && recipe(&cell).fixture.is_none();
+                let unsupported = outcome == record::Outcome::Unsupported;
+                self.refusals[at] = (is_general || !unsupported)
+                    .then(|| Refusal { unsupported, problem: problems.join("; ") });
+                return Ok(());
             }
-            match checked {
-                Ok(failures) => self.run.servers[index].failed_checks = self.redact(failures)?,
-                Err(refusal) => self.refusals[index] = Some(refusal),
+        };
+        let server = &mut self.run.servers[at];
+        (server.start_ns, server.settings) =
+            (began.elapsed().as_nanos() as u64, life.settings.clone());
+        let draft = self.drafter().draft(&plan.cells);
+        self.revise_estimate(
+            likely_time(&plan, &self.run.servers, &draft) + schedule::total(&draft),
+        );
+
+        let mut cx = Context { testbed: &mut self.testbed, plan: &plan, scheduled };
+        if !entry.is_built_in() {
+            note(format_args!("Learning how {} warms up, and what it does when idle", entry.name));
+            match study(&mut cx, &life) {
+                Ok(habits) => self.run.servers[at].habits = Some(habits),
+                Err(Halt::Sweep(error)) => return Err(error),
+                // It will show again in its trials.
+                Err(Halt::Server(..)) => {}
+            }
+        }
+        let launch = onecore_launch::Launch { batch: false, cell: plain, ..cx.launch(&entry) };
+        self.testbed.stop(life.id)?;
+
+        if checked && !plan.no_check {
+            let timeout = Duration::from_nanos(2 * plan.timeout_ns);
+            match self.testbed.server.call(Check { launch, timeout })? {
+                Ok(failure) => {
+                    self.run.servers[at].failed_checks = self.redact(Vec::from_iter(failure))?
+                }
+                Err(refusal) => self.refusals[at] = Some(refusal),
             }
         }
         Ok(())
     }
 
     /// Turns each percentage into a rate, the same for all servers, by measuring the baseline.
-    fn fix_rates(&mut self, schedule: &mut [Scheduled]) -> anyhow::Result<()> {
-        let baseline = self.plan.servers.iter().find(|it| it.name == self.plan.baseline).cloned();
-        let mut known = std::collections::HashMap::new();
-        for scheduled in schedule.iter_mut().filter(|it| it.skipped.is_none()) {
-            let Some(percent) = scheduled.cell.load_percent else { continue };
-            let cell = Cell { load_percent: None, ..scheduled.cell };
-            let capacity = match known.get(&cell) {
-                Some(&capacity) => capacity,
-                None => {
-                    let slice_ns = scheduled.slice_ns.min(200_000_000);
-                    let closed = Scheduled {
-                        cell,
-                        rounds: 7,
-                        slice_ns,
-                        warmup_ns: slice_ns,
-                        ..scheduled.clone()
-                    };
-                    let (trials, _) =
-                        self.restart(&closed, u32::MAX, &Vec::from_iter(&baseline))?;
-                    let rates: Vec<_> =
-                        trials.iter().flat_map(|it| &it.slices).map(|it| it.per_second()).collect();
-                    *known.entry(cell).or_insert(onecore_stats::median(&rates))
-                }
-            };
-            match capacity {
-                Some(capacity) => {
-                    scheduled.cell.rate = Some(round_rate(capacity * percent as f64 / 100.0))
-                }
-                None => {
-                    scheduled.skipped =
-                        Some("the baseline failed, so its capacity is unknown".into());
-                    scheduled.restarts = 0;
-                }
+    fn fix_rates(&mut self, draft: &[Scheduled]) -> anyhow::Result<Vec<Cell>> {
+        let (mut capacities, mut cells) = (HashMap::new(), Vec::new());
+        for scheduled in draft {
+            let mut cell = scheduled.cell;
+            if let Some(percent) = cell.load_percent.filter(|_| scheduled.skipped.is_none()) {
+                let closed = Cell { load_percent: None, ..cell };
+                let capacity = match capacities.get(&closed) {
+                    Some(&capacity) => capacity,
+                    None => *capacities.entry(closed).or_insert(self.capacity(closed, scheduled)?),
+                };
+                cell.rate = capacity.map(|it: f64| round_rate(it * percent as f64 / 100.0));
             }
+            cells.push(cell);
         }
-        Ok(())
+        Ok(cells)
     }
 
-    /// One restart that is measured and thrown away, to learn a cell's cost and noise.
-    fn pilot(&mut self, scheduled: &Scheduled) -> anyhow::Result<Option<Pilot>> {
-        if scheduled.separate || scheduled.skipped.is_some() {
-            return Ok(None);
-        }
-        let starters = self.plan.servers.iter().zip(&self.refusals).zip(&self.run.servers);
-        let starters = starters
-            .filter(|((_, refusal), server)| refusal.is_none() && server.failed_checks.is_empty());
-        let entries: Vec<_> = starters.map(|((entry, _), _)| entry.clone()).collect();
-        let began = Instant::now();
-        let rounds = (schedule::usual_rounds(scheduled) as u32 / 2).max(2);
-        let trial_run = Scheduled { rounds, ..scheduled.clone() };
-        let (mut trials, in_rounds) =
-            self.restart(&trial_run, u32::MAX, &Vec::from_iter(&entries))?;
-        trials.retain(|trial| trial.outcome == Outcome::Valid);
-        if trials.is_empty() {
-            return Ok(None);
-        }
-        let shared = scheduled.cell.placement == Placement::Shared;
-        let cost =
-            |slice: &record::Slice| if shared { slice.server_cpu_us() } else { slice.per_second() };
-        // A change of the host's speed moves all servers alike, and pairing removes it.
-        let spread = |round: usize| {
-            let change = |it: &Trial| (cost(&it.slices[round - 1]) / cost(&it.slices[round])).ln();
-            onecore_stats::standard_deviation(&trials.iter().map(change).collect::<Vec<_>>())
+    fn capacity(&mut self, cell: Cell, like: &Scheduled) -> anyhow::Result<Option<f64>> {
+        let plan = self.plan.clone();
+        let baseline = Vec::from_iter(plan.servers.iter().position(|it| it.name == plan.baseline));
+        let closed = Scheduled {
+            cell,
+            separate: false,
+            rounds: 7,
+            slice_ns: 50 * MS,
+            long_run_ns: 0,
+            ..like.clone()
         };
-        let spreads: Vec<_> = (1..rounds as usize).filter_map(spread).collect();
-        let busy = |trial: &Trial| trial.total().client_busy() > CLIENT_BUSY_MAX;
-        let ns = |time: Duration| time.as_nanos() as u64;
-        Ok(Some(Pilot {
-            setup_ns: ns(began.elapsed() - in_rounds),
-            round_ns: ns(in_rounds / rounds).max(1),
-            noise: onecore_stats::mean(&spreads).filter(|it| it.is_finite()).unwrap_or(0.0),
-            client_bound: !shared
-                && trials.iter().any(|it| it.server == self.plan.baseline && busy(it)),
-        }))
+        let mut restart = self.restart(&closed, u32::MAX);
+        let (trials, _) = self.cell(&mut restart, &plan, &closed, &baseline)?;
+        restart.end(&mut self.testbed)?;
+        let rates: Vec<_> =
+            trials.iter().flat_map(|it| &it.slices).map(|it| it.per_second()).collect();
+        Ok(onecore_stats::median(&rates))
     }
 }
 

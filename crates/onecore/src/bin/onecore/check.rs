@@ -1,6 +1,7 @@
 //! `onecore check`: the server scenarios against anyone's server.
 
-use std::time::Duration;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::builder::PossibleValuesParser;
@@ -32,6 +33,12 @@ pub struct Args {
     /// How long the server may stay silent while it owes bytes
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = units::positive_duration)]
     timeout: Duration,
+    /// How long the whole check may take; one scenario gets a third of it [default: 20 times --timeout]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    deadline: Option<Duration>,
+    /// How long the server may take to listen [default: 30s, or 4 times --timeout if that is more]
+    #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
+    start_timeout: Option<Duration>,
     /// The CPUs to pin the server to [default: the first allowed]
     #[arg(long, value_name = "LIST")]
     cpus: Option<CpuList>,
@@ -49,40 +56,70 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let subject = args.subject()?;
     interrupt::catch()?;
-    let (mut findings, mut failed) = (Vec::new(), Vec::new());
-    for scenario in
-        SCENARIOS.iter().filter(|it| args.only.is_empty() || args.only.contains(&it.name.into()))
-    {
-        let finding = scenario.run(&subject);
+    let (began, deadline) = (Instant::now(), args.deadline.unwrap_or(20 * args.timeout));
+    let wanted = |it: &&Scenario| args.only.is_empty() || args.only.contains(&it.name.into());
+    let scenarios: Vec<_> = SCENARIOS.iter().filter(wanted).collect();
+    let (mut findings, mut failed, mut remarks, mut not_run) =
+        (Vec::new(), Vec::new(), 0, Vec::new());
+    for (index, scenario) in scenarios.iter().enumerate() {
+        let left =
+            Duration::from_millis(deadline.saturating_sub(began.elapsed()).as_millis() as u64);
+        if left.is_zero() {
+            not_run.push(scenario.name);
+            continue;
+        }
+        if args.json || std::io::stderr().is_terminal() {
+            exit::note(format_args!("[{}/{}] {}", index + 1, scenarios.len(), scenario.name));
+        }
+        let examined =
+            scenario.run_within(&subject, left.min(deadline / scenarios.len().min(3) as u32));
         if interrupt::requested() {
             return Err(exit::interrupted("the check did not finish"));
         }
-        let finding = match finding {
+        let (finding, hints) = match examined {
             Err(refusal) if refusal.unsupported => return Err(exit::unsupported(refusal.problem)),
             Err(refusal) if findings.is_empty() => {
                 bail!("the server did not start: {}", refusal.problem)
             }
-            Err(refusal) => Finding { failure: Some(refusal.problem), remarks: Vec::new() },
-            Ok(finding) => finding,
+            Err(refusal) => {
+                (Finding { failure: Some(refusal.problem), remarks: Vec::new() }, Vec::new())
+            }
+            Ok(examined) => (examined.finding, examined.hints),
         };
         let passed = finding.failure.is_none() && (finding.remarks.is_empty() || !args.strict);
         failed.extend((!passed).then_some(scenario.name));
+        remarks += finding.remarks.len();
         if !args.json {
-            exit::print(explain(scenario, &finding, passed))?;
+            exit::print(explain(scenario, &finding, &hints, passed))?;
         }
-        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure, "remarks": finding.remarks}));
+        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure, "remarks": finding.remarks, "hints": hints}));
         if finding.failure.is_some() && scenario.name == SCENARIOS[0].name {
             break;
         }
     }
+    let passed = failed.is_empty() && not_run.is_empty();
     exit::print(match args.json {
-        true => json!({"passed": failed.is_empty(), "scenarios": findings}).to_string(),
-        false => {
-            format!("{} of {} scenarios passed", findings.len() - failed.len(), findings.len())
-        }
+        true => json!({"passed": passed, "scenarios": findings, "not_run": not_run}).to_string(),
+        false => format!(
+            "{} of {} scenarios passed{}",
+            findings.len() - failed.len(),
+            findings.len() + not_run.len(),
+            if remarks > 0 {
+                format!(", with {}", units::counted(remarks, "remark"))
+            } else {
+                String::new()
+            }
+        ),
     })?;
-    if !failed.is_empty() {
-        bail!("the server fails {}", failed.join(", "));
+    let problems = [
+        (!failed.is_empty()).then(|| format!("the server fails {}", failed.join(", "))),
+        (!not_run.is_empty()).then(|| {
+            let deadline = units::show_duration(deadline);
+            format!("{deadline} were up before {}; raise --deadline", not_run.join(", "))
+        }),
+    ];
+    if !passed {
+        bail!(problems.into_iter().flatten().collect::<Vec<_>>().join("; "));
     }
     Ok(())
 }
@@ -105,12 +142,14 @@ impl Args {
         let cpus = self.cpus.clone().unwrap_or(CpuList(allowed[..1].to_vec()));
         cpus.check("--cpus", &allowed)?;
         let spare_cpu = allowed.into_iter().find(|cpu| !cpus.contains(cpu));
-        let launch = Launch { spare_cpu, patience: self.timeout * 4, ..Launch::new(entry, cpus) };
+        let start_timeout =
+            self.start_timeout.unwrap_or((4 * self.timeout).max(Duration::from_secs(30)));
+        let launch = Launch { spare_cpu, patience: start_timeout, ..Launch::new(entry, cpus) };
         Ok(Subject { launch, patience: self.timeout, polls: self.polls, short: false })
     }
 }
 
-fn explain(scenario: &Scenario, finding: &Finding, passed: bool) -> String {
+fn explain(scenario: &Scenario, finding: &Finding, hints: &[&str], passed: bool) -> String {
     let word = if !passed {
         "FAIL"
     } else if finding.remarks.is_empty() {
@@ -128,7 +167,7 @@ fn explain(scenario: &Scenario, finding: &Finding, passed: bool) -> String {
                 .chain(&finding.remarks)
                 .map(|it| hanging("       found:    ", it)),
         );
-        lines.push(hanging("       hint:     ", scenario.hint));
+        lines.extend(hints.iter().map(|hint| hanging("       hint:     ", hint)));
     }
     lines.join("\n")
 }

@@ -69,6 +69,14 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
             true => name.clone(),
             false => format!("{name} (not mitigated)"),
         });
+    let group = |it: &onecore_contract::host::CpuGroup| {
+        format!(
+            "({}) on node {}{}",
+            it.cpus,
+            it.node,
+            if it.efficiency_cores { ", efficiency cores" } else { "" }
+        )
+    };
     let price = host.syscall_price();
     let limits = &host.limits;
     let mut facts = vec![
@@ -86,6 +94,23 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
             "cgroup quota",
             host.cgroup_quota_cpus.map_or("none".into(), |cpus| format!("{cpus:.2} CPUs")),
         ),
+        (
+            "CPU groups",
+            if host.topology.is_empty() {
+                "all alike".into()
+            } else {
+                listed(host.topology.iter().map(group).collect())
+            },
+        ),
+        (
+            "interrupt time",
+            if host.irq_time_accounting {
+                "billed to no task"
+            } else {
+                "billed to the running task"
+            }
+            .into(),
+        ),
         ("governor", or(&host.governor, "not visible")),
         ("virtualisation", or(&host.virtualisation, "none seen")),
         ("mitigations", listed(mitigated.collect())),
@@ -98,6 +123,7 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
         ("descriptors", limit(limits.descriptors)),
         ("locked memory", limits.locked_memory_bytes.map_or("unlimited".into(), show_size)),
         ("threads", limit(limits.threads)),
+        ("cgroup pids.max", limit(limits.cgroup_tasks)),
         ("accept queue", limit(limits.accept_queue)),
         ("local ports", limit(limits.local_ports)),
         ("io_uring", if host.io_uring.denied.is_some() { "unusable" } else { "allowed" }.into()),
@@ -161,7 +187,15 @@ fn problems(host: &Host) -> Vec<Problem> {
         (
             below(limits.threads, 4096)
                 .map(|it| format!("{it} threads are too few for a thread per connection")),
-            "ulimit -u 16384 (Docker: --pids-limit; systemd: LimitNPROC= and TasksMax=)",
+            "ulimit -u 16384 (Docker: --ulimit nproc=16384; systemd: LimitNPROC=16384)",
+        ),
+        (
+            below(limits.cgroup_tasks, 4096).map(|it| format!("a cgroup's pids.max of {it} is too low for a thread per connection")),
+            "raise it (Docker: --pids-limit 16384; systemd: TasksMax=16384; Kubernetes: podPidsLimit)",
+        ),
+        (
+            host.irq_time_accounting.then(|| "the kernel bills interrupts to no task (CONFIG_IRQ_TIME_ACCOUNTING), so CPU figures leave out much of the network stack".into()),
+            "compare CPU figures only within this host; throughput and latency are not affected",
         ),
         (
             below(limits.accept_queue, 1024)
@@ -170,7 +204,7 @@ fn problems(host: &Host) -> Vec<Problem> {
         ),
         (
             (!host.hardware_counters).then(|| {
-                "cycles, instructions and cache misses cannot be counted, and will be null".into()
+                "cycles, instructions and cache misses cannot be counted, so `sweep --counters` gives nulls".into()
             }),
             "sudo sysctl kernel.perf_event_paranoid=1; many virtual machines have no counters at all",
         ),
@@ -196,11 +230,17 @@ mod tests {
         let mut bad =
             Host { cgroup_quota_cpus: Some(0.5), governor: Some("powersave".into()), ..good };
         (bad.limits.descriptors, bad.limits.accept_queue) = (Some(1024), Some(128));
+        (bad.limits.cgroup_tasks, bad.irq_time_accounting) = (Some(512), true);
         let remedies: Vec<_> = problems(&bad).into_iter().map(|it| it.remedy).collect();
-        assert_eq!(remedies.len(), 4);
-        for (remedy, word) in
-            remedies.iter().zip(["CPUQuota", "cpupower", "ulimit -n", "somaxconn"])
-        {
+        assert_eq!(remedies.len(), 6);
+        for (remedy, word) in remedies.iter().zip([
+            "CPUQuota",
+            "cpupower",
+            "ulimit -n",
+            "--pids-limit",
+            "within this host",
+            "somaxconn",
+        ]) {
             assert!(remedy.contains(word), "{remedy}");
         }
     }

@@ -40,6 +40,12 @@ enum Command {
     /// What `sweep --server-host` and `--client-host` run on the other machine
     #[command(hide = true)]
     Agent,
+    /// The parent of a server that is not ours, which finds and stops all its processes
+    #[command(hide = true)]
+    Supervise {
+        #[arg(required = true, last = true)]
+        command: Vec<std::ffi::OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -52,6 +58,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => manuals::completions(&args),
         Command::Man(args) => manuals::man(&args),
         Command::Agent => onecore_sweep::serve_agent(),
+        Command::Supervise { command } => onecore_launch::supervise(&command).map_err(Into::into),
     })
 }
 

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::exit::{self, note};
+use onecore_contract::plan::{CONTROL, Metric};
 use onecore_contract::store::{Records, replace_file};
+use onecore_load::cli::one_of;
 use onecore_report::{Format, Report, Row};
 
 const FORMATS: [(&str, Format); 5] = [
@@ -26,19 +28,24 @@ fn format(known: &'static [(&str, Format)]) -> impl TypedValueParser<Value = For
 #[command(after_help = "\
 Examples:
   onecore report DIR --format csv > cells.csv
-  onecore report DIR --format markdown --section glance-shared
+  onecore report DIR --section summary
+  onecore report DIR --metric latency_p50
   onecore report DIR --svg charts")]
 pub struct ReportArgs {
     /// The run's folder
     dir: PathBuf,
-    #[arg(long, default_value = "table", value_parser = format(&FORMATS))]
-    format: Format,
-    /// Print one part alone; an unknown name lists the parts
+    /// [default: table; markdown for the summary]
+    #[arg(long, value_parser = format(&FORMATS))]
+    format: Option<Format>,
+    /// Print one part alone, such as summary; an unknown name lists the parts
     #[arg(long, value_name = "NAME")]
     section: Option<String>,
     /// Give ratios to another of the run's servers
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
+    /// Judge by another metric; a shared core is always judged by CPU
+    #[arg(long, value_name = "NAME", value_parser = one_of(&Metric::ALL, Metric::name))]
+    metric: Option<Metric>,
     /// Write each chart into this folder as an SVG file, and print their paths
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["format", "section"])]
     svg: Option<PathBuf>,
@@ -62,15 +69,25 @@ fn read(folder: &Path) -> anyhow::Result<Records> {
 
 pub fn sweep(args: &onecore_sweep::plan::Args) -> anyhow::Result<()> {
     let request = args.request()?;
-    let margin = request.choices.fail_if_worse;
+    let verbose = request.choices.verbose;
     let Some(folder) = onecore_sweep::run(request)? else { return Ok(()) };
     let report = Report::new(&read(&folder)?);
     let page = folder.join("report.html");
     let saved = replace_file(&page, report.render(Format::Html)?.as_bytes());
     // A closed pipe must not hide a regression from the exit code.
-    let printed = exit::print(report.render(Format::Table)?);
+    let printed = exit::print(if verbose {
+        report.render(Format::Table)?
+    } else {
+        report.render_section("summary", Format::Table)?
+    });
     saved?;
     note(format_args!("\nThe page with charts: {}", page.display()));
+    if !verbose {
+        note(format_args!(
+            "The full tables: onecore report {}",
+            shell_words::quote(&folder.to_string_lossy())
+        ));
+    }
 
     if report.rows.iter().all(Row::is_void) {
         let unsupported = report.regressions(0.0).next().is_none();
@@ -81,32 +98,49 @@ pub fn sweep(args: &onecore_sweep::plan::Args) -> anyhow::Result<()> {
             anyhow::anyhow!(problem)
         });
     }
-    let line = |row: &Row| {
-        let ratio = row.ratio.map(|ratio| format!(", {ratio:.2}x")).unwrap_or_default();
-        format!(
-            "\n  {} at {} {}: {}{ratio}",
-            row.server,
-            row.cell,
-            row.placement.name(),
-            row.verdict.name()
-        )
-    };
-    let failures: String =
-        margin.into_iter().flat_map(|margin| report.regressions(margin)).map(line).collect();
-    if margin.is_some() && !report.has_verdict() {
-        note(
-            "warning: no cell got a verdict, so --fail-if-worse had nothing to judge; see the notes",
-        );
-    }
-    if !failures.is_empty() {
-        bail!("these fail --fail-if-worse against {}:{failures}", report.baseline);
+    if let Some(margin) = report.run.fail_if_worse {
+        let gate = report.gate(margin);
+        let lines =
+            |lines: &[String]| lines.iter().map(|it| format!("\n  {it}")).collect::<String>();
+        if !gate.warnings.is_empty() {
+            note(format_args!(
+                "warning: --fail-if-worse cannot vouch for these:{}",
+                lines(&gate.warnings)
+            ));
+        } else if report
+            .rows
+            .iter()
+            .all(|row| row.server == report.baseline || row.server == CONTROL)
+        {
+            note(
+                "warning: there is no server but the baseline, so --fail-if-worse had nothing to judge",
+            );
+        }
+        if !gate.failures.is_empty() {
+            bail!(
+                "these fail --fail-if-worse against {}:{}",
+                report.baseline,
+                lines(&gate.failures)
+            );
+        }
     }
     printed
 }
 
 pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
-    let records = read(&args.dir)?;
+    let mut records = read(&args.dir)?;
+    records.run.plan.metric = args.metric.or(records.run.plan.metric);
     let plan = &records.run.plan;
+    if let Some(metric) =
+        args.metric.filter(|&it| plan.cells.iter().all(|cell| plan.metric_of(cell) != it))
+    {
+        return Err(exit::usage(format!(
+            "a shared core says nothing of {}; measure with --placements split",
+            metric.name()
+        )));
+    }
+    let is_summary = args.section.as_deref() == Some("summary");
+    let format = args.format.unwrap_or(if is_summary { Format::Markdown } else { Format::Table });
     let baseline = args.baseline.as_ref().unwrap_or(&plan.baseline);
     let names: Vec<_> = plan.servers.iter().map(|entry| entry.name.as_str()).collect();
     if !names.contains(&baseline.as_str()) {
@@ -127,8 +161,8 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
             }
             exit::print(paths.join("\n"))
         }
-        (None, Some(section)) => exit::print(report.render_section(section, args.format)?),
-        (None, None) => exit::print(report.render(args.format)?),
+        (None, Some(section)) => exit::print(report.render_section(section, format)?),
+        (None, None) => exit::print(report.render(format)?),
     }
 }
 

@@ -6,28 +6,14 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use onecore_contract::workload::{Cell, Family, Traffic};
 use onecore_launch::{Launch, Refusal};
-use onecore_load::Echo;
 use onecore_load::http::{file_contents, file_name};
 use onecore_sys::files;
+use onecore_workload::{Fixture, recipe};
 use tempfile::TempDir;
 
 /// What is left free on the disk besides our files.
 const SPARE_BYTES: u64 = 256 << 20;
-
-/// Enough cold files that a slice asks for none twice, within a modest amount of disk.
-pub fn file_count(cell: &Cell) -> u32 {
-    match cell.traffic {
-        Traffic::ColdFile => ((256 << 20) / cell.size_bytes).clamp(16, 4096) as u32,
-        _ => 16,
-    }
-}
-
-/// The same on every machine, so that a client elsewhere can check the files.
-pub fn contents(cell: &Cell) -> Echo {
-    Echo::new(cell.size_bytes as usize, 0)
-}
 
 #[derive(Default)]
 pub struct Fixtures {
@@ -35,7 +21,7 @@ pub struct Fixtures {
     disk_file_bytes: u64,
     /// It has no name, so it goes even if the sweep is killed.
     disk_file: Option<File>,
-    roots: HashMap<(Traffic, u64), TempDir>,
+    roots: HashMap<Fixture, TempDir>,
 }
 
 impl Fixtures {
@@ -45,12 +31,8 @@ impl Fixtures {
 
     /// Fills in the files that the launch's cell needs.
     pub fn provide(&mut self, mut launch: Launch) -> Result<Launch, Refusal> {
-        let files = match launch.cell.traffic {
-            traffic if traffic.needs_root() => self.root(&launch.cell),
-            traffic if traffic.family() == Family::Disk => self.disk_file(),
-            _ => return Ok(launch),
-        };
-        launch.files = files.map_err(|error| Refusal {
+        let Some(fixture) = recipe(&launch.cell).fixture else { return Ok(launch) };
+        launch.files = self.path(fixture).map_err(|error| Refusal {
             unsupported: true,
             problem: format!(
                 "cannot make its files: {error}; choose another folder with --scratch"
@@ -59,11 +41,12 @@ impl Fixtures {
         Ok(launch)
     }
 
-    fn root(&mut self, cell: &Cell) -> io::Result<String> {
-        let key = (cell.traffic, cell.size_bytes);
+    /// Makes the files, unless they are there.
+    pub fn path(&mut self, key: Fixture) -> io::Result<String> {
+        let Fixture::Folder { count, size_bytes, .. } = key else { return self.disk_file() };
         if !self.roots.contains_key(&key) {
-            let (count, mut contents) = (file_count(cell), contents(cell));
-            self.check_room(u64::from(count) * cell.size_bytes.next_multiple_of(4096))?;
+            let mut contents = onecore_load::served_contents(size_bytes);
+            self.check_room(u64::from(count) * size_bytes.next_multiple_of(4096))?;
             let root =
                 tempfile::Builder::new().prefix("onecore-scratch-").tempdir_in(&self.scratch)?;
             for number in 0..count {
@@ -72,7 +55,7 @@ impl Fixtures {
                 })?;
             }
             // Dirty pages cannot be evicted, and writing them later would disturb a trial.
-            each_file(root.path(), cell, File::sync_data)?;
+            each_file(root.path(), File::sync_data)?;
             self.roots.insert(key, root);
         }
         Ok(self.roots[&key].path().to_string_lossy().into())
@@ -104,13 +87,12 @@ impl Fixtures {
         Ok(())
     }
 
-    /// Drops the cell's own files, and nothing else, from the page cache.
-    pub fn evict(&self, cell: &Cell) -> io::Result<()> {
-        let root = self.roots.get(&(cell.traffic, cell.size_bytes));
-        root.map_or(Ok(()), |root| each_file(root.path(), cell, files::evict))
+    /// Drops these files, and nothing else, from the page cache.
+    pub fn evict(&self, fixture: Fixture) -> io::Result<()> {
+        self.roots.get(&fixture).map_or(Ok(()), |root| each_file(root.path(), files::evict))
     }
 }
 
-fn each_file(root: &Path, cell: &Cell, action: fn(&File) -> io::Result<()>) -> io::Result<()> {
-    (0..file_count(cell)).try_for_each(|number| action(&File::open(root.join(file_name(number)))?))
+fn each_file(root: &Path, action: fn(&File) -> io::Result<()>) -> io::Result<()> {
+    fs::read_dir(root)?.try_for_each(|entry| action(&File::open(entry?.path())?))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use onecore_contract::host::{Host, IoUring, Limits};
+use onecore_contract::host::{CpuGroup, Host, IoUring, Limits};
 use onecore_contract::units::CpuList;
 use onecore_ring::{Feature, Support};
 use onecore_sys::machine::{self, line, sysctl};
@@ -33,8 +33,34 @@ pub fn survey() -> std::io::Result<Host> {
         memory_gib: machine::memory_bytes(&["MemTotal"]).div_ceil(1 << 30),
         limits: host_limits(),
         io_uring: io_uring(),
+        topology: topology(&allowed),
+        irq_time_accounting: cpu::Times::read()?.counts_interrupts_apart(),
         cpus_allowed: CpuList(allowed),
     })
+}
+
+/// Empty where all the CPUs are alike.
+fn topology(allowed: &[usize]) -> Vec<CpuGroup> {
+    let file = |cpu: usize, name: &str| format!("/sys/devices/system/cpu/cpu{cpu}/{name}");
+    let capacity = |cpu: usize| line(&file(cpu, "cpu_capacity"))?.parse::<u64>().ok();
+    let fastest = allowed.iter().filter_map(|&cpu| capacity(cpu)).max().unwrap_or(0);
+    let atoms = cpu::list_in("/sys/devices/cpu_atom/cpus");
+    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    for &cpu in allowed {
+        let mut entries = fs::read_dir(file(cpu, "")).into_iter().flatten().flatten();
+        let node =
+            entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+        let cache = cpu::list_in(&file(cpu, "cache/index3/shared_cpu_list"));
+        // Cores of one type differ by a few percent in their highest clock.
+        let slow = atoms.contains(&cpu) || capacity(cpu).is_some_and(|it| it * 5 < fastest * 4);
+        groups.entry((node.unwrap_or(0), cache, slow)).or_default().push(cpu);
+    }
+    let group = |((node, _, efficiency_cores), cpus)| CpuGroup {
+        cpus: CpuList(cpus),
+        node,
+        efficiency_cores,
+    };
+    if groups.len() > 1 { groups.into_iter().map(group).collect() } else { Vec::new() }
 }
 
 fn virtualisation() -> Option<String> {
@@ -75,6 +101,7 @@ fn host_limits() -> Limits {
         threads: finite(limits::threads()),
         memory_maps: numbers("vm.max_map_count").pop(),
         accept_queue: numbers("net.core.somaxconn").pop(),
+        cgroup_tasks: cgroup::tasks_max(),
         local_ports: ports.first().zip(ports.last()).map(|(low, high)| high + 1 - low),
     }
 }

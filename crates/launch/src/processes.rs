@@ -1,0 +1,119 @@
+//! The processes of one server: finding them, signalling them and learning that they have ended.
+
+use std::io;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use onecore_sys::child::{self, Confinement, Group, Signal};
+use onecore_sys::process::{self, Stat};
+
+use crate::program::sibling;
+use crate::supervisor::Supervisor;
+
+/// Dropping it kills them all.
+pub struct Processes {
+    parent: Parent,
+    /// As last seen.
+    pub members: Vec<u32>,
+    /// [`process::last_id`] at that time.
+    seen_at: Option<u32>,
+}
+
+enum Parent {
+    /// One of our servers, which start no processes.
+    Ours(Group),
+    Supervised(Supervisor),
+    /// This library is used with no `onecore` beside it, so only a process group can be followed.
+    Unsupervised(Group),
+}
+
+impl Processes {
+    /// The stderr of [`Processes::child`] is piped, and for a built-in server its stdout too.
+    pub fn spawn(
+        mut command: Command,
+        confinement: Confinement,
+        built_in: bool,
+    ) -> io::Result<Self> {
+        command.stdin(Stdio::null()).stderr(Stdio::piped());
+        command.stdout(if built_in { Stdio::piped() } else { Stdio::null() });
+        let parent = match sibling("onecore") {
+            _ if built_in => Parent::Ours(Group::spawn(command, confinement)?),
+            Some(onecore) => {
+                Parent::Supervised(Supervisor::spawn(&onecore, &command, confinement)?)
+            }
+            None => Parent::Unsupervised(Group::spawn(command, confinement)?),
+        };
+        let mut processes = Self { parent, members: Vec::new(), seen_at: None };
+        processes.members.push(processes.leader());
+        Ok(processes)
+    }
+
+    /// Our own child, which holds the pipes.
+    pub fn child(&mut self) -> &mut Child {
+        match &mut self.parent {
+            Parent::Ours(group) | Parent::Unsupervised(group) => &mut group.leader,
+            Parent::Supervised(supervisor) => &mut supervisor.process,
+        }
+    }
+
+    /// The process that the command started.
+    pub fn leader(&self) -> u32 {
+        match &self.parent {
+            Parent::Ours(group) | Parent::Unsupervised(group) => group.leader.id(),
+            Parent::Supervised(supervisor) => supervisor.leader,
+        }
+    }
+
+    /// Brings `members` up to date. That reads all of `/proc`, unless nothing has been started.
+    pub fn look(&mut self) {
+        if matches!(self.parent, Parent::Ours(_)) {
+            return;
+        }
+        let now = process::last_id();
+        if now.is_none() || now != self.seen_at {
+            (self.members, self.seen_at) = (self.find(), now);
+        }
+    }
+
+    fn find(&self) -> Vec<u32> {
+        let found = match &self.parent {
+            Parent::Supervised(supervisor) => process::descendants(supervisor.process.id()),
+            _ => process::family(self.leader()),
+        };
+        found.into_iter().map(|(pid, _)| pid).collect()
+    }
+
+    /// CPU time of those that have ended.
+    pub fn reaped_ns(&self) -> u64 {
+        let reaper = match &self.parent {
+            Parent::Ours(_) => return 0,
+            Parent::Supervised(supervisor) => Some(supervisor.process.id()),
+            Parent::Unsupervised(_) => None,
+        };
+        let all = self.members.iter().copied().chain(reaper);
+        all.filter_map(Stat::read).map(|stat| stat.reaped_ns).sum()
+    }
+
+    /// Signals the members as last seen.
+    pub fn signal(&self, signal: Signal) {
+        match &self.parent {
+            Parent::Ours(group) | Parent::Unsupervised(group) => group.signal(signal),
+            // The only failure is that one has ended, which callers learn by waiting.
+            Parent::Supervised(_) => {
+                self.members.iter().for_each(|&pid| drop(child::signal(pid, signal)))
+            }
+        }
+    }
+
+    /// How the leader ended, once none of them is left running.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        match &mut self.parent {
+            Parent::Ours(group) => group.leader.try_wait().ok()?,
+            Parent::Supervised(supervisor) => supervisor.exit_status(),
+            Parent::Unsupervised(group) => {
+                let status = group.leader.try_wait().ok()??;
+                let family = process::family(group.leader.id());
+                family.iter().all(|(_, stat)| stat.state == 'Z').then_some(status)
+            }
+        }
+    }
+}

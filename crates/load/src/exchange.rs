@@ -1,0 +1,41 @@
+//! Chooses the protocol for a workload's exchange.
+
+use onecore_contract::workload::ClientEngine;
+use onecore_workload::Exchange;
+
+use crate::client::Client;
+use crate::echo::Echo;
+use crate::http::{self, Http};
+use crate::options::Options;
+
+/// The error is a list of problems.
+pub fn connect(
+    engine: ClientEngine,
+    options: &Options,
+    exchange: &Exchange,
+) -> Result<Client, Vec<String>> {
+    let payloads = |size_bytes: u64| Echo::new(size_bytes as usize, options.seed);
+    let http = |exchange| {
+        Client::connect_with(engine, options, &Http::new(&options.target.to_string(), exchange))
+    };
+    match exchange.clone() {
+        Exchange::Bytes { size_bytes } => {
+            Client::connect_with(engine, options, &payloads(size_bytes))
+        }
+        Exchange::Get { path, body } => http(http::Exchange::Get { path, body: body.into() }),
+        Exchange::Post { path, size_bytes } => {
+            http(http::Exchange::Post { path, payloads: payloads(size_bytes) })
+        }
+        Exchange::Files { count, size_bytes } => http(http::Exchange::Files {
+            count,
+            connections: options.connections as u32,
+            contents: served_contents(size_bytes),
+        }),
+    }
+}
+
+/// For [`http::file_contents`]. It is the same on every machine, so that a client elsewhere can
+/// check the files.
+pub fn served_contents(size_bytes: u64) -> Echo {
+    Echo::new(size_bytes as usize, 0)
+}

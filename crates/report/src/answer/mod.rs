@@ -1,0 +1,26 @@
+//! The answer for this machine in plain sentences. Only verdicts feed it, never bare ratios.
+
+mod standing;
+mod trends;
+mod withheld;
+
+use crate::analysis::Report;
+
+/// What the verdicts say, and why the others are missing.
+pub fn findings(report: &Report) -> Vec<String> {
+    let mut sentences = standing::sentences(report);
+    sentences
+        .extend(trends::work(report).chain(trends::sizes(report)).chain(trends::capacity(report)));
+    sentences.extend(withheld::sentences(report));
+    if sentences.is_empty() {
+        sentences.push(
+            "Nothing was compared: no cell has figures for both the baseline and another server."
+                .into(),
+        );
+    }
+    sentences
+}
+
+pub fn sentences(report: &Report) -> Vec<String> {
+    findings(report).into_iter().chain(trends::system_calls(report)).collect()
+}

@@ -1,0 +1,101 @@
+//! Learns what someone else's server does besides answering, in one life before any is measured.
+
+use onecore_contract::record::{Habits, Slice};
+use onecore_load::Phase;
+use onecore_testbed::calls::{IDLE_STEP, IDLE_STEP_CPU_NS, WatchIdle};
+
+use super::life::{Context, Halt, Life};
+use super::warmup::warm;
+use crate::schedule::{MS, study_time};
+
+/// A little over a second, which is the longest period of a timer that is looked for.
+const GAP_STEPS: usize = 100;
+
+/// Work that was put off is followed for this many gaps at most.
+const GAPS_MAX: usize = 12;
+
+pub fn study(cx: &mut Context<'_>, life: &Life) -> Result<Habits, Halt> {
+    life.connect(cx, 0)?;
+    let warmed = warm(cx, life, study_time(cx.plan))?;
+    let wall_ns = |windows: &[Slice]| windows.iter().sum::<Slice>().wall_ns;
+    let mut habits = Habits {
+        settles_ns: wall_ns(&warmed.windows[..warmed.settled_after]),
+        ..Habits::default()
+    };
+
+    // What it does after traffic, and then what it does for no reason.
+    let mut after = watch(cx, life, GAP_STEPS)?;
+    let mut idle = watch(cx, life, GAP_STEPS)?;
+    let driven: Slice = warmed.windows.iter().sum();
+    let is_finishing = |after: &[u64], idle: &[u64]| {
+        busy_share(&after[after.len() - 3..]) > 0.8
+            && busy_share(&idle[..3]) > 0.8
+            && after.iter().sum::<u64>() < 2 * driven.wall_ns
+    };
+    while is_finishing(&after, &idle) && after.len() < GAPS_MAX * GAP_STEPS {
+        after.append(&mut idle);
+        idle = watch(cx, life, GAP_STEPS)?;
+    }
+    habits.polls = busy_share(&idle) > 0.8;
+    if habits.polls {
+        return Ok(habits);
+    }
+    let extra_ns = after.iter().sum::<u64>().saturating_sub(idle.iter().sum());
+    habits.follows_clock =
+        busy_share(&idle) > 0.005 || warmed.pauses >= 2 || pauses_after_rest(cx, life, &driven)?;
+    if !habits.follows_clock {
+        habits.defers_until_idle = extra_ns * 20 > driven.server_cpu_ns;
+        let delay_steps = background_delay(cx, life, extra_ns > MS)?;
+        habits.works_in_background = delay_steps.is_some() || habits.defers_until_idle;
+        habits.background_delay_ns =
+            delay_steps.map_or(0, |it| it as u64 * IDLE_STEP.as_nanos() as u64);
+    }
+    Ok(habits)
+}
+
+fn watch(cx: &mut Context<'_>, life: &Life, steps: usize) -> anyhow::Result<Vec<u64>> {
+    cx.testbed.server.call(WatchIdle { id: life.id, steps })
+}
+
+fn busy_share(steps: &[u64]) -> f64 {
+    steps.iter().sum::<u64>() as f64 / (steps.len() as u128 * IDLE_STEP.as_nanos()) as f64
+}
+
+/// A server that looks at the clock only when it has a request pauses at the start of every slice.
+fn pauses_after_rest(cx: &mut Context<'_>, life: &Life, driven: &Slice) -> Result<bool, Halt> {
+    let usual_ns = driven.server_cpu_ns / driven.round_trips.max(1);
+    let mut pauses = || {
+        let first = life.drive(cx, Phase::default())?.slice();
+        let paused = first.server_cpu_ns > 5 * usual_ns * first.round_trips + 2 * MS;
+        if paused {
+            watch(cx, life, GAP_STEPS / 3)?;
+        }
+        Ok::<_, Halt>(paused)
+    };
+    Ok(pauses()? && pauses()?)
+}
+
+/// How many steps to wait for the work that follows a burst of traffic, if any does. The second
+/// burst comes straight after the first one's work, so it shows a timer's whole period.
+fn background_delay(
+    cx: &mut Context<'_>,
+    life: &Life,
+    suspected: bool,
+) -> Result<Option<usize>, Halt> {
+    const BURST_STEPS: usize = 3;
+    let burst = Phase { duration: IDLE_STEP * BURST_STEPS as u32, ..Phase::default() };
+    let mut longest = None;
+    for _ in 0..2 {
+        life.drive(cx, burst)?;
+        let mut began = None;
+        for step in 0..if suspected { GAP_STEPS } else { GAP_STEPS / 8 } {
+            match (watch(cx, life, 1)?[0] > IDLE_STEP_CPU_NS, began) {
+                (true, None) => began = Some(step),
+                (false, Some(_)) => break,
+                _ => {}
+            }
+        }
+        longest = longest.max(began);
+    }
+    Ok(longest.map(|steps| (steps + BURST_STEPS) * 5 / 4))
+}

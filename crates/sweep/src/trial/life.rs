@@ -1,0 +1,200 @@
+//! One server from its start to its stop, and what can be done with it meanwhile.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use onecore_contract::plan::{Entry, Plan};
+use onecore_contract::record::{Habits, Outcome, Scheduled, Setup};
+use onecore_contract::status::Settings;
+use onecore_contract::units::CpuList;
+use onecore_contract::workload::Placement;
+use onecore_launch::{Launch, Refusal};
+use onecore_load::{Options, Phase, Rate};
+use onecore_testbed::calls::{
+    BeginSlice, Confirm, Connect, Freeze, Measured, Memory, RunSlice, Start,
+};
+use onecore_testbed::{Testbed, Watched};
+use onecore_workload::{Driver, recipe};
+
+use crate::layout::Layout;
+
+/// Why a step did not finish.
+pub enum Halt {
+    /// The server's doing, which ends its trial.
+    Server(Outcome, Vec<String>),
+    /// Ours, which ends the sweep.
+    Sweep(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Halt {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Sweep(error)
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Server(refusal.outcome(), vec![refusal.problem])
+    }
+}
+
+pub fn unless_problems(problems: Vec<String>) -> Result<(), Halt> {
+    if problems.is_empty() { Ok(()) } else { Err(Halt::Server(Outcome::Invalid, problems)) }
+}
+
+/// The cell that is being measured, and the machines that it is measured on.
+pub struct Context<'a> {
+    pub testbed: &'a mut Testbed,
+    pub plan: &'a Plan,
+    pub scheduled: &'a Scheduled,
+}
+
+impl Context<'_> {
+    pub fn launch(&self, entry: &Entry) -> Launch {
+        let Scheduled { cell, cpus, .. } = self.scheduled;
+        Launch {
+            ip: self.testbed.ip,
+            spare_cpu: cpus.spare,
+            batch: cell.placement == Placement::Shared,
+            cell: *cell,
+            patience: self.plan.start_timeout(),
+            ..Launch::new(entry.clone(), cpus.server.clone())
+        }
+    }
+
+    pub fn watched(&self, entry: &Entry) -> Watched {
+        let client = self.scheduled.cpus.client.iter().filter(|_| self.testbed.is_one_machine());
+        let cpus: CpuList =
+            self.launch(entry).allowed_cpus().iter().chain(client).copied().collect();
+        Watched { siblings: self.testbed.server_host.siblings_of(&cpus).0, cpus: cpus.0 }
+    }
+
+    /// The cell's own traffic.
+    pub fn phase(&self, duration_ns: u64) -> Phase {
+        let rate = self.scheduled.cell.rate;
+        Phase {
+            duration: Duration::from_nanos(duration_ns),
+            rate: rate.map(|rate| Rate { per_second: rate as f64, arrivals: self.plan.arrivals }),
+            ..Phase::default()
+        }
+    }
+}
+
+pub struct Life {
+    pub id: usize,
+    pub habits: Habits,
+    pub settings: Settings,
+    /// How long it has been warmed.
+    pub warmed: Duration,
+    address: SocketAddr,
+    watched: Watched,
+}
+
+impl Life {
+    pub fn start(
+        cx: &mut Context<'_>,
+        id: usize,
+        entry: &Entry,
+        habits: Habits,
+    ) -> Result<Self, Halt> {
+        let started = cx.testbed.server.call(Start { id, launch: cx.launch(entry) })??;
+        let is_on =
+            |key: &str| started.settings.get(key).is_some_and(|it| it.is_number() || it == true);
+        Ok(Self {
+            id,
+            habits: Habits {
+                polls: habits.polls || is_on("spin") || is_on("sqpoll_cpu"),
+                ..habits
+            },
+            settings: started.settings,
+            warmed: Duration::ZERO,
+            address: started.address,
+            watched: cx.watched(entry),
+        })
+    }
+
+    /// Opens the cell's connections, and makes a round trip on each.
+    pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
+        let Scheduled { cell, cpus, client_engine, .. } = cx.scheduled;
+        let Driver::Client(exchange) = recipe(cell).driver else { return Ok(None) };
+        let options = Options {
+            target: self.address,
+            connections: cell.connections,
+            idle: cell.idle,
+            threads: cpus.client_threads,
+            cpus: Vec::new(),
+            batch: cell.placement == Placement::Shared,
+            // A reply may have to wait for the work on every other message in flight.
+            timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
+            pipeline: cell.pipeline,
+            churn: cell.churn,
+            seed,
+        };
+        let client_cpus = Layout::of(cx.testbed).client_cpus(&cpus.client);
+        let connect = Connect { id: self.id, engine: *client_engine, options, exchange };
+
+        let (memory_before, began) = (self.memory(cx)?, Instant::now());
+        unless_problems(cx.testbed.connect(&connect, &client_cpus)?)?;
+        unless_problems(
+            cx.testbed.drive(self.id, Phase { greet: true, ..Phase::default() })?.problems,
+        )?;
+        let wall_ns = began.elapsed().as_nanos() as u64;
+        Ok(memory_before.zip(self.memory(cx)?).map(|(before, after)| Setup {
+            wall_ns,
+            resident_bytes: after.0.saturating_sub(before.0),
+            kernel_bytes: after.1.saturating_sub(before.1),
+        }))
+    }
+
+    /// The server's resident bytes and the kernel's, where no other server is up to blur them.
+    fn memory(&self, cx: &mut Context<'_>) -> anyhow::Result<Option<(u64, u64)>> {
+        let Scheduled { cell, separate, .. } = cx.scheduled;
+        if !separate || cell.churn || !self.warmed.is_zero() {
+            return Ok(None);
+        }
+        // The kernel frees the last server's sockets lazily, and takes longer for more.
+        std::thread::sleep(Duration::from_micros(cell.open_connections().min(20_000) * 10));
+        cx.testbed.server.call(Memory { id: self.id }).map(Some)
+    }
+
+    /// Checks that the server keeps to its CPUs, and uses the interface that it claims.
+    pub fn confirm(&self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        let cell = cx.scheduled.cell;
+        let connections = if cell.churn { 0 } else { cell.open_connections() };
+        let confirmed = cx.testbed.server.call(Confirm { id: self.id, connections })?;
+        unless_problems(Vec::from_iter(confirmed.err()))
+    }
+
+    /// A server that would work in the slices of others is frozen outside its own.
+    pub fn set_frozen(&self, cx: &mut Context<'_>, frozen: bool) -> anyhow::Result<()> {
+        if cx.scheduled.separate || !(self.habits.polls || self.habits.works_in_background) {
+            return Ok(());
+        }
+        cx.testbed.server.call(Freeze { id: self.id, frozen })
+    }
+
+    /// Traffic with the clocks read around it.
+    pub fn drive(&self, cx: &mut Context<'_>, phase: Phase) -> Result<Measured, Halt> {
+        self.slice(cx, phase, 0, false)
+    }
+
+    pub fn slice(
+        &self,
+        cx: &mut Context<'_>,
+        phase: Phase,
+        lead_in_ns: u64,
+        without_stalls: bool,
+    ) -> Result<Measured, Halt> {
+        let recipe = recipe(&cx.scheduled.cell);
+        let evict = recipe.fixture.filter(|_| recipe.evicts());
+        let mut measured = cx.testbed.slice(RunSlice {
+            begin: BeginSlice { id: self.id, watched: self.watched.clone(), evict },
+            // The clock of a thread that never sleeps cannot be read exactly after a lead-in.
+            lead_in: Duration::from_nanos(if self.habits.polls { 0 } else { lead_in_ns }),
+            phase,
+            without_stalls,
+        })?;
+        unless_problems(std::mem::take(&mut measured.outcome.problems))?;
+        Ok(measured)
+    }
+}

@@ -1,0 +1,174 @@
+//! One restart: start some servers, drive each in turn through one or more cells, and stop them.
+//!
+//! A separate run is the same with one server and one long slice. A server that misbehaves
+//! drops out of the cell with an invalid trial, and the others go on.
+
+mod entrant;
+mod habits;
+mod life;
+mod self_driven;
+mod tally;
+mod warmup;
+
+use std::time::{Duration, Instant};
+
+use onecore_contract::plan::{Entry, Plan};
+use onecore_contract::record::{Habits, Outcome, Scheduled, Trial};
+use onecore_contract::workload::Placement;
+use onecore_testbed::Testbed;
+use onecore_testbed::calls::{AwaitQuiet, PostMortem};
+use onecore_workload::{Driver, recipe};
+
+use self::entrant::Entrant;
+pub use self::habits::study;
+pub use self::life::{Context, Halt, Life};
+use self::tally::Tally;
+
+/// How long a server may go on working after its traffic has ended.
+const QUIET_WAIT_MAX: Duration = Duration::from_secs(15);
+
+/// The servers are stopped by [`Restart::end`].
+pub struct Restart {
+    number: u32,
+    rng: fastrand::Rng,
+    /// By the server's place in the plan.
+    lives: Vec<Option<Life>>,
+}
+
+/// Where a cell's time went.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub starting: Duration,
+    pub in_rounds: Duration,
+}
+
+impl Restart {
+    pub fn new(plan: &Plan, number: u32, rng: fastrand::Rng) -> Self {
+        Self { number, rng, lives: plan.servers.iter().map(|_| None).collect() }
+    }
+
+    /// Measures the servers that have an entry in `servers`, which is in the plan's order.
+    pub fn cell(
+        &mut self,
+        cx: &mut Context<'_>,
+        servers: &[Option<(&Entry, Habits)>],
+    ) -> anyhow::Result<(Vec<Trial>, Timing)> {
+        let mut entrants = Vec::new();
+        for (id, (life, server)) in self.lives.iter_mut().zip(servers).enumerate() {
+            let Some((entry, habits)) = *server else { continue };
+            let trial = Trial::new(cx.scheduled.cell, self.number, &entry.name);
+            let tally = Tally::new(trial, &cx.watched(entry), cx.testbed.is_one_machine());
+            entrants.push(Entrant {
+                id,
+                entry,
+                habits,
+                life,
+                tally,
+                before: Default::default(),
+                setup: None,
+            });
+        }
+        let mut turns = Turns { entrants, rng: self.rng.fork() };
+        let timing = match recipe(&cx.scheduled.cell).driver {
+            Driver::Client(_) => turns.with_client(cx)?,
+            Driver::SelfDriven => turns.self_driven(cx)?,
+        };
+        turns.entrants.sort_by_key(|entrant| entrant.id);
+        Ok((turns.entrants.into_iter().map(|entrant| entrant.tally.finish()).collect(), timing))
+    }
+
+    pub fn end(self, testbed: &mut Testbed) -> anyhow::Result<()> {
+        self.lives.iter().flatten().try_for_each(|life| testbed.stop(life.id))
+    }
+}
+
+struct Turns<'a> {
+    entrants: Vec<Entrant<'a>>,
+    rng: fastrand::Rng,
+}
+
+impl<'a> Turns<'a> {
+    fn self_driven(&mut self, cx: &mut Context<'_>) -> anyhow::Result<Timing> {
+        let began = Instant::now();
+        for _ in 0..cx.scheduled.rounds {
+            self.each(cx, |it, cx| self_driven::slice(cx, it.entry, &mut it.tally))?;
+        }
+        Ok(Timing { in_rounds: began.elapsed(), ..Timing::default() })
+    }
+
+    fn with_client(&mut self, cx: &mut Context<'_>) -> anyhow::Result<Timing> {
+        let Scheduled { cell, rounds, long_run_ns, .. } = *cx.scheduled;
+        let (began, mut rng) = (Instant::now(), self.rng.fork());
+        self.each(cx, Entrant::start)?;
+        let starting = began.elapsed();
+        self.each(cx, |it, cx| it.prepare(cx, &mut rng))?;
+        self.await_quiet(cx)?;
+
+        let began = Instant::now();
+        let is_slowed = cell.placement != Placement::Shared && !cell.is_paced();
+        for round in 0..rounds {
+            self.each(cx, Entrant::slice)?;
+            // After every second round, the last included.
+            if is_slowed && (rounds - round) % 2 == 1 {
+                self.each(cx, |it, cx| it.slowed_slice(cx, round))?;
+            }
+        }
+        let in_rounds = began.elapsed();
+        if long_run_ns > 0 {
+            self.each(cx, Entrant::long_run)?;
+        }
+
+        self.await_quiet(cx)?;
+        self.each(cx, Entrant::finish)?;
+        // Only now, since closing connections keeps the kernel busy for a while.
+        self.each(cx, |it, cx| Ok(cx.testbed.disconnect(it.id)?))?;
+        Ok(Timing { starting, in_rounds })
+    }
+
+    /// Takes one step with every server that is still in, in a fresh order.
+    fn each(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut step: impl FnMut(&mut Entrant<'a>, &mut Context<'_>) -> Result<(), Halt>,
+    ) -> anyhow::Result<()> {
+        self.rng.shuffle(&mut self.entrants);
+        for entrant in
+            self.entrants.iter_mut().filter(|it| it.tally.trial.outcome == Outcome::Valid)
+        {
+            match step(entrant, cx) {
+                Ok(()) => {}
+                Err(Halt::Sweep(error)) => return Err(error),
+                Err(Halt::Server(outcome, mut problems)) => {
+                    problems.extend(cx.testbed.server.call(PostMortem { id: entrant.id })?);
+                    (entrant.tally.trial.outcome, entrant.tally.trial.problems) =
+                        (outcome, problems);
+                    cx.testbed.stop(entrant.id)?;
+                    *entrant.life = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A server is charged from one such wait to the next, so none can leave work uncounted.
+    fn await_quiet(&mut self, cx: &mut Context<'_>) -> anyhow::Result<()> {
+        let waiting = self.entrants.iter_mut().filter(|it| it.goes_quiet());
+        let waiting: Vec<_> =
+            waiting.filter_map(|it| Some((it.life.as_ref()?, &mut it.tally))).collect();
+        let Some(delay_ns) = waiting.iter().map(|(life, _)| life.habits.background_delay_ns).max()
+        else {
+            return Ok(());
+        };
+        waiting.iter().try_for_each(|(life, _)| life.set_frozen(cx, false))?;
+        let ids = waiting.iter().map(|(life, _)| life.id).collect();
+        let call = AwaitQuiet { ids, delay: Duration::from_nanos(delay_ns), cap: QUIET_WAIT_MAX };
+        for ((life, tally), (cpu_ns, quiet)) in
+            waiting.into_iter().zip(cx.testbed.server.call(call)?)
+        {
+            tally.idled_until(cpu_ns);
+            tally.trial.never_quiet |= !quiet;
+            life.set_frozen(cx, true)?;
+        }
+        Ok(())
+    }
+}

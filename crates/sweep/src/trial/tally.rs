@@ -1,0 +1,74 @@
+//! Adds up one trial as it is measured.
+
+use onecore_contract::latency::{self, Histogram};
+use onecore_contract::record::Trial;
+use onecore_testbed::Watched;
+use onecore_testbed::calls::Measured;
+
+use crate::disturbance::Watch;
+
+pub struct Tally {
+    pub trial: Trial,
+    /// All since the warm-up, lead-ins included.
+    pub round_trips: u64,
+    pub latency: Option<Histogram>,
+    pub watch: Watch,
+    connect_latency: Option<Histogram>,
+    /// The server's CPU clock when it was first read, and when last.
+    cpu_ns: Option<(u64, u64)>,
+    client_is_watched: bool,
+}
+
+impl Tally {
+    pub fn new(trial: Trial, watched: &Watched, client_is_watched: bool) -> Self {
+        let watch = Watch::new(watched);
+        Self {
+            trial,
+            round_trips: 0,
+            latency: None,
+            watch,
+            connect_latency: None,
+            cpu_ns: None,
+            client_is_watched,
+        }
+    }
+
+    /// The server has had no traffic since its clock was last read.
+    pub fn idled_until(&mut self, cpu_ns: u64) {
+        let (first_ns, last_ns) = self.cpu_ns.unwrap_or((cpu_ns, cpu_ns));
+        *self.trial.outside_cpu_ns.get_or_insert(0) += cpu_ns.saturating_sub(last_ns);
+        self.cpu_ns = Some((first_ns, cpu_ns));
+    }
+
+    /// Accounts for any stretch of traffic.
+    pub fn drove(&mut self, measured: &Measured) {
+        let Measured { before, lead_in, outcome, after, .. } = measured;
+        self.idled_until(before.server_cpu_ns);
+        self.cpu_ns = self.cpu_ns.map(|(first_ns, _)| (first_ns, after.server_cpu_ns));
+        self.round_trips += lead_in.round_trips + outcome.round_trips;
+        let client_ns = if self.client_is_watched { lead_in.cpu_ns + outcome.cpu_ns } else { 0 };
+        let server_ns = after.server_cpu_ns.saturating_sub(before.server_cpu_ns);
+        self.watch.add(before.clocks, after.clocks, server_ns + client_ns);
+    }
+
+    /// Takes a stretch's latencies, and how it kept its rate, for the trial's.
+    pub fn keep_latency(&mut self, measured: Measured) {
+        (self.trial.pacing, self.trial.stalls) = (measured.outcome.pacing, measured.stalls);
+        latency::accumulate(&mut self.latency, measured.outcome.latency);
+        latency::accumulate(&mut self.connect_latency, measured.outcome.connect_latency);
+    }
+
+    pub fn whole_cpu_ns(&self) -> Option<u64> {
+        self.cpu_ns.map(|(first_ns, last_ns)| last_ns.saturating_sub(first_ns))
+    }
+
+    pub fn finish(self) -> Trial {
+        Trial {
+            latency: self.latency.as_ref().and_then(latency::encode),
+            connect_latency: self.connect_latency.as_ref().and_then(latency::encode),
+            disturbance: self.watch.disturbance(),
+            set_aside: self.watch.reason_to_set_aside().map(|it| it.name().into()),
+            ..self.trial
+        }
+    }
+}

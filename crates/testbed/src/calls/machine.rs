@@ -1,0 +1,45 @@
+//! Calls about a machine as a whole.
+
+use std::path::PathBuf;
+
+use onecore_contract::host::Host;
+use onecore_workload::Fixture;
+
+use crate::fixtures::Fixtures;
+use crate::privacy::Privacy;
+
+call! {
+    Survey {} -> Host, |_| { Ok(crate::host::survey()?) }
+}
+
+call! {
+    /// Why the io_uring client cannot run here, if it cannot.
+    UringClient {} -> Option<String>, |_| {
+        Ok(onecore_load::check_uring_support().err().map(|it| it.to_string()))
+    }
+}
+
+call! {
+    /// Says where to make files. The reply is the type of that folder's filesystem.
+    Scratch { folder: PathBuf, disk_file_bytes: u64 } -> Option<String>, |agent| {
+        let filesystem = onecore_sys::files::filesystem(&folder);
+        agent.fixtures = Fixtures::new(folder, disk_file_bytes);
+        Ok(filesystem)
+    }
+}
+
+call! {
+    /// Makes files ahead of any timing. A failure shows again when a server needs them.
+    Provide { fixture: Fixture } -> (), |agent| {
+        let _ = agent.fixtures.path(fixture);
+        Ok(())
+    }
+}
+
+call! {
+    /// Hides what is private on this machine.
+    Redact { texts: Vec<String> } -> Vec<String>, |_| {
+        let privacy = Privacy::of_this_machine();
+        Ok(texts.iter().map(|text| privacy.text(text)).collect())
+    }
+}

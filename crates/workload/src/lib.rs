@@ -1,0 +1,166 @@
+//! Every decision that depends on the kind of traffic, as pure functions.
+//!
+//! Each kind has a file that writes its [`Recipe`]. The sweep runs recipes and the report prints
+//! them, so neither knows one kind from another.
+
+pub mod axes;
+mod disk;
+mod echo;
+mod files;
+mod http;
+
+use onecore_contract::plan::Entry;
+use onecore_contract::workload::{Cell, Traffic};
+use serde::{Deserialize, Serialize};
+
+pub fn recipe(cell: &Cell) -> Recipe {
+    match cell.traffic {
+        Traffic::Echo => echo::recipe(cell),
+        Traffic::Plaintext => http::plaintext(),
+        Traffic::Post => http::post(cell),
+        Traffic::File => files::cached(cell),
+        Traffic::ColdFile => files::cold(cell),
+        Traffic::Disk => disk::direct(cell),
+        Traffic::BufferedDisk => disk::buffered(cell),
+    }
+}
+
+/// All that the harness needs to know to run one cell.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// Cells can share a sweep only if these are the same.
+    pub servers: &'static Servers,
+    /// What a built-in server needs for this cell, besides its CPUs and its address.
+    pub server_args: Vec<Arg>,
+    pub driver: Driver,
+    pub fixture: Option<Fixture>,
+    /// The share of the bytes that must come from a device, for a verdict to be about one.
+    pub from_device_min: Option<f64>,
+    /// Fixes the axes that this traffic has no use for, or refuses those that it cannot honour.
+    pub fit: fn(Cell) -> Result<Cell, &'static str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Servers {
+    pub built_in: &'static [BuiltIn],
+    pub baseline: &'static str,
+    /// Whether the scenarios of `onecore check` apply.
+    pub checked: bool,
+    /// Where no outside program can enter: the one that an added entry must run.
+    pub only_program: Option<&'static str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct BuiltIn {
+    pub name: &'static str,
+    /// What a sentence calls it.
+    pub title: &'static str,
+    pub command: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Arg {
+    Word(String),
+    /// The path of the fixture.
+    Fixture,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Client(Exchange),
+    /// The program makes its own load, runs for a set time and prints a summary.
+    SelfDriven,
+}
+
+/// What the client sends, and what must come back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exchange {
+    /// The same bytes.
+    Bytes { size_bytes: u64 },
+    /// `GET`, with a fixed body.
+    Get { path: String, body: Vec<u8> },
+    /// `POST`, with the request's body.
+    Post { path: String, size_bytes: u64 },
+    /// `GET` of the files of a [`Fixture::Folder`].
+    Files { count: u32, size_bytes: u64 },
+}
+
+/// Files that are made before any timing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Fixture {
+    /// Numbered files to serve. `evicted` ones leave the page cache before each slice.
+    Folder { count: u32, size_bytes: u64, evicted: bool },
+    /// One file of the plan's `disk_file_bytes`, with a pattern in each sector.
+    LargeFile,
+}
+
+impl Recipe {
+    /// The arguments after a built-in server's own: where to listen, its CPUs and this cell's.
+    pub fn built_in_args(&self, listen: &str, cpus: &str, fixture: &str) -> Vec<String> {
+        let listen = ["--listen", listen].into_iter().filter(|_| self.driver != Driver::SelfDriven);
+        let own = self.server_args.iter().map(|arg| match arg {
+            Arg::Word(word) => word,
+            Arg::Fixture => fixture,
+        });
+        listen.chain(["--cpus", cpus]).chain(own).map(Into::into).collect()
+    }
+
+    pub fn needs_document_root(&self) -> bool {
+        matches!(self.fixture, Some(Fixture::Folder { .. }))
+    }
+
+    pub fn evicts(&self) -> bool {
+        matches!(self.fixture, Some(Fixture::Folder { evicted: true, .. }))
+    }
+}
+
+impl Exchange {
+    /// The command that sends the same by hand.
+    pub fn client_command(&self, address: &str) -> String {
+        match self {
+            Self::Bytes { size_bytes } => format!("echo-load {address} --size {size_bytes}"),
+            Self::Get { path, .. } => format!("http-load http://{address}{path}"),
+            Self::Post { path, size_bytes } => {
+                format!("http-load http://{address}{path} --size {size_bytes}")
+            }
+            Self::Files { size_bytes, .. } => {
+                format!("http-load http://{address}/NAME_OF_A_{size_bytes}_BYTE_FILE")
+            }
+        }
+    }
+}
+
+impl BuiltIn {
+    pub fn entry(&self) -> Entry {
+        let command = self.command.split(' ').map(Into::into).collect();
+        Entry { name: self.name.into(), command, ..Entry::default() }
+    }
+}
+
+fn word(word: impl ToString) -> Arg {
+    Arg::Word(word.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use onecore_contract::workload::Placement;
+
+    use super::*;
+
+    #[test]
+    #[allow(deprecated)]
+    fn recipes_agree_with_the_older_functions_of_the_contract() {
+        for (traffic, work_ns) in
+            Traffic::ALL.map(|it| (it, 0)).into_iter().chain([(Traffic::Echo, 5000)])
+        {
+            let cell = Cell { traffic, work_ns, ..Cell::new(Placement::Split, 8, 512) };
+            let recipe = recipe(&cell);
+            assert!(
+                recipe.built_in_args("", "0", "F").ends_with(&cell.server_flags("F")),
+                "{cell}"
+            );
+            assert_eq!(recipe.needs_document_root(), traffic.needs_root());
+            assert_eq!(recipe.from_device_min.is_some(), traffic.is_cold());
+        }
+    }
+}
