@@ -1,28 +1,43 @@
 #!/usr/bin/env bash
-# Measures how often verdicts are wrong, into results/calibration-*, in about eleven minutes.
-# Leave the machine alone meanwhile. Arguments choose among quiet, hog and dearer.
+# Measures how often verdicts are wrong, into results/calibration-* or into the folder $OUT. Leave
+# the machine alone meanwhile. Arguments choose among the parts; all of them take about an hour.
+# It needs jq, and the parts `habits` and `node` need Node.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-cargo build --release --locked
-onecore=${CARGO_TARGET_DIR:-target}/release/onecore
+parts=(quiet hog dearer throughput fixed-rate median slices habits node)
+
+if [ -z "${BIN:-}" ]; then
+    cargo build --release --locked --bins --examples
+    BIN=${CARGO_TARGET_DIR:-target}/release
+fi
+onecore=$BIN/onecore
+prefix=${OUT:-results}/calibration
 
 sweep() {
-    local out=results/calibration-$1
+    local out=$prefix-$1
     shift
     rm -rf "$out"
-    "$onecore" sweep --servers epoll,control --placements shared --out "$out" "$@" >/dev/null
+    "$onecore" sweep --out "$out" "$@" >/dev/null
     rm "$out/report.html"
     gzip --best --no-name "$out/trials.jsonl"
-    "$onecore" report "$out" --section tally-shared
 }
 
-# Cells must differ, so sizes that differ by a byte stand for repeats.
+cells() { "$onecore" report "$prefix-$1" --format json | jq .cells; }
+
+# Eight more copies of epoll. Cells must differ, so sizes that differ by a byte stand for repeats.
 identical() {
-    local copies=()
+    local name=$1 section=$2 copies=()
+    shift 2
     for copy in {1..8}; do
         copies+=(--server "copy-$copy=echo-epoll")
     done
-    sweep "$1" --connections 4,16,32,64,128 --sizes 64,65,66,4095,4096 --budget 190s "${copies[@]}"
+    sweep "$name" --servers epoll,control "${copies[@]}" "$@"
+    "$onecore" report "$prefix-$name" --section "tally-$section"
+}
+
+# Each server gets as much time in a cell as in the default run.
+on_a_shared_core() {
+    identical "$1" shared --placements shared --connections 4,32,256,1024 --sizes 64,65,4096 --budget 270s
 }
 
 # Takes the measured CPU for 0.1 to 0.5 s, every 0.5 to 2.5 s.
@@ -36,26 +51,80 @@ hog() {
 
 # The work is 5% of the measured cost, less the 50 ns that timing it adds.
 dearer() {
-    local trial work
-    trial=$(mktemp -d)
-    "$onecore" sweep --servers epoll --placements shared --connections 64 --sizes 64 --budget 8s --out "$trial" >/dev/null
-    work=$("$onecore" report "$trial" --format json | awk '/"cpu_us_per_round_trip"/ { printf "%dns", $2 * 50 - 50 }')
-    rm -r "$trial"
-    sweep dearer --connections "$(seq -s , 59 70)" --sizes 64 --budget 240s \
+    local work flags=(--placements shared --sizes 64)
+    sweep dearer "${flags[@]}" --servers epoll --connections 64 --budget 8s
+    work=$(cells dearer | jq '.[0].cpu_us_per_round_trip * 50 - 50 | round')ns
+    sweep dearer "${flags[@]}" --servers epoll,control --connections "$(seq -s , 59 70)" --budget 240s \
         --server "dearer-1=echo-epoll --work $work" --server "dearer-2=echo-epoll --work $work"
+    "$onecore" report "$prefix-dearer" --section tally-shared
 }
 
-[ $# -gt 0 ] || set -- quiet hog dearer
-for part in "$@"; do
+# Short slices against separate runs that are 15 times as long.
+slices() {
+    local flags=(--placements shared --connections "4,32,256" --sizes 64 --no-check)
+    sweep short "${flags[@]}" --budget 45s
+    sweep long "${flags[@]}" --runs 40 --duration 120ms --warmup 20ms
+    "$onecore" compare "$prefix-short" "$prefix-long"
+}
+
+# Hashes each message 20 times, so that the optimising compiler matters.
+node_echo='let sum = 0; require("net").createServer({noDelay: true}, (socket) => socket
+    .on("error", () => {}).on("data", (bytes) => {
+        for (let at = 0; at < 20 * bytes.length; at++) sum = (sum * 31 + bytes[at % bytes.length]) | 0;
+        socket.write(bytes);
+    })).listen(process.argv[1], "127.0.0.1")'
+node_echo=${node_echo//$'\n'/}
+
+# Each planted habit at 45 s a cell, against the ratio from one long run.
+habits() {
+    local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name habit base
+    local plain=(--server "plain=$BIN/examples/habit-echo none 0 {port}")
+    local node=(--server "node=node -e '$node_echo' {port}")
+    local planted=(slow-start:{3,30,100}000 ageing:{3,30,300}000 pause-by-count:{1,4,20}000
+        pause-by-clock:{50,250,1000} idle-work:{5,20,100} timer-work:{20,100,500} no-opt)
+    for name in "${planted[@]}"; do
+        habit=(--server "$name=$BIN/examples/habit-echo ${name/:/ } {port}") base=("${plain[@]}")
+        [ "$name" != no-opt ] || habit=(--server "$name=node --no-opt -e '$node_echo' {port}") base=("${node[@]}")
+        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${base[@]}" "${habit[@]}" --budget 45s
+        all+=("${habit[@]}")
+    done
+    sweep habits/long "${flags[@]}" --servers none "${plain[@]}" "${node[@]}" "${all[@]}" \
+        --runs 1 --duration 5s --warmup 5s
+    for name in "${planted[@]}"; do
+        jq --null-input --raw-output --arg name "$name" \
+            --argjson short "$(cells "habits/${name/:/-}")" --argjson long "$(cells habits/long)" '
+            def row($rows; $server): $rows[] | select(.server == $server);
+            # The client does the same work for every server, so its CPU shows the speed of the host.
+            def cost($server): row($long; $server) | .cpu_us_per_round_trip / .client_cpu_us_per_round_trip;
+            def shown: if . then . * 100 | round / 100 else "-" end;
+            (cost($short[0].server) / cost($name)) as $truth | row($short; $name)
+            | [$name, .verdict, (.ratio | shown), "long run", ($truth | shown), (.doubts | join(" "))] | @tsv'
+    done
+}
+
+for part in "${@:-${parts[@]}}"; do
     case $part in
-    quiet) identical quiet ;;
+    quiet) on_a_shared_core quiet ;;
     hog)
         hog &
         trap 'kill $! 2>/dev/null || true' EXIT
-        identical hog
+        on_a_shared_core hog
         kill $!
         ;;
-    dearer) dearer ;;
-    *) echo "unknown part $part; choose from quiet, hog and dearer" >&2 && exit 2 ;;
+    dearer | slices | habits) $part ;;
+    # With work, the client is not the limit.
+    throughput)
+        identical throughput split --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s
+        ;;
+    fixed-rate)
+        identical fixed-rate split-server_cpu --placements split --connections 32,256 --sizes 64,65,66 --rates 5000 --budget 100s
+        ;;
+    median) "$onecore" report "$prefix-fixed-rate" --metric latency_p50 --section tally-split-latency_p50 ;;
+    node)
+        sweep node --servers control --server "node=node -e '$node_echo' {port}" --server "copy=node -e '$node_echo' {port}" \
+            --placements shared --connections 8,16,32,64,128 --sizes "$(seq -s , 64 68)" --budget 270s
+        "$onecore" report "$prefix-node" --section tally-shared
+        ;;
+    *) echo "unknown part $part; choose from ${parts[*]}" >&2 && exit 2 ;;
     esac
 done

@@ -18,16 +18,20 @@ use crate::uring::Uring;
 use crate::worker::{IoLoop, Worker, take};
 
 #[derive(Clone, Copy)]
-struct Order {
-    phase: Phase,
-    /// Keep the intervals' latencies until the end, so that no other thread wakes meanwhile.
-    keep_intervals: bool,
+enum Order {
+    Run {
+        phase: Phase,
+        /// Keep the intervals' latencies until the end, so that no other thread wakes meanwhile.
+        keep_intervals: bool,
+    },
+    Acknowledge,
 }
 
 enum Report {
     Connected(Result<(), String>),
     Interval(Histogram),
     Done(Box<Part>),
+    Acknowledged,
 }
 
 struct Thread {
@@ -87,20 +91,36 @@ impl Client {
 
     /// `on_interval` gets the latencies of each of the phase's intervals, merged over all threads.
     pub fn run_watched(&mut self, phase: Phase, on_interval: impl FnMut(&Histogram)) -> Outcome {
-        self.execute(Order { phase, keep_intervals: false }, on_interval)
+        self.execute(phase, false, on_interval)
     }
 
     /// The same, but the intervals come only at the end, which disturbs the traffic less.
     pub fn run_in_intervals(&mut self, phase: Phase) -> (Outcome, Vec<Histogram>) {
         let mut intervals = Vec::new();
-        let order = Order { phase, keep_intervals: true };
-        (self.execute(order, |latency| intervals.push(latency.clone())), intervals)
+
+        (self.execute(phase, true, |latency| intervals.push(latency.clone())), intervals)
     }
 
-    fn execute(&mut self, order: Order, mut on_interval: impl FnMut(&Histogram)) -> Outcome {
+    /// Acknowledges the last replies now. Otherwise a timer does it 40 ms later, and the kernel
+    /// bills that work to whatever is running then.
+    pub fn acknowledge(&mut self) {
+        self.order(Order::Acknowledge);
+        self.threads.iter().for_each(|thread| drop(thread.report()));
+    }
+
+    fn order(&self, order: Order) {
         for thread in &self.threads {
             thread.orders.send(order).expect("a client thread panicked");
         }
+    }
+
+    fn execute(
+        &mut self,
+        phase: Phase,
+        keep_intervals: bool,
+        mut on_interval: impl FnMut(&Histogram),
+    ) -> Outcome {
+        self.order(Order::Run { phase, keep_intervals });
         let mut running: Vec<_> = self.threads.iter().collect();
         let (mut parts, mut total) = (Vec::new(), None);
         while !running.is_empty() {
@@ -112,12 +132,12 @@ impl Client {
                     true
                 }
                 Report::Done(part) => {
-                    let last = part.latency.as_ref().filter(|_| order.phase.interval.is_some());
+                    let last = part.latency.as_ref().filter(|_| phase.interval.is_some());
                     latency::accumulate(&mut interval, last.map(|[latency, _]| latency.clone()));
                     parts.push((thread.cpu, *part));
                     false
                 }
-                Report::Connected(_) => unreachable!("a thread connects once"),
+                _ => unreachable!("a phase gives intervals and then its end"),
             });
             interval.iter().for_each(&mut on_interval);
         }
@@ -175,7 +195,12 @@ fn serve<P: Protocol, L: IoLoop>(
 ) -> Result<(), String> {
     let mut worker = Worker::<P, L>::connect(traffic)?;
     report(Report::Connected(Ok(())));
-    for Order { phase, keep_intervals } in orders {
+    for order in orders {
+        let Order::Run { phase, keep_intervals } = order else {
+            worker.acknowledge();
+            report(Report::Acknowledged);
+            continue;
+        };
         let kept = phase.interval.filter(|_| keep_intervals);
         let count = kept.map_or(0, |it| phase.duration.div_duration_f64(it).ceil() as usize);
         // Made beforehand, so that ending an interval takes no time.

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use mio::event::Event;
 use mio::unix::SourceFd;
@@ -48,6 +48,10 @@ impl IoLoop for Epoll {
             sockets.all.push(socket);
         }
         Ok(Self { sockets, events: Events::with_capacity(1024), alarm, alarm_at_ns: 0 })
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.all.iter().flatten().map(|it| it.stream.as_fd())
     }
 
     #[inline]

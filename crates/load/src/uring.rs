@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use io_uring::squeue::Flags;
@@ -122,6 +122,10 @@ impl IoLoop for Uring {
             connections: streams.into_iter().map(connection).collect(),
             ring,
         })
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.connections.iter().filter_map(|it| Some(it.stream.as_ref()?.as_fd()))
     }
 
     #[inline]

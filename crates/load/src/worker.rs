@@ -1,6 +1,7 @@
 //! One thread of the client: it opens its share of the connections, and runs phases on an I/O loop.
 
 use std::net::TcpStream;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -32,6 +33,9 @@ pub trait IoLoop: Sized {
     /// Waits for replies and deals with them. Returns whether nothing more was waiting.
     fn turn<P: Protocol>(&mut self, traffic: &mut Traffic<P>, sleep: Sleep)
     -> Result<bool, String>;
+
+    /// The sockets that are open.
+    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>>;
 
     /// Every reply is in. Whatever is left to do must not wait for the next phase.
     fn finish<P: Protocol>(&mut self, _: &mut Traffic<P>) -> Result<(), String> {
@@ -121,6 +125,11 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
                 .then(|| [&mut traffic.latency, &mut traffic.connect_latency].map(take)),
             problem,
         }
+    }
+
+    pub fn acknowledge(&self) {
+        // A socket that has failed will say so in the next phase.
+        self.io.sockets().for_each(|socket| drop(onecore_sys::net::acknowledge(socket)));
     }
 
     fn drive(

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -13,7 +13,7 @@ pub const ACCEPT_REST: Duration = Duration::from_millis(50);
 
 /// One write. With `more`, a last partial segment waits for the bytes that are to follow.
 #[inline]
-pub fn send(socket: impl std::os::fd::AsFd, bytes: &[u8], more: bool) -> io::Result<usize> {
+pub fn send(socket: impl AsFd, bytes: &[u8], more: bool) -> io::Result<usize> {
     use rustix::net::SendFlags;
     let flags = if more { SendFlags::MORE } else { SendFlags::empty() };
     Ok(rustix::net::send(socket, bytes, flags | SendFlags::NOSIGNAL)?)
@@ -33,20 +33,30 @@ pub fn wait_readable<const N: usize>(
     }
 }
 
+fn set_option(
+    socket: BorrowedFd<'_>,
+    level: libc::c_int,
+    name: libc::c_int,
+    value: libc::c_int,
+) -> io::Result<()> {
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes of `value`, which outlives the call.
+    crate::checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length)
+    })
+    .map(drop)
+}
+
+/// Sends the acknowledgement that TCP is delaying, if there is one. With an even value,
+/// `TCP_QUICKACK` goes on delaying later ones.
+pub fn acknowledge(socket: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_QUICKACK, 2)
+}
+
 /// Fixes a socket's source address but leaves the port to `connect`, which can reuse ports
 /// across destinations where `bind` cannot.
 pub fn bind_source(socket: &socket2::Socket, source: IpAddr) -> io::Result<()> {
-    let on: libc::c_int = 1;
-    // SAFETY: the option takes an int, and `on` outlives the call.
-    crate::checked(unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_IP,
-            libc::IP_BIND_ADDRESS_NO_PORT,
-            (&raw const on).cast(),
-            size_of_val(&on) as libc::socklen_t,
-        )
-    })?;
+    set_option(socket.as_fd(), libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)?;
     socket.bind(&SocketAddr::new(source, 0).into())
 }
 

@@ -115,8 +115,8 @@ impl Testbed {
         Ok(total)
     }
 
-    /// Across machines there is no lead-in, since the caches would cool again during a call, and
-    /// no search for stalls, since the clocks differ.
+    /// Across machines there are no extras: caches would cool again during a call, and the clocks
+    /// differ.
     pub fn slice(&mut self, slice: RunSlice) -> anyhow::Result<Measured> {
         if self.is_one_machine() {
             return self.server.call(slice);

@@ -17,6 +17,8 @@ pub struct Pilot {
     pub round_ns: u64,
     /// The spread of one round's log ratios.
     pub noise: f64,
+    /// How much more time is worth to it; usually 1.
+    pub worth: f64,
 }
 
 impl Pilot {
@@ -51,7 +53,9 @@ pub fn allocate(pilots: &[Pilot], budget_ns: u64) -> Vec<(u64, u64)> {
         median(&Vec::from_iter(pilots.iter().map(|it| it.noise))).unwrap_or(0.0).max(1e-3);
     // The sum of the variances is least when time goes by the root of a sample's cost.
     let weight = |it: &Pilot| {
-        (it.noise / usual_noise).clamp(0.5, 2.0).sqrt() * (it.restart_ns(4) as f64).sqrt()
+        it.worth
+            * (it.noise / usual_noise).clamp(0.5, 2.0).sqrt()
+            * (it.restart_ns(4) as f64).sqrt()
     };
     let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(1);
     let mut spare_ns = budget_ns.saturating_sub(pilots.iter().map(least_ns).sum());
@@ -86,7 +90,8 @@ mod tests {
 
     #[test]
     fn noisy_cells_get_more_rounds_and_the_budget_is_kept() {
-        let mut pilots = [Pilot { setup_ns: 200 * MS, round_ns: 250 * MS, noise: 0.04 }; 16];
+        let mut pilots =
+            [Pilot { setup_ns: 200 * MS, round_ns: 250 * MS, noise: 0.04, worth: 1.0 }; 16];
         pilots[3].noise = 0.1;
         let (rounds, seconds) = allocated(&pilots, 180);
         assert!(rounds[3] * 4 >= rounds[7] * 5, "{rounds:?}");
@@ -97,7 +102,7 @@ mod tests {
     fn dear_cells_do_not_starve_the_cheap_ones() {
         let pilots: [_; 16] = std::array::from_fn(|at| {
             let (setup_ms, round_ms) = [(130, 65), (140, 70), (250, 150), (800, 900)][at % 4];
-            Pilot { setup_ns: setup_ms * MS, round_ns: round_ms * MS, noise: 0.05 }
+            Pilot { setup_ns: setup_ms * MS, round_ns: round_ms * MS, noise: 0.05, worth: 1.0 }
         });
         let (rounds, seconds) = allocated(&pilots, 160);
         assert!(rounds[0] >= 48 && rounds[1] >= 48, "{rounds:?}");
@@ -106,7 +111,12 @@ mod tests {
 
     #[test]
     fn dear_lives_get_more_rounds_and_no_budget_buys_fewer_than_six_restarts() {
-        let pilot = |setup_ms| Pilot { setup_ns: setup_ms * MS, round_ns: 100 * MS, noise: 0.05 };
+        let pilot = |setup_ms| Pilot {
+            setup_ns: setup_ms * MS,
+            round_ns: 100 * MS,
+            noise: 0.05,
+            worth: 1.0,
+        };
         let [cheap, dear] = [20, 3000].map(|setup_ms| allocate(&[pilot(setup_ms)], 45_000 * MS)[0]);
         assert!(cheap.0 > 30 && dear.0 < 12 && dear.1 > cheap.1, "{cheap:?} {dear:?}");
         assert_eq!(allocate(&[pilot(20)], 0), [(6, 1)]);

@@ -10,12 +10,14 @@ use onecore_workload::{Driver, recipe};
 use super::{MS, RESTARTS_MIN, lives, round_trips_each, warm_time};
 use crate::layout::Layout;
 
-/// Short enough that the host rarely changes speed within a round. Below this the scheduler has
-/// not settled, and a server with many threads looks dearer than it is.
-const SHARED_SLICE_NS: u64 = 10 * MS;
+/// Short enough that the host rarely changes speed within a round.
+const SHARED_SLICE_NS: u64 = 8 * MS;
 
 /// Server and client on different CPUs take longer to fall into step.
-const SPLIT_SLICE_NS: u64 = 20 * MS;
+const SPLIT_SLICE_NS: u64 = 15 * MS;
+
+/// With a lead-in of 1 ms, a server with many threads reads about 5% dearer than in a long run.
+const LEAD_IN_NS: u64 = 4 * MS;
 
 /// For a slice that starts with cold caches, or with a process of its own.
 const LONG_SLICE_NS: u64 = 40 * MS;
@@ -182,8 +184,8 @@ impl Drafter<'_> {
         };
         it.separate = false;
         it.slice_ns = whole_gaps(cell, slice_ns, PACED_MESSAGES_MIN);
-        it.warmup_ns = slice_ns / 4;
-        it.lead_in_ns = if leads_in { slice_ns / 10 } else { 0 };
+        it.warmup_ns = if leads_in { MS } else { slice_ns / 4 };
+        it.lead_in_ns = if leads_in { LEAD_IN_NS } else { 0 };
         if cell.is_paced() {
             it.long_run_ns =
                 whole_gaps(cell, (share_ns / 20).clamp(50 * MS, 3000 * MS), PACED_MESSAGES_MIN);

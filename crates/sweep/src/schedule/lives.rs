@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onecore_contract::plan::{Method, Plan};
+use onecore_contract::plan::{CONTROL, Method, Plan};
 use onecore_contract::record::{Habits, Scheduled};
 use onecore_workload::recipe;
 
@@ -48,11 +48,13 @@ pub fn warm_time(plan: &Plan, habits: &Habits) -> Duration {
 
 /// How long a server gets traffic when its habits are learnt. What changes later is not seen.
 pub fn study_time(plan: &Plan) -> Duration {
-    let studied = plan.servers.iter().filter(|entry| !entry.is_built_in()).count().max(1) as u64;
+    let studied =
+        plan.servers.iter().filter(|it| !it.is_built_in() && it.name != CONTROL).count().max(1)
+            as u64;
     let ns = match (plan.warmup_ns, plan.method) {
         (Some(by_hand_ns), _) => by_hand_ns.clamp(300_000_000, 3_000_000_000),
         (None, Method::Slices { budget_ns }) => {
-            (budget_ns / 5 / studied).clamp(3_000_000_000, 30_000_000_000)
+            (budget_ns / 4 / studied).clamp(3_000_000_000, 30_000_000_000)
         }
         (None, Method::Runs { duration_ns, .. }) => {
             duration_ns.clamp(3_000_000_000, 10_000_000_000)

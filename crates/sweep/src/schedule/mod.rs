@@ -30,6 +30,6 @@ pub fn round_trips_each(scheduled: &Scheduled) -> u64 {
     match scheduled {
         Scheduled { separate: true, .. } => 1,
         Scheduled { lead_in_ns: 0, .. } => 6,
-        _ => 3,
+        _ => 2,
     }
 }

@@ -14,6 +14,9 @@ use crate::schedule::{self, MS, Pilot};
 /// An epoll client that sleeps for the rest of the time saturates the server.
 const EPOLL_BUSY_MAX: f64 = 0.8;
 
+/// Where the client may be the limit only large differences can be told, and those need less time.
+const BUSY_CLIENT_WORTH: f64 = 0.4;
+
 impl Session {
     pub fn pilot(&mut self, schedule: &mut [Scheduled]) -> anyhow::Result<()> {
         let mut piloted = Vec::new();
@@ -34,6 +37,7 @@ impl Session {
         let together = |(_, pilots): &(_, Vec<Pilot>)| Pilot {
             setup_ns: pilots.iter().map(|it| it.setup_ns).sum(),
             round_ns: pilots.iter().map(|it| it.round_ns).sum(),
+            worth: pilots.iter().map(|it| it.worth).fold(0.0, f64::max),
             noise: mean(&Vec::from_iter(pilots.iter().map(|it| it.noise))).unwrap_or(0.0),
         };
         let groups: Vec<_> = piloted.iter().map(together).collect();
@@ -86,7 +90,8 @@ impl Session {
                 // A server that is not warm yet may become much faster.
                 let busy_max =
                     if plan.has_black_box() { EPOLL_BUSY_MAX / 2.0 } else { EPOLL_BUSY_MAX };
-                if chooses_engine && trials.iter().any(|it| it.total().client_busy() > busy_max) {
+                let client_is_busy = trials.iter().any(|it| it.total().client_busy() > busy_max);
+                if chooses_engine && client_is_busy {
                     real.client_engine = ClientEngine::Uring;
                 }
                 let ns = |time: Duration| time.as_nanos() as u64;
@@ -95,12 +100,18 @@ impl Session {
                     + ours * (real.warmup_ns - short.warmup_ns);
                 let starts_ns =
                     if plan.has_black_box() { life_ns } else { ns(timing.starting) + ours * MS };
+                let metric = plan.metric_of(&real.cell);
                 pilots.push(Pilot {
+                    worth: if metric == Metric::Throughput && client_is_busy {
+                        BUSY_CLIENT_WORTH
+                    } else {
+                        1.0
+                    },
                     setup_ns: ns(began.elapsed() - timing.starting - timing.in_rounds)
                         + starts_ns
                         + left_out_ns,
                     round_ns: ns(timing.in_rounds / rounds).max(MS),
-                    noise: noise(&trials, plan.metric_of(&real.cell), rounds as usize),
+                    noise: noise(&trials, metric, rounds as usize),
                 });
             }
             restart.end(&mut self.testbed)?;

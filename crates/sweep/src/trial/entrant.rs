@@ -88,12 +88,11 @@ impl Entrant<'_> {
     }
 
     pub fn slice(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
-        let Scheduled { cell, separate, rounds, slice_ns, lead_in_ns, long_run_ns, .. } =
-            *cx.scheduled;
+        let Scheduled { cell, separate, rounds, slice_ns, long_run_ns, .. } = *cx.scheduled;
         let phase = Self::phase(cx, if separate { slice_ns / u64::from(rounds) } else { slice_ns });
         let for_tails = cell.is_paced() || cx.plan.metric_of(&cell) == Metric::LatencyP99;
         let without_stalls = separate && for_tails && phase.record;
-        let measured = living(self.life).slice(cx, phase, lead_in_ns, without_stalls)?;
+        let measured = living(self.life).slice(cx, phase, without_stalls)?;
         self.tally.drove(&measured);
         self.tally.trial.slices.push(measured.slice());
         if long_run_ns == 0 {
@@ -104,14 +103,14 @@ impl Entrant<'_> {
 
     /// Slows the client a little. If it was the limit, the rate falls by as much.
     pub fn slowed_slice(&mut self, cx: &mut Context<'_>, round: u32) -> Result<(), Halt> {
-        let Scheduled { cell, ref cpus, separate, slice_ns, lead_in_ns, .. } = *cx.scheduled;
+        let Scheduled { cell, ref cpus, separate, slice_ns, .. } = *cx.scheduled;
         let machines = cx.testbed.client_hosts.len().max(1) as u64;
         let threads =
             (cpus.client_threads.min(cpus.client.len() as u64) * machines).min(cell.connections);
         let handicap_ns = SLOWDOWN * threads as f64 * 1e9 / self.tally.trial.total().per_second();
         let duration_ns = if separate { (slice_ns / 8).min(200 * MS) } else { slice_ns };
         let phase = Phase { handicap_ns, ..Self::phase(cx, duration_ns) };
-        let measured = living(self.life).slice(cx, phase, lead_in_ns, false)?;
+        let measured = living(self.life).slice(cx, phase, false)?;
         self.tally.drove(&measured);
         self.tally.trial.slowed_slices.push(SlowedSlice {
             round,
@@ -124,7 +123,7 @@ impl Entrant<'_> {
     /// Slices are too short for a queue to build up, or for a tail to show.
     pub fn long_run(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
         let phase = Self::phase(cx, cx.scheduled.long_run_ns);
-        let measured = living(self.life).slice(cx, phase, cx.scheduled.lead_in_ns, phase.record)?;
+        let measured = living(self.life).slice(cx, phase, phase.record)?;
         self.tally.drove(&measured);
         self.tally.keep_latency(measured);
         Ok(())

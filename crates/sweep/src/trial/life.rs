@@ -11,7 +11,7 @@ use onecore_contract::workload::Placement;
 use onecore_launch::{Launch, Refusal};
 use onecore_load::{Options, Phase, Rate};
 use onecore_testbed::calls::{
-    BeginSlice, Confirm, Connect, Freeze, Measured, Memory, RunSlice, Start,
+    BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, RunSlice, Start,
 };
 use onecore_testbed::{Testbed, Watched};
 use onecore_workload::{Driver, recipe};
@@ -175,24 +175,34 @@ impl Life {
 
     /// Traffic with the clocks read around it.
     pub fn drive(&self, cx: &mut Context<'_>, phase: Phase) -> Result<Measured, Halt> {
-        self.slice(cx, phase, 0, false)
+        self.run(cx, phase, Extras::default())
     }
 
+    /// The same as one turn among other servers' turns.
     pub fn slice(
         &self,
         cx: &mut Context<'_>,
         phase: Phase,
-        lead_in_ns: u64,
         without_stalls: bool,
     ) -> Result<Measured, Halt> {
+        let Scheduled { cell, separate, lead_in_ns, .. } = *cx.scheduled;
+        // The clock of a thread that never sleeps cannot be read exactly after a lead-in.
+        let lead_in = Duration::from_nanos(if self.habits.polls { 0 } else { lead_in_ns });
+        // At a fixed rate, delayed acknowledgements are part of the traffic.
+        self.run(
+            cx,
+            phase,
+            Extras { lead_in, without_stalls, acknowledge: !separate && !cell.is_paced() },
+        )
+    }
+
+    fn run(&self, cx: &mut Context<'_>, phase: Phase, extras: Extras) -> Result<Measured, Halt> {
         let recipe = recipe(&cx.scheduled.cell);
         let evict = recipe.fixture.filter(|_| recipe.evicts());
         let mut measured = cx.testbed.slice(RunSlice {
             begin: BeginSlice { id: self.id, watched: self.watched.clone(), evict },
-            // The clock of a thread that never sleeps cannot be read exactly after a lead-in.
-            lead_in: Duration::from_nanos(if self.habits.polls { 0 } else { lead_in_ns }),
             phase,
-            without_stalls,
+            extras,
         })?;
         unless_problems(std::mem::take(&mut measured.outcome.problems))?;
         Ok(measured)

@@ -19,6 +19,17 @@ pub struct Mark {
     pub server_cpu_ns: u64,
 }
 
+/// What is done around a slice, where server and client are on one machine.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Extras {
+    /// Unmeasured traffic first, which warms the caches.
+    pub lead_in: Duration,
+    /// Leave the host's stalls out of the latency.
+    pub without_stalls: bool,
+    /// See [`onecore_load::Client::acknowledge`].
+    pub acknowledge: bool,
+}
+
 /// What a slice came to.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Measured {
@@ -100,8 +111,9 @@ call! {
 call! {
     /// A whole slice, where server and client are on one machine. Anything slow is read before
     /// the lead-in, so that the slice starts with warm caches.
-    RunSlice { begin: BeginSlice, lead_in: Duration, phase: Phase, without_stalls: bool } -> Measured, |agent| {
+    RunSlice { begin: BeginSlice, phase: Phase, extras: Extras } -> Measured, |agent| {
         let (id, watched) = (begin.id, begin.watched.clone());
+        let Extras { lead_in, without_stalls, acknowledge } = extras;
         let before = begin.execute(agent)?;
         let (lead_in, start_cpu_ns) = if lead_in.is_zero() {
             (Outcome::default(), before.server_cpu_ns)
@@ -115,6 +127,9 @@ call! {
             client => (client.run(phase), None),
         };
         let after = EndSlice { id, watched }.execute(agent)?;
+        if acknowledge {
+            agent.client(id)?.acknowledge();
+        }
         Ok(Measured { before, lead_in, start_cpu_ns, outcome, stalls, after })
     }
 }
