@@ -23,7 +23,7 @@ pub fn own_bytes(session: &mut Session) -> anyhow::Result<()> {
     let mut peers = session.crowd(if session.short { 20 } else { 200 })?;
     peers.iter_mut().for_each(|peer| peer.plan(session.rng.usize(100_000..600_000)));
     let (mut visitors, mut writes) = (Vec::new(), 0);
-    exchange(&mut peers, session.patience, || {
+    exchange(&mut peers, session.timeout, || {
         writes += 1;
         if writes % 64 == 0 {
             let mut visitor = session.connect()?;
@@ -40,7 +40,7 @@ pub fn own_bytes(session: &mut Session) -> anyhow::Result<()> {
 }
 
 pub fn slow_reader(session: &mut Session) -> anyhow::Result<()> {
-    let mut peer = [session.connect_with(session.patience, |it| it.set_recv_buffer_size(4096))?];
+    let mut peer = [session.connect_with(session.timeout, |it| it.set_recv_buffer_size(4096))?];
     peer[0].plan(if session.short { 8 << 20 } else { 64 << 20 });
     // Reading nothing at first makes sure that the server's sends come up short.
     fill(&mut peer, || false)?;
@@ -55,7 +55,7 @@ pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
         peer.send_with(bytes, libc::MSG_MORE)?;
         peer.stream.shutdown(Shutdown::Write)?;
         session.settle(slice::from_mut(&mut peer))?;
-        peer.await_close(session.patience, true)?;
+        peer.await_close(session.timeout, true)?;
     }
 
     // The same while the server still owes more than the socket will take.
@@ -65,14 +65,14 @@ pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
     peer[0].plan_no_more();
     peer[0].stream.shutdown(Shutdown::Write)?;
     session.settle(&mut peer)?;
-    peer[0].await_close(session.patience, true)
+    peer[0].await_close(session.timeout, true)
 }
 
 /// Hardly any protocol uses urgent data, so a stall is only a remark.
 pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
     let mut stream = session.crowd(1)?.remove(0).stream;
     stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(session.patience))?;
+    stream.set_read_timeout(Some(session.timeout))?;
     session.server.freeze();
     let socket = SockRef::from(&stream);
     socket.send(b"before")?;

@@ -18,17 +18,17 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
         socket.set_send_buffer_size(32 << 10)?;
         socket.set_recv_buffer_size(32 << 10)
     };
-    let hoarders = (0..100).map(|_| session.connect_with(session.patience, narrow));
-    let mut hoarders = hoarders.collect::<anyhow::Result<Vec<_>>>()?;
-    session.ping(&mut hoarders)?;
+    let non_readers = (0..100).map(|_| session.connect_with(session.timeout, narrow));
+    let mut non_readers = non_readers.collect::<anyhow::Result<Vec<_>>>()?;
+    session.ping(&mut non_readers)?;
     session.server.look_for_children();
     let before = session.server.resident_bytes();
     let growth = |session: &Session| session.server.resident_bytes().saturating_sub(before);
 
-    hoarders.iter_mut().for_each(|peer| peer.plan(32 << 20));
-    let deadline = Instant::now() + session.patience;
-    fill(&mut hoarders, || growth(session) > GROWTH_MAX || Instant::now() > deadline)?;
-    hoarders.iter_mut().for_each(Peer::plan_no_more);
+    non_readers.iter_mut().for_each(|peer| peer.plan(32 << 20));
+    let deadline = Instant::now() + session.timeout;
+    fill(&mut non_readers, || growth(session) > GROWTH_MAX || Instant::now() > deadline)?;
+    non_readers.iter_mut().for_each(Peer::plan_no_more);
     for _ in 0..10 {
         session.ping(&mut pinger).context("a ping beside the clients that do not read")?;
     }
@@ -39,7 +39,7 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
         );
     }
     session.expect_sleep("while it could only wait for clients to read");
-    session.settle(&mut hoarders)
+    session.settle(&mut non_readers)
 }
 
 pub fn burst(session: &mut Session) -> anyhow::Result<()> {
@@ -102,7 +102,7 @@ pub fn close_storm(session: &mut Session) -> anyhow::Result<()> {
     }
     session.crowd(1)?;
 
-    let deadline = Instant::now() + session.patience;
+    let deadline = Instant::now() + session.timeout;
     while session.server.descriptors() > descriptors && Instant::now() < deadline {
         sleep(Duration::from_millis(10));
     }
@@ -129,7 +129,7 @@ pub fn descriptor_limit(session: &mut Session) -> anyhow::Result<()> {
     session.expect_sleep("while it was out of descriptors");
 
     let (mut served, mut last_served) = (0, Instant::now());
-    while !waiting.is_empty() && last_served.elapsed() < session.patience {
+    while !waiting.is_empty() && last_served.elapsed() < session.timeout {
         waiting.retain_mut(|peer| match peer.receive(&mut [0; 64]) {
             Ok(_) if peer.is_settled() => {
                 (served, last_served) = (served + 1, Instant::now());

@@ -5,9 +5,9 @@
 
 mod bytes;
 mod crowds;
-mod manners;
 mod peer;
 mod session;
+mod timing;
 
 use std::time::Duration;
 
@@ -123,7 +123,7 @@ pub const SCENARIOS: [Scenario; 14] = [
     ),
     Scenario::new(
         "fairness",
-        manners::fairness,
+        timing::fairness,
         "pings are answered while another client streams without pause",
         "give each connection a budget per turn",
     ),
@@ -161,19 +161,19 @@ pub const SCENARIOS: [Scenario; 14] = [
     .limited_to(128),
     Scenario::new(
         "two-writes",
-        manners::two_writes,
+        timing::two_writes,
         "a message sent in two small writes meets no 40 ms stall",
         "set TCP_NODELAY, or Nagle's algorithm waits for a delayed acknowledgement",
     ),
     Scenario::new(
         "sigterm",
-        manners::sigterm,
+        timing::sigterm,
         "on SIGTERM under load clients see the close, the exit code is 0 and the port is free at once",
         "on SIGTERM, cancel what is pending on the listener and the connections, and close them",
     ),
     Scenario::new(
         "idle",
-        manners::idle,
+        timing::idle,
         "an idle server uses no CPU",
         "wait for events with no timeout, and ask for writability only when a send was short",
     ),

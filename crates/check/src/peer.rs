@@ -110,9 +110,9 @@ impl Peer {
     }
 
     /// Waits for the server's close. With `orderly`, neither bytes nor a reset may come first.
-    pub fn await_close(&mut self, patience: Duration, orderly: bool) -> anyhow::Result<()> {
+    pub fn await_close(&mut self, timeout: Duration, orderly: bool) -> anyhow::Result<()> {
         self.stream.set_nonblocking(false)?;
-        self.stream.set_read_timeout(Some(patience))?;
+        self.stream.set_read_timeout(Some(timeout))?;
         loop {
             match self.stream.read(&mut [0; 4096]) {
                 Ok(0) => return Ok(()),
@@ -120,7 +120,7 @@ impl Peer {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     return Err(
-                        self.problem(format!("still open after {}", show_duration(patience)))
+                        self.problem(format!("still open after {}", show_duration(timeout)))
                     );
                 }
                 Err(error) if orderly => return Err(self.problem(error)),
@@ -145,10 +145,10 @@ impl Peer {
 }
 
 /// Sends what is planned and receives what is owed, until all are settled or the server has been
-/// silent for `patience`. `before_write` gives the size of each write.
+/// silent for `timeout`. `before_write` gives the size of each write.
 pub fn exchange(
     peers: &mut [Peer],
-    patience: Duration,
+    timeout: Duration,
     mut before_write: impl FnMut() -> anyhow::Result<usize>,
 ) -> anyhow::Result<()> {
     let total = peers.len();
@@ -160,10 +160,10 @@ pub fn exchange(
         ensure!(!onecore_sys::interrupt::requested(), "interrupted");
         let (mut sent, mut received) = (0, 0);
         // A server that is slow but right gets fewer bytes, so that the check still ends soon.
-        if began.elapsed() > patience {
+        if began.elapsed() > timeout {
             open.iter_mut().filter(|peer| peer.sent > 0).for_each(|peer| peer.plan_no_more());
         }
-        let overdue = last_heard.elapsed() > patience;
+        let overdue = last_heard.elapsed() > timeout;
         for peer in &mut open {
             if peer.sent < peer.planned {
                 sent += peer.send(before_write()?)?;
@@ -176,7 +176,7 @@ pub fn exchange(
         } else if open.is_empty() {
             break;
         } else if overdue {
-            let (waiting, silence) = (open.len(), show_duration(patience));
+            let (waiting, silence) = (open.len(), show_duration(timeout));
             let first = open[0].problem(format!("no answer for {silence}"));
             return Err(if total == 1 {
                 first

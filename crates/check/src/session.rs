@@ -21,7 +21,7 @@ const SLOW_HINT: &str = "if the server is only slow, raise --deadline, or --time
 
 pub struct Session {
     pub server: Server,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub short: bool,
     pub rng: fastrand::Rng,
     polls: bool,
@@ -42,7 +42,7 @@ impl Session {
         let descriptors = descriptors.map(|wanted| wanted.min(limit));
         Ok(Self {
             server: Server::start(&Launch { descriptors, ..subject.launch.clone() })?,
-            patience: subject.patience,
+            timeout: subject.patience,
             short: subject.short,
             rng: fastrand::Rng::with_seed(1),
             polls: subject.polls,
@@ -89,7 +89,7 @@ impl Session {
     }
 
     pub fn connect(&mut self) -> anyhow::Result<Peer> {
-        self.connect_with(self.patience, |_| Ok(()))
+        self.connect_with(self.timeout, |_| Ok(()))
     }
 
     /// `prepare` sets options that must be in place before the handshake.
@@ -126,7 +126,7 @@ impl Session {
     /// Sends all that is planned and receives all that is owed.
     pub fn settle(&self, peers: &mut [Peer]) -> anyhow::Result<()> {
         self.keep_time()?;
-        exchange(peers, self.patience, || self.keep_time().map(|()| usize::MAX))
+        exchange(peers, self.timeout, || self.keep_time().map(|()| usize::MAX))
     }
 
     /// Remarks on a server that does not fall asleep. It gets several chances, since it may

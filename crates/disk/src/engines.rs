@@ -9,7 +9,7 @@ use onecore_sys::clock::now_ns;
 use onecore_sys::memory::Mapping;
 use onecore_sys::reads::{Aio, ReadQueue, Slots};
 
-use crate::meter::Reader;
+use crate::reader::Reader;
 use crate::{Args, Engine};
 
 /// One thread's part. Returns its system calls per read.

@@ -3,6 +3,7 @@
 mod engines;
 mod meter;
 pub mod pattern;
+mod reader;
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom};

@@ -1,7 +1,7 @@
 //! Runs an engine, and measures a window in the middle of its work.
 
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
@@ -12,54 +12,8 @@ use onecore_contract::units::{grouped, show_size};
 use onecore_sys::{clock, interrupt, process};
 use serde::{Deserialize, Serialize};
 
-use crate::{Args, Engine, engines, pattern};
-
-/// What the meter tells the readers.
-#[derive(Default)]
-struct Signals {
-    counting: AtomicBool,
-    stop: AtomicBool,
-}
-
-/// One thread's choice of blocks, and its account of them.
-pub struct Reader<'a> {
-    args: &'a Args,
-    signals: &'a Signals,
-    blocks: u64,
-    rng: fastrand::Rng,
-    latency: Histogram,
-    problem: Option<String>,
-}
-
-impl Reader<'_> {
-    #[inline]
-    pub fn next_offset(&mut self) -> Option<u64> {
-        (!self.signals.stop.load(Relaxed)).then(|| self.rng.u64(..self.blocks) * self.args.size)
-    }
-
-    #[inline]
-    pub fn finished(&mut self, offset: u64, block: io::Result<&[u8]>, latency_ns: u64) {
-        let problem = match block {
-            Ok(block) if block.len() as u64 != self.args.size => {
-                Some(format!("the read at {offset} was short; the file must not shrink"))
-            }
-            Ok(block) if self.args.verify => {
-                pattern::first_wrong(block, offset).map(|at| format!("wrong bytes at offset {at}"))
-            }
-            Ok(_) => None,
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                Some(format!("{error}; this device may need a --size that is a multiple of 4KiB"))
-            }
-            Err(error) => Some(format!("the read at {offset} failed: {error}")),
-        };
-        if problem.is_some() {
-            self.problem = problem;
-            self.signals.stop.store(true, Relaxed);
-        } else if self.signals.counting.load(Relaxed) {
-            self.latency.record(latency_ns).expect("the histogram grows to fit");
-        }
-    }
-}
+use crate::reader::{Reader, Signals};
+use crate::{Args, Engine, engines};
 
 /// What was not measured is null, never 0.
 #[derive(Debug, Serialize, Deserialize)]
@@ -101,8 +55,7 @@ fn counts() -> io::Result<Counters> {
 pub fn measure(args: &Args, file: &File, blocks: u64) -> anyhow::Result<Summary> {
     let signals = &Signals::default();
     let read = move || {
-        let (rng, latency) = (fastrand::Rng::new(), latency::coarse_histogram());
-        let mut reader = Reader { args, signals, blocks, rng, latency, problem: None };
+        let mut reader = Reader::new(args, signals, blocks);
         // The threads start together, or the first would starve the one that starts the rest.
         thread::park();
         let syscalls = engines::run(args, file, &mut reader);

@@ -1,6 +1,6 @@
-//! One connection's turn: pay back what it is owed, then read and write until it is drained.
+//! One connection's turn: send what is unsent, then read and write until it is drained.
 //!
-//! Invariant: we read only while nothing is owed. A slow peer therefore stalls itself, and
+//! Invariant: we read only while nothing is unsent. A slow peer therefore stalls itself, and
 //! costs at most one buffer of memory.
 //!
 //! A read that does not fill the buffer normally proves the socket drained, which saves the read
@@ -17,7 +17,7 @@ use std::io::{self, ErrorKind, Write};
 
 use mio::event::Event;
 use mio::net::TcpStream;
-use onecore_serve::{Owed, Work};
+use onecore_serve::{UnsentBytes, Work};
 use onecore_sys::buffer::Buffer;
 
 /// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
@@ -30,7 +30,7 @@ const READS_PER_TURN: usize = 4;
 pub struct Shared {
     buffer: Buffer,
     work: Work,
-    pub owed: Owed,
+    pub all_unsent: UnsentBytes,
     pub reads: u64,
     pub writes: u64,
 }
@@ -38,7 +38,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(work: Work) -> io::Result<Self> {
         let buffer = Buffer::new(BUFFER_BYTES)?;
-        Ok(Self { buffer, work, owed: Owed::default(), reads: 0, writes: 0 })
+        Ok(Self { buffer, work, all_unsent: UnsentBytes::default(), reads: 0, writes: 0 })
     }
 }
 
@@ -53,29 +53,31 @@ pub enum Turn {
 
 pub struct Connection {
     stream: TcpStream,
-    debt: Option<Box<Debt>>,
+    unsent: Option<Box<Unsent>>,
     /// There may be something to read.
     readable: bool,
     /// A short read proves nothing; see the module's notes.
-    wary: bool,
+    reads_until_eagain: bool,
     /// It is on the loop's list of unfinished turns.
     pub listed: bool,
 }
 
 /// The tail of a short write.
-struct Debt {
+struct Unsent {
     bytes: Box<[u8]>,
-    paid: usize,
+    sent_bytes: usize,
 }
 
 impl Connection {
     pub fn new(stream: TcpStream) -> Self {
-        Self { stream, debt: None, readable: false, wary: false, listed: false }
+        Self { stream, unsent: None, readable: false, reads_until_eagain: false, listed: false }
     }
 
     pub fn notice(&mut self, event: &Event) {
-        self.wary |= event.is_read_closed() || event.is_error() || event.is_priority();
-        self.readable |= event.is_readable() || self.wary;
+        // EPOLLRDHUP or EPOLLHUP, EPOLLERR, and EPOLLPRI; then EPOLLIN.
+        self.reads_until_eagain |=
+            event.is_read_closed() || event.is_error() || event.is_priority();
+        self.readable |= event.is_readable() || self.reads_until_eagain;
     }
 
     pub fn take_turn(&mut self, shared: &mut Shared) -> Turn {
@@ -83,59 +85,61 @@ impl Connection {
             Ok(turn) => turn,
             Err(error) if error.kind() == ErrorKind::WouldBlock => Turn::Waiting,
             Err(_) => {
-                self.forget_debt(shared);
+                self.drop_unsent(shared);
                 Turn::Closed
             }
         }
     }
 
     fn echo(&mut self, shared: &mut Shared) -> io::Result<Turn> {
-        self.repay(shared)?;
+        self.send_unsent(shared)?;
         for _ in 0..READS_PER_TURN {
-            if !self.readable || self.debt.is_some() {
+            if !self.readable || self.unsent.is_some() {
                 return Ok(Turn::Waiting);
             }
-            let frugal = shared.owed.bytes() > Owed::TOTAL_BYTES;
-            let room = if frugal { Owed::FRUGAL_READ_BYTES } else { BUFFER_BYTES };
+            let over_limit = shared.all_unsent.bytes() > UnsentBytes::TOTAL_BYTES;
+            let room = if over_limit { UnsentBytes::SMALL_READ_BYTES } else { BUFFER_BYTES };
             shared.reads += 1;
             self.readable = false;
+            // recv(2). `WouldBlock` is EAGAIN.
             let bytes = shared.buffer.receive(&self.stream, room)?;
             if bytes.is_empty() {
                 return Ok(Turn::Closed);
             }
-            self.readable = bytes.len() == room || self.wary;
+            self.readable = bytes.len() == room || self.reads_until_eagain;
             shared.work.charge(bytes.len());
             shared.writes += 1;
-            self.write_back(bytes, &mut shared.owed)?;
+            self.write_back(bytes, &mut shared.all_unsent)?;
         }
         Ok(Turn::Unfinished)
     }
 
     /// A short write proves the socket full, so an edge will come when it has room.
-    fn write_back(&mut self, bytes: &[u8], owed: &mut Owed) -> io::Result<()> {
+    fn write_back(&mut self, bytes: &[u8], all_unsent: &mut UnsentBytes) -> io::Result<()> {
+        // send(2) with MSG_NOSIGNAL.
         let sent = match self.stream.write(bytes) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             other => other?,
         };
         if sent < bytes.len() {
-            owed.add(bytes.len() - sent);
-            self.debt = Some(Box::new(Debt { bytes: bytes[sent..].into(), paid: 0 }));
+            all_unsent.add(bytes.len() - sent);
+            self.unsent = Some(Box::new(Unsent { bytes: bytes[sent..].into(), sent_bytes: 0 }));
         }
         Ok(())
     }
 
-    fn repay(&mut self, shared: &mut Shared) -> io::Result<()> {
-        if let Some(debt) = &mut self.debt {
+    fn send_unsent(&mut self, shared: &mut Shared) -> io::Result<()> {
+        if let Some(unsent) = &mut self.unsent {
             shared.writes += 1;
-            debt.paid += self.stream.write(&debt.bytes[debt.paid..])?;
-            if debt.paid == debt.bytes.len() {
-                self.forget_debt(shared);
+            unsent.sent_bytes += self.stream.write(&unsent.bytes[unsent.sent_bytes..])?;
+            if unsent.sent_bytes == unsent.bytes.len() {
+                self.drop_unsent(shared);
             }
         }
         Ok(())
     }
 
-    fn forget_debt(&mut self, shared: &mut Shared) {
-        shared.owed.remove(self.debt.take().map_or(0, |debt| debt.bytes.len()));
+    fn drop_unsent(&mut self, shared: &mut Shared) {
+        shared.all_unsent.remove(self.unsent.take().map_or(0, |unsent| unsent.bytes.len()));
     }
 }

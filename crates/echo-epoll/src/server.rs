@@ -2,6 +2,8 @@
 //!
 //! An edge is reported once. Whenever we stop before the kernel says `EAGAIN`, for fairness or
 //! for want of descriptors, remembering to come back is our job.
+//!
+//! mio is a thin layer, and a comment names the system call behind each use of it.
 
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -44,10 +46,12 @@ impl Server {
         let Worker { listener, control, .. } = worker;
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener);
+        // epoll_create1(EPOLL_CLOEXEC).
         let poll = Poll::new()?;
+        // epoll_ctl(EPOLL_CTL_ADD) with EPOLLIN | EPOLLRDHUP | EPOLLET. The token is the event's data.
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-        let bell = control.as_fd().as_raw_fd();
-        poll.registry().register(&mut SourceFd(&bell), CONTROL, Interest::READABLE)?;
+        let signals = control.as_fd().as_raw_fd();
+        poll.registry().register(&mut SourceFd(&signals), CONTROL, Interest::READABLE)?;
         Ok(Self {
             poll,
             listener,
@@ -70,7 +74,8 @@ impl EventLoop for Server {
         let mut resumed = Vec::new();
         loop {
             self.waits += 1;
-            match self.poll.poll(&mut events, self.patience()) {
+            // epoll_wait(2), with a timeout of -1 for `None`.
+            match self.poll.poll(&mut events, self.timeout()) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 other => other?,
             }
@@ -104,7 +109,7 @@ impl EventLoop for Server {
 }
 
 impl Server {
-    fn patience(&self) -> Option<Duration> {
+    fn timeout(&self) -> Option<Duration> {
         if self.spin || !self.unfinished.is_empty() {
             return Some(Duration::ZERO);
         }
@@ -120,7 +125,7 @@ impl Server {
                 self.unfinished.push(key);
             }
             Turn::Closed => {
-                // Closing the socket also takes it out of the epoll set.
+                // close(2), which also takes the socket out of the epoll set.
                 self.connections.remove(key);
                 self.other_calls += 1;
             }
@@ -130,12 +135,13 @@ impl Server {
     fn accept(&mut self) {
         for _ in 0..ACCEPTS_PER_TURN {
             self.other_calls += 1;
+            // accept4(SOCK_NONBLOCK | SOCK_CLOEXEC).
             match self.listener.accept().and_then(|(stream, _)| self.admit(stream)) {
                 Ok(()) => self.accepted += 1,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    let starved = error.kind() != ErrorKind::WouldBlock;
-                    self.accept_at = starved.then(|| Instant::now() + ACCEPT_REST);
+                    let out_of_resources = error.kind() != ErrorKind::WouldBlock;
+                    self.accept_at = out_of_resources.then(|| Instant::now() + ACCEPT_REST);
                     return;
                 }
             }
@@ -147,6 +153,7 @@ impl Server {
     /// so it costs nothing meanwhile and no later `epoll_ctl` is needed.
     fn admit(&mut self, mut stream: TcpStream) -> io::Result<()> {
         let entry = self.connections.vacant_entry();
+        // epoll_ctl(EPOLL_CTL_ADD) with EPOLLIN | EPOLLRDHUP | EPOLLOUT | EPOLLPRI | EPOLLET.
         let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
         self.other_calls += 1;
         self.poll.registry().register(&mut stream, Token(entry.key()), interest)?;
@@ -155,7 +162,7 @@ impl Server {
     }
 
     fn counters(&self) -> Counters {
-        let Shared { reads, writes, ref owed, .. } = self.shared;
+        let Shared { reads, writes, ref all_unsent, .. } = self.shared;
         Counters::of([
             (Counter::Accepted, self.accepted),
             (Counter::Receives, reads),
@@ -163,6 +170,6 @@ impl Server {
             (Counter::Wakeups, self.waits),
             (Counter::Syscalls, reads + writes + self.waits + self.other_calls),
         ])
-        .with([owed.counter()])
+        .with([all_unsent.counter()])
     }
 }

@@ -2,7 +2,6 @@
 
 mod options;
 mod plain;
-mod token;
 mod tuned;
 
 use onecore_ring::{Feature, Support};

@@ -51,7 +51,7 @@ pub struct Switches {
     /// Pack successive receives into one buffer [default: on]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
-    /// Fill two incremental buffers in turn, each time from the start [default: on]
+    /// Fill two incremental buffers in turn, each time from the start; no manual promises that this works [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     rewind_buffers: Option<Switch>,
     /// Let one receive fill several buffers [default: off]
@@ -95,7 +95,7 @@ pub struct Receive {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Forward {
     /// Only a short or failed send completes.
-    Silent,
+    SkipSuccess,
     /// Every send completes.
     Confirmed,
     /// Every send completes, and later says when the kernel is done with the bytes.
@@ -197,7 +197,7 @@ impl Switches {
         let can_skip = !zero_copy && self.sqpoll.is_none();
         let forward =
             match kernel.choose(self.skip_send_completions, can_skip, Feature::SkipCompletions)? {
-                true => Forward::Silent,
+                true => Forward::SkipSuccess,
                 false if zero_copy => Forward::ZeroCopy,
                 false => Forward::Confirmed,
             };
@@ -209,8 +209,8 @@ impl Switches {
         };
         let incremental =
             kernel.choose(self.incremental_buffers, true, Feature::IncrementalBuffers)?;
-        let can_rewind = self.obstacle_to_rewinding().is_none();
-        let rewind = kernel.choose(self.rewind_buffers, can_rewind, Feature::RewoundBuffers)?;
+
+        let rewind = kernel.choose(self.rewind_buffers, false, Feature::RewoundBuffers)?;
         Ok(Options {
             setup: Setup {
                 // Small queues stay in the cache, and a turn rarely needs more.
@@ -262,13 +262,13 @@ impl Switches {
         })
     }
 
-    /// 1 MiB measured best from 64 B to 1 MiB: smaller buffers cut large messages into several
-    /// receives, and a larger pool falls out of the cache. Zero-copy keeps a buffer until the peer
+    /// Smaller buffers cut large messages into more receives, and a larger pool falls out of the
+    /// L2 cache, since every byte of it is used in turn. Zero-copy keeps a buffer until the peer
     /// acknowledges it, so it needs more of them.
     fn shape(&self, incremental: bool, zero_copy: bool, rewind: bool) -> anyhow::Result<Shape> {
         let (buffers, bytes) = match (incremental, zero_copy) {
             _ if rewind => (2, 512 << 10),
-            (true, false) => (4, 256 << 10),
+            (true, false) => (4, 64 << 10),
             (true, true) => (32, 64 << 10),
             (false, false) => (64, 16 << 10),
             (false, true) => (512, 4 << 10),
@@ -340,7 +340,7 @@ impl Options {
             (self.rewind, Feature::RewoundBuffers),
             (self.receive.bundles, Feature::Bundles),
             (self.receive.poll_first, Feature::PollFirst),
-            (self.forward == Forward::Silent, Feature::SkipCompletions),
+            (self.forward == Forward::SkipSuccess, Feature::SkipCompletions),
             (self.forward == Forward::ZeroCopy, Feature::ZeroCopySend),
             (matches!(self.idle, Idle::Batch(_)), Feature::BatchedWait),
         ];

@@ -3,38 +3,74 @@
 //! Invariant: each connection has exactly one request outstanding, a receive or a send, and
 //! that request holds its buffer. We receive again only once all was sent, so sends cannot
 //! overtake each other and a slow peer stalls itself and nobody else.
+//!
+//! The whole pattern is in this file, on the `io-uring` crate alone. To copy it out, delete what
+//! mentions `control`, `work` and `tally`, and use a `Vec<u8>` for each buffer.
+#![allow(unsafe_code)]
 
-use std::os::fd::AsFd;
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use io_uring::opcode;
-use io_uring::types::Fd;
-use onecore_contract::status::{Counters, Settings};
-use onecore_ring::{Ring, Setup, Sockets, Wait};
+use io_uring::types::{CancelBuilder, Fd, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use onecore_contract::status::{Counter, Counters, Settings};
 use onecore_serve::{Control, EventLoop, Work, Worker};
-
 use onecore_sys::buffer::Buffer;
-
-use crate::token::Token;
 
 /// Only the part that messages fill becomes resident.
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub fn settings() -> Settings {
-    Settings::from_iter([
-        ("mode".into(), "plain".into()),
-        ("buffer_bytes".into(), BUFFER_BYTES.into()),
-    ])
+/// An accept that failed for want of descriptors would fail again at once.
+static ACCEPT_DELAY: Timespec = Timespec::new().nsec(50_000_000);
+
+/// What a completion answers. It travels in the entry's 64 bits of user data. A descriptor is
+/// closed only when no request on it is left, so no completion can be meant for an earlier one.
+#[derive(Clone, Copy)]
+enum Token {
+    Accept,
+    AcceptDelay,
+    Receive(RawFd),
+    Send(RawFd),
+    Control,
+    Ignored,
+}
+
+impl Token {
+    fn pack(self) -> u64 {
+        match self {
+            Self::Accept => 0,
+            Self::AcceptDelay => 1 << 32,
+            Self::Receive(fd) => 2 << 32 | fd as u64,
+            Self::Send(fd) => 3 << 32 | fd as u64,
+            Self::Control => 4 << 32,
+            Self::Ignored => 5 << 32,
+        }
+    }
+
+    fn unpack(bits: u64) -> Self {
+        match bits >> 32 {
+            0 => Self::Accept,
+            1 => Self::AcceptDelay,
+            2 => Self::Receive(bits as RawFd),
+            3 => Self::Send(bits as RawFd),
+            4 => Self::Control,
+            _ => Self::Ignored,
+        }
+    }
 }
 
 pub struct Server {
-    ring: Ring,
-    sockets: Sockets,
-    control: Control,
+    ring: IoUring,
+    /// Entries that are not yet in the submission queue, which may be too short for a turn's.
+    queued: VecDeque<squeue::Entry>,
+    listener: TcpListener,
     /// By descriptor.
     connections: Vec<Connection>,
+    control: Control,
     work: Work,
-    receives: u64,
-    sends: u64,
+    tally: Tally,
 }
 
 #[derive(Default)]
@@ -46,26 +82,25 @@ struct Connection {
 
 impl EventLoop for Server {
     fn run(mut self) -> anyhow::Result<Counters> {
-        self.ring.watch(self.control.as_fd(), Token::Control.pack());
+        self.accept();
+        self.watch_control();
+        let mut completions = Vec::<cqueue::Entry>::new();
         loop {
-            let timeout = self.sockets.arm(&mut self.ring);
-            self.ring.enter(Wait::Any(timeout))?;
-            while let Some(completion) = self.ring.pop() {
+            self.submit_and_wait()?;
+            completions.extend(self.ring.completion());
+            self.tally.reaped(completions.len(), self.ring.submission().cq_overflow());
+            for completion in completions.drain(..) {
+                let result = completion.result();
                 match Token::unpack(completion.user_data()) {
-                    Token::Accept => {
-                        if let Some(slot) = self.sockets.accepted(&completion) {
-                            self.open(slot);
-                        }
+                    Token::Accept => self.accepted(result, completion.flags()),
+                    Token::AcceptDelay => self.accept(),
+                    Token::Receive(fd) => self.received(fd, result),
+                    Token::Send(fd) => self.sent(fd, result),
+                    Token::Control if self.control.answer(|| self.tally.counters()).is_break() => {
+                        return Ok(self.tally.counters());
                     }
-                    Token::Receive(slot) => self.received(slot, completion.result()),
-                    Token::Send(slot) => self.sent(slot, completion.result()),
-                    Token::Control => {
-                        if self.control.answer(|| self.counters()).is_break() {
-                            return Ok(self.counters());
-                        }
-                        self.ring.watch(self.control.as_fd(), Token::Control.pack());
-                    }
-                    Token::Ignored | Token::Forward(..) => {}
+                    Token::Control => self.watch_control(),
+                    Token::Ignored => {}
                 }
             }
         }
@@ -73,76 +108,181 @@ impl EventLoop for Server {
 }
 
 impl Server {
-    pub fn new(worker: Worker, work: Work) -> anyhow::Result<Self> {
-        // A turn of up to 4,096 connections fits in one call; a larger one takes several.
-        let setup =
-            Setup { submission_entries: 4096, completion_entries: 8192, ..Setup::default() };
-        Ok(Self {
-            ring: Ring::new(setup)?,
-            sockets: Sockets::new(worker.listener, Token::Accept.pack(), Token::Ignored.pack()),
-            control: worker.control,
-            connections: Vec::new(),
-            work,
-            receives: 0,
-            sends: 0,
-        })
+    pub fn new(Worker { listener, control, .. }: Worker, work: Work) -> anyhow::Result<Self> {
+        // io_uring_setup(2) with IORING_SETUP_CQSIZE, and IORING_SETUP_SUBMIT_ALL so that one bad
+        // entry does not hold up the rest. A turn of up to 4,096 connections fits in one call.
+        let ring = IoUring::builder().setup_cqsize(8192).setup_submit_all().build(4096);
+        let ring = ring.map_err(|error| onecore_ring::refusal("io_uring_setup", &error))?;
+        let (queued, connections, tally) = Default::default();
+        Ok(Self { ring, queued, listener, connections, control, work, tally })
     }
 
-    fn open(&mut self, slot: u32) {
-        let index = slot as usize;
-        if index >= self.connections.len() {
-            self.connections.resize_with(index + 1, Connection::default);
+    /// One io_uring_enter(2): it submits what fits, and if that was all, waits for a completion
+    /// with IORING_ENTER_GETEVENTS.
+    fn submit_and_wait(&mut self) -> io::Result<()> {
+        let mut submissions = self.ring.submission();
+        // SAFETY: an entry points to a static or to its connection's buffer. That is on the heap,
+        // so it stays put when `connections` grows, and it is neither used nor freed until the
+        // request has completed or `drop` has cancelled it.
+        while self.queued.front().is_some_and(|entry| unsafe { submissions.push(entry) }.is_ok()) {
+            self.queued.pop_front();
         }
-        let Ok(buffer) = Buffer::new(BUFFER_BYTES) else { return self.close(slot) };
-        self.connections[index].buffer = buffer;
-        self.next_request(slot);
+        self.tally.entered(submissions.len());
+        // This publishes the queue's new tail.
+        drop(submissions);
+        let result = self.ring.submit_and_wait(usize::from(self.queued.is_empty()));
+        match result.as_ref().map_err(io::Error::raw_os_error) {
+            // A signal, or no room until completions are reaped: the next turn tries again.
+            Ok(_) | Err(Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)) => Ok(()),
+            Err(_) => result.map(drop),
+        }
     }
 
-    fn received(&mut self, slot: u32, result: i32) {
+    fn queue(&mut self, entry: squeue::Entry, token: Token) {
+        self.queued.push_back(entry.user_data(token.pack()));
+    }
+
+    /// IORING_ACCEPT_MULTISHOT: one request completes once for every connection.
+    fn accept(&mut self) {
+        let accept = opcode::AcceptMulti::new(Fd(self.listener.as_raw_fd()));
+        self.queue(accept.build(), Token::Accept);
+    }
+
+    fn accepted(&mut self, result: i32, flags: u32) {
+        if result >= 0 {
+            self.open(result);
+        }
+        // Without IORING_CQE_F_MORE the request has ended, and must be made again.
+        match -result {
+            _ if cqueue::more(flags) => {}
+            ..=0 | libc::ECONNABORTED | libc::EINTR => self.accept(),
+            _ => self.queue(opcode::Timeout::new(&ACCEPT_DELAY).build(), Token::AcceptDelay),
+        }
+    }
+
+    fn open(&mut self, fd: RawFd) {
+        self.tally.accepted += 1;
+        if fd as usize >= self.connections.len() {
+            self.connections.resize_with(fd as usize + 1, Connection::default);
+        }
+        let Ok(buffer) = Buffer::new(BUFFER_BYTES) else { return self.close(fd) };
+        self.connections[fd as usize].buffer = buffer;
+        self.next_request(fd);
+    }
+
+    fn received(&mut self, fd: RawFd, result: i32) {
         if result <= 0 {
-            return self.close(slot);
+            return self.close(fd);
         }
         self.work.charge(result as usize);
-        let connection = &mut self.connections[slot as usize];
+        let connection = &mut self.connections[fd as usize];
         (connection.filled_bytes, connection.sent_bytes) = (result as u32, 0);
-        self.next_request(slot);
+        self.next_request(fd);
     }
 
-    fn sent(&mut self, slot: u32, result: i32) {
+    /// A send may be short.
+    fn sent(&mut self, fd: RawFd, result: i32) {
         if result <= 0 {
-            return self.close(slot);
+            return self.close(fd);
         }
-        self.connections[slot as usize].sent_bytes += result as u32;
-        self.next_request(slot);
+        self.connections[fd as usize].sent_bytes += result as u32;
+        self.next_request(fd);
     }
 
-    /// Sends what is still owed, or else receives.
-    #[allow(unsafe_code)]
-    fn next_request(&mut self, slot: u32) {
-        let Connection { buffer, filled_bytes, sent_bytes } = &mut self.connections[slot as usize];
-        let (socket, start) = (Fd(slot as i32), buffer.as_mut_ptr());
-        let entry = if sent_bytes < filled_bytes {
-            self.sends += 1;
-            let rest = start.wrapping_add(*sent_bytes as usize);
-            let send = opcode::Send::new(socket, rest, *filled_bytes - *sent_bytes);
-            send.build().user_data(Token::Send(slot).pack())
+    /// Sends what is unsent, or else receives.
+    fn next_request(&mut self, fd: RawFd) {
+        let Connection { ref mut buffer, filled_bytes, sent_bytes } = self.connections[fd as usize];
+        let start = buffer.as_mut_ptr();
+        if sent_bytes < filled_bytes {
+            self.tally.sends += 1;
+            let unsent = start.wrapping_add(sent_bytes as usize);
+            self.queue(
+                opcode::Send::new(Fd(fd), unsent, filled_bytes - sent_bytes).build(),
+                Token::Send(fd),
+            );
         } else {
-            self.receives += 1;
-            let receive = opcode::Recv::new(socket, start, BUFFER_BYTES as u32);
-            receive.build().user_data(Token::Receive(slot).pack())
-        };
-        // SAFETY: the buffer is on the heap, so it stays put when `connections` grows. It is freed
-        // only by `close`, after this request has completed, or after the ring is dropped.
-        unsafe { self.ring.push(entry) };
+            self.tally.receives += 1;
+            self.queue(
+                opcode::Recv::new(Fd(fd), start, BUFFER_BYTES as u32).build(),
+                Token::Receive(fd),
+            );
+        }
     }
 
-    fn close(&mut self, slot: u32) {
-        self.connections[slot as usize] = Connection::default();
-        self.sockets.close(&mut self.ring, slot);
+    /// With IOSQE_CQE_SKIP_SUCCESS only a failure completes.
+    fn close(&mut self, fd: RawFd) {
+        self.connections[fd as usize] = Connection::default();
+        self.queue(
+            opcode::Close::new(Fd(fd)).build().flags(squeue::Flags::SKIP_SUCCESS),
+            Token::Ignored,
+        );
+    }
+
+    fn watch_control(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.control.as_fd().as_raw_fd()), libc::POLLIN as u32);
+        self.queue(poll.build(), Token::Control);
+    }
+}
+
+impl Drop for Server {
+    /// The kernel tears a ring down in the background. Until then its requests would keep the port
+    /// bound, and could write to buffers that we have freed.
+    fn drop(&mut self) {
+        self.queued.clear();
+        self.queue(opcode::AsyncCancel2::new(CancelBuilder::any()).build(), Token::Ignored);
+        // The cancelled requests end on the way back from the call. An empty one after it makes
+        // sure that there is something to wait for, until nothing else completes.
+        while self.submit_and_wait().is_ok() && self.ring.completion().count() > 1 {
+            self.queue(opcode::Nop::new().build(), Token::Ignored);
+        }
+    }
+}
+
+pub fn settings() -> Settings {
+    Settings::from_iter([
+        ("mode".into(), "plain".into()),
+        ("buffer_bytes".into(), BUFFER_BYTES.into()),
+    ])
+}
+
+#[derive(Default)]
+struct Tally {
+    accepted: u64,
+    receives: u64,
+    sends: u64,
+    enters: u64,
+    submissions: u64,
+    completions: u64,
+    submission_peak: u64,
+    completion_peak: u64,
+    overflows: u64,
+}
+
+impl Tally {
+    fn entered(&mut self, submissions: usize) {
+        self.enters += 1;
+        self.submissions += submissions as u64;
+        self.submission_peak = self.submission_peak.max(submissions as u64);
+    }
+
+    fn reaped(&mut self, completions: usize, overflowed: bool) {
+        self.completions += completions as u64;
+        self.completion_peak = self.completion_peak.max(completions as u64);
+        self.overflows += u64::from(overflowed);
     }
 
     fn counters(&self) -> Counters {
-        let own = [("receives", self.receives), ("sends", self.sends), self.sockets.counter()];
-        self.ring.counters().with(own)
+        Counters::of([
+            (Counter::Accepted, self.accepted),
+            (Counter::Receives, self.receives),
+            (Counter::Sends, self.sends),
+            (Counter::Syscalls, self.enters),
+            (Counter::Wakeups, self.enters),
+            (Counter::Submissions, self.submissions),
+            (Counter::Completions, self.completions),
+            (Counter::SubmissionQueuePeak, self.submission_peak),
+            (Counter::CompletionQueuePeak, self.completion_peak),
+            (Counter::CompletionOverflows, self.overflows),
+        ])
     }
 }

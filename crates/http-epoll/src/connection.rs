@@ -1,6 +1,6 @@
-//! One connection's turn: send what is owed, then do what the session wants next.
+//! One connection's turn: send what is unsent, then do what the session wants next.
 //!
-//! Invariant: we read only when nothing is owed, so a slow peer stalls itself and nobody else.
+//! Invariant: we read only when nothing is unsent, so a slow peer stalls itself and nobody else.
 //! A short read proves the socket drained, with the exceptions that `echo-epoll` explains.
 
 use std::io::{self, ErrorKind};
@@ -59,7 +59,7 @@ pub struct Connection {
     pub pooled: bool,
     lingering: bool,
     readable: bool,
-    wary: bool,
+    reads_until_eagain: bool,
     pub listed: bool,
     pub active_at: Instant,
 }
@@ -75,15 +75,16 @@ impl Connection {
             pooled: false,
             lingering: false,
             readable: false,
-            wary: false,
+            reads_until_eagain: false,
             listed: false,
             active_at: now,
         }
     }
 
     pub fn notice(&mut self, event: &Event) {
-        self.wary |= event.is_read_closed() || event.is_error() || event.is_priority();
-        self.readable |= event.is_readable() || self.wary;
+        self.reads_until_eagain |=
+            event.is_read_closed() || event.is_error() || event.is_priority();
+        self.readable |= event.is_readable() || self.reads_until_eagain;
     }
 
     pub fn take_turn(&mut self, key: usize, shared: &mut Shared) -> Turn {
@@ -151,7 +152,7 @@ impl Connection {
                 if bytes.is_empty() {
                     return Ok(Some(Turn::Closed));
                 }
-                self.readable = bytes.len() == READ_BYTES || self.wary;
+                self.readable = bytes.len() == READ_BYTES || self.reads_until_eagain;
                 if !self.lingering && !self.session.is_within_head() {
                     self.active_at = shared.now;
                 }

@@ -31,7 +31,7 @@ pub struct Server {
     control: Control,
     connections: Slab<Connection>,
     shared: Shared,
-    /// Connections that are owed a turn although no edge will come.
+    /// Connections that need a turn although no edge will come.
     unfinished: Vec<usize>,
     accept_at: Option<Instant>,
     idle: IdleClock,
@@ -90,7 +90,7 @@ impl EventLoop for Server {
         let (mut events, mut resumed) = (Events::with_capacity(1024), Vec::new());
         loop {
             self.waits += 1;
-            match self.poll.poll(&mut events, self.patience()) {
+            match self.poll.poll(&mut events, self.timeout()) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 other => other?,
             }
@@ -131,7 +131,7 @@ impl EventLoop for Server {
 }
 
 impl Server {
-    fn patience(&self) -> Option<Duration> {
+    fn timeout(&self) -> Option<Duration> {
         let unfinished = (!self.unfinished.is_empty()).then_some(Duration::ZERO);
         let accept = self.accept_at.map(|at| at.saturating_duration_since(self.shared.now));
         [unfinished, accept, (!self.connections.is_empty()).then(|| self.idle.period())]

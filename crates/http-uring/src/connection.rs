@@ -3,6 +3,8 @@
 //! Invariant: besides its receive it has one job in flight at most: a send, a read, a chain or a
 //! shutdown. Meanwhile its output, its file buffer and its request are the kernel's, and what
 //! arrives is only held. Past a limit the receive is cancelled, so a slow peer stalls itself.
+//! A connection is dropped only with no job in flight, or after the ring.
+#![allow(unsafe_code)]
 
 use std::io;
 use std::sync::Arc;
@@ -55,7 +57,7 @@ pub struct Connection {
     pub receiving: Receiving,
     lingering: bool,
     /// It closes as soon as no request is left.
-    doomed: bool,
+    closing: bool,
     pub active_at: Instant,
 }
 
@@ -70,7 +72,7 @@ impl Connection {
             busy: 0,
             receiving: Receiving::Unarmed,
             lingering: false,
-            doomed: false,
+            closing: false,
             active_at: now,
         }
     }
@@ -93,7 +95,7 @@ impl Connection {
         (self.busy, self.active_at) = (self.busy - 1, now);
         match (kind, &mut self.transfer) {
             // A read of nothing means that the file has shrunk, and only closing can say so.
-            (Kind::Send | Kind::Stream, _) if result <= 0 => self.doomed = true,
+            (Kind::Send | Kind::Stream, _) if result <= 0 => self.closing = true,
             (Kind::Send, Some(transfer)) => transfer.unsent.start += result as usize,
             (Kind::Send, None) if self.sent + (result as usize) < self.out.len() => {
                 self.sent += result as usize
@@ -125,7 +127,7 @@ impl Connection {
             self.session.time_out(&mut self.out, &shared.date);
             self.active_at = shared.now;
         } else {
-            self.doomed = true;
+            self.closing = true;
             [Kind::Send, Kind::Read]
                 .into_iter()
                 .for_each(|kind| shared.requests.cancel(kind, self.slot));
@@ -136,14 +138,14 @@ impl Connection {
     #[inline]
     pub fn advance(&mut self, shared: &mut Shared) -> bool {
         while self.busy == 0 && self.step(shared) {}
-        let wanted = !self.doomed && self.session.unexamined_bytes() < HELD_BYTES_MAX;
+        let wanted = !self.closing && self.session.unexamined_bytes() < HELD_BYTES_MAX;
         match self.receiving {
             Receiving::Armed if !wanted => shared.requests.cancel(Kind::Receive, self.slot),
             Receiving::Unarmed if wanted => {
                 self.receiving = Receiving::Armed;
                 shared.requests.receive(self.slot);
             }
-            Receiving::Unarmed | Receiving::Ended if self.doomed && self.busy == 0 => {
+            Receiving::Unarmed | Receiving::Ended if self.closing && self.busy == 0 => {
                 shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
                 return false;
             }
@@ -159,11 +161,12 @@ impl Connection {
             self.continue_file(transfer, shared);
             return true;
         }
-        if self.doomed {
+        if self.closing {
             return false;
         }
         if !self.out.is_empty() {
-            shared.requests.send(self.slot, &self.out[self.sent..]);
+            // SAFETY: nothing touches `out` while `busy` is above zero.
+            unsafe { shared.requests.send(self.slot, &self.out[self.sent..]) };
             self.busy = 1;
             return false;
         }
@@ -172,8 +175,8 @@ impl Connection {
             Wants::Input if self.session.unexamined_bytes() > 0 => {
                 self.session.receive(&[], &mut self.out, &shared.config, &shared.date);
             }
-            Wants::Close { linger: false } => self.doomed = true,
-            _ if self.receiving == Receiving::Ended => self.doomed = true,
+            Wants::Close { linger: false } => self.closing = true,
+            _ if self.receiving == Receiving::Ended => self.closing = true,
             Wants::Close { linger: true } if !self.lingering => {
                 shared.requests.shut_down(self.slot);
                 (self.lingering, self.busy) = (true, 1);
@@ -193,7 +196,11 @@ impl Connection {
         };
         let source = match shared.file_slots.pop_if(|_| !request.head_only) {
             Some(file_slot) => {
-                shared.requests.fetch(self.slot, root, &request.path, file_slot, &buffer);
+                // SAFETY: the root outlives the ring. Nothing touches the request or the buffer
+                // while `busy` is above zero, and moving them leaves their bytes in place.
+                unsafe {
+                    shared.requests.fetch(self.slot, root, &request.path, file_slot, &buffer)
+                };
                 (self.busy, shared.chains) = (5, shared.chains + 1);
                 Source::Chain { file_slot, outcome: ChainOutcome::default() }
             }
@@ -235,15 +242,24 @@ impl Connection {
                     transfer.source = self.look_up(shared);
                 }
             }
-            _ if !self.doomed && !transfer.unsent.is_empty() => {
-                shared
-                    .requests
-                    .send(self.slot, transfer.buffer.memory.slice(transfer.unsent.clone()));
+            _ if !self.closing && !transfer.unsent.is_empty() => {
+                let unsent = transfer.buffer.memory.slice(transfer.unsent.clone());
+                // SAFETY: nothing touches the transfer while `busy` is above zero.
+                unsafe { shared.requests.send(self.slot, unsent) };
                 self.busy = 1;
             }
-            Source::Stream(file, unread) if !self.doomed && !unread.is_empty() => {
+            Source::Stream(file, unread) if !self.closing && !unread.is_empty() => {
                 let bytes = (unread.end - unread.start).min(DATA_BYTES as u64) as usize;
-                shared.requests.read_chunk(self.slot, file, unread.start, bytes, &transfer.buffer);
+                // SAFETY: nothing touches the transfer while `busy` is above zero.
+                unsafe {
+                    shared.requests.read_chunk(
+                        self.slot,
+                        file,
+                        unread.start,
+                        bytes,
+                        &transfer.buffer,
+                    )
+                };
                 self.busy = 1;
             }
             _ => return shared.buffers.give_back(transfer.buffer),

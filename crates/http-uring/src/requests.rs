@@ -1,4 +1,5 @@
 //! Each thing that a connection can ask of the kernel, as ring entries.
+#![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -19,49 +20,54 @@ static OPEN_HOW: OpenHow = OpenHow::new().flags(Root::OPEN_FLAGS).resolve(Root::
 /// Reads from the file's own position, and moves it on.
 const AT_POSITION: u64 = u64::MAX;
 
-/// Whatever is lent to a request here must be left alone until that request has completed.
 pub struct Requests {
     pub ring: Ring,
     pub sockets: Sockets,
 }
 
 impl Requests {
-    #[allow(unsafe_code)]
+    /// # Safety
+    ///
+    /// As for [`Ring::push`].
     #[inline]
-    fn push(&mut self, entry: Entry, kind: Kind, slot: u32) {
-        // SAFETY: entries point to a static, to the pool, or to the heap memory of a connection,
-        // which touches none of it while its `busy` count is above zero. All outlive the ring.
+    unsafe fn push(&mut self, entry: Entry, kind: Kind, slot: u32) {
+        // SAFETY: the caller vouches for the entry.
         unsafe { self.ring.push(entry.user_data(kind.token(slot))) };
     }
 
     pub fn receive(&mut self, slot: u32) {
         let receive =
             opcode::Recv::new(Fixed(slot), ptr::null_mut(), 0).ioprio(net_flags::MULTISHOT);
-        self.push(
-            receive.buf_group(Pool::GROUP).build().flags(Flags::BUFFER_SELECT),
-            Kind::Receive,
-            slot,
-        );
+        let receive = receive.buf_group(Pool::GROUP).build().flags(Flags::BUFFER_SELECT);
+        // SAFETY: it receives into the pool, which lasts as long as the ring.
+        unsafe { self.push(receive, Kind::Receive, slot) };
     }
 
     pub fn cancel(&mut self, kind: Kind, slot: u32) {
         self.ring.cancel(kind.token(slot), Kind::Ignored.token(0));
     }
 
+    /// # Safety
+    ///
+    /// `bytes` must stay where and as they are until the send has completed or the ring is dropped.
     #[inline]
-    pub fn send(&mut self, slot: u32, bytes: &[u8]) {
-        self.push(
-            opcode::Send::new(Fixed(slot), bytes.as_ptr(), bytes.len() as u32).build(),
-            Kind::Send,
-            slot,
-        );
+    pub unsafe fn send(&mut self, slot: u32, bytes: &[u8]) {
+        let send = opcode::Send::new(Fixed(slot), bytes.as_ptr(), bytes.len() as u32);
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { self.push(send.build(), Kind::Send, slot) };
     }
 
     pub fn shut_down(&mut self, slot: u32) {
-        self.push(opcode::Shutdown::new(Fixed(slot), libc::SHUT_WR).build(), Kind::Shutdown, slot);
+        let shutdown = opcode::Shutdown::new(Fixed(slot), libc::SHUT_WR);
+        // SAFETY: a shutdown points to no memory.
+        unsafe { self.push(shutdown.build(), Kind::Shutdown, slot) };
     }
 
-    pub fn read_chunk(
+    /// # Safety
+    ///
+    /// `file` must stay open, and `buffer` be neither used nor dropped, until the read has
+    /// completed or the ring is dropped.
+    pub unsafe fn read_chunk(
         &mut self,
         slot: u32,
         file: &File,
@@ -69,12 +75,18 @@ impl Requests {
         bytes: usize,
         buffer: &FileBuffer,
     ) {
-        self.push(read(file.as_raw_fd(), offset, bytes, buffer), Kind::Stream, slot);
+        // SAFETY: the caller vouches for the buffer.
+        unsafe { self.push(read(file.as_raw_fd(), offset, bytes, buffer), Kind::Stream, slot) };
     }
 
     /// Five entries, with five completions. A short read breaks an ordinary link, so the reads
     /// have hard ones.
-    pub fn fetch(
+    ///
+    /// # Safety
+    ///
+    /// `root` and `path` must stay as they are, and `buffer` be neither used nor dropped, until
+    /// all five have completed or the ring is dropped.
+    pub unsafe fn fetch(
         &mut self,
         slot: u32,
         root: &Root,
@@ -90,20 +102,25 @@ impl Requests {
         let whole =
             read(file_slot as i32, AT_POSITION, DATA_BYTES, buffer).flags(Flags::FIXED_FILE);
         self.ring.keep_together(5);
-        self.push(open.file_index(destination).build().flags(Flags::IO_LINK), Kind::Open, slot);
-        self.push(advise.build().flags(Flags::IO_LINK), Kind::Advise, slot);
-        self.push(whole.flags(Flags::IO_HARDLINK), Kind::Read, slot);
-        self.push(read_end.build().flags(Flags::IO_HARDLINK), Kind::ReadEnd, slot);
-        self.push(opcode::Close::new(Fixed(file_slot)).build(), Kind::CloseFile, slot);
+        // SAFETY: `OPEN_HOW` is a static, and the caller vouches for the rest.
+        unsafe {
+            self.push(open.file_index(destination).build().flags(Flags::IO_LINK), Kind::Open, slot);
+            self.push(advise.build().flags(Flags::IO_LINK), Kind::Advise, slot);
+            self.push(whole.flags(Flags::IO_HARDLINK), Kind::Read, slot);
+            self.push(read_end.build().flags(Flags::IO_HARDLINK), Kind::ReadEnd, slot);
+            self.push(opcode::Close::new(Fixed(file_slot)).build(), Kind::CloseFile, slot);
+        }
     }
 
     /// For a chain that broke between its open and its close.
     pub fn close_file(&mut self, file_slot: u32) {
-        self.push(opcode::Close::new(Fixed(file_slot)).build(), Kind::Ignored, 0);
+        // SAFETY: a close points to no memory.
+        unsafe { self.push(opcode::Close::new(Fixed(file_slot)).build(), Kind::Ignored, 0) };
     }
 }
 
 fn read(fd: i32, offset: u64, bytes: usize, buffer: &FileBuffer) -> Entry {
+    assert!(HEAD_ROOM + bytes <= buffer.memory.bytes());
     let start = buffer.memory.start().wrapping_add(HEAD_ROOM);
     match buffer.index {
         Some(index) => {

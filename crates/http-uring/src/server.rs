@@ -163,7 +163,10 @@ impl Server {
         if let Some(mut buffer) = cqueue::buffer_select(flags) {
             let span =
                 self.ledger.take(&mut buffer, result.max(0) as u32, cqueue::buffer_more(flags));
-            connection.received(self.pool.bytes(span), &self.shared);
+            // SAFETY: the span is held until it is released below.
+            #[allow(unsafe_code)]
+            let bytes = unsafe { self.pool.bytes(span) };
+            connection.received(bytes, &self.shared);
             self.ledger.release(span);
             self.receives += 1;
         }

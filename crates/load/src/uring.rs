@@ -279,7 +279,9 @@ impl Uring {
                 match (result, span) {
                     (1.., Some(span)) => {
                         let mut heard = Heard::default();
-                        traffic.check(index, self.pool.bytes(span), &mut heard)?;
+                        // SAFETY: the kernel has finished with these bytes, and their buffer is
+                        // offered again only in the next turn.
+                        traffic.check(index, unsafe { self.pool.bytes(span) }, &mut heard)?;
                         if traffic.replied(index, heard, now_ns) {
                             self.close(index).map_err(|error| format!("cannot close: {error}"))?;
                         }

@@ -37,7 +37,7 @@ fn main() -> anyhow::Result<()> {
         _ => {}
     }
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?))?;
-    SockRef::from(&listener).listen(4096)?;
+    SockRef::from(&listener).listen(if fault == "short-backlog" { 5 } else { 4096 })?;
     SockRef::from(&listener).set_tcp_nodelay(fault != "two-writes")?;
     listener.set_nonblocking(true)?;
     while fault == "sigterm" || !onecore_sys::interrupt::requested() {
@@ -48,7 +48,9 @@ fn main() -> anyhow::Result<()> {
         match listener.accept() {
             Ok((stream, _)) => {
                 onecore_sys::thread::spawn_detached(256 << 10, move || serve(fault, stream))?;
-                if fault == "accept-burst" {
+                if fault == "short-backlog" {
+                    sleep(MOMENT / 20);
+                } else if fault == "accept-burst" {
                     miss_the_rest(&listener);
                 }
             }

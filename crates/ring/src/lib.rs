@@ -6,6 +6,7 @@ mod pool;
 mod probe;
 mod queue;
 mod reads;
+mod refusal;
 mod sockets;
 
 pub use ledger::{Buffers, Ledger, Shape, Span};
@@ -13,6 +14,7 @@ pub use pool::Pool;
 pub use probe::{Feature, Support};
 pub use queue::{Completion, Ring, Setup, TaskRun, Wait};
 pub use reads::{Reads, Registered};
+pub use refusal::refusal;
 pub use sockets::Sockets;
 
 /// Bits of an entry's `ioprio` field for sends and receives, which the io-uring crate keeps private.

@@ -1,20 +1,22 @@
 //! The memory behind a provided buffer ring. [`crate::Ledger`] says who holds which part.
 
+use std::rc::Rc;
+
 use io_uring::types::BufRingEntry;
 use onecore_sys::memory::Mapping;
 
-use crate::probe::refusal;
+use crate::refusal::refusal;
 use crate::{Ring, Shape, Span};
 
 /// `IOU_PBUF_RING_INC`.
 pub(crate) const INCREMENTAL: u16 = 2;
 
-/// Must outlive the ring that it was registered with.
+/// The ring shares its memory, so it may be dropped while receives are armed.
 pub struct Pool {
     shape: Shape,
     /// Mapped twice in a row, so that a span over the end is still contiguous.
-    memory: Mapping,
-    entries: Mapping,
+    memory: Rc<Mapping>,
+    entries: Rc<Mapping>,
     tail: u16,
 }
 
@@ -24,8 +26,10 @@ impl Pool {
 
     /// Starts with no buffer offered.
     pub fn new(ring: &Ring, shape: Shape) -> anyhow::Result<Self> {
-        let memory = Mapping::mirrored(shape.bytes() as usize)?;
-        let entries = Mapping::new(usize::from(shape.buffers) * size_of::<BufRingEntry>())?;
+        let memory = Rc::new(Mapping::mirrored(shape.bytes() as usize)?);
+        let entries =
+            Rc::new(Mapping::new(usize::from(shape.buffers) * size_of::<BufRingEntry>())?);
+        ring.keep([memory.clone(), entries.clone()]);
         let (start, flags) =
             (entries.start() as u64, if shape.incremental { INCREMENTAL } else { 0 });
         // SAFETY: `entries` is page-aligned and has room for them all. The kernel pins its pages.
@@ -38,13 +42,14 @@ impl Pool {
 
     /// Makes the whole pool the ring's registered buffer 0.
     pub fn register(&self, ring: &Ring) -> anyhow::Result<()> {
-        ring.register_buffers([&self.memory])
+        ring.register_buffers([&*self.memory])
     }
 
     /// Hands the kernel a buffer that [`crate::Ledger::offer`] gave.
     #[inline]
     pub fn offer(&mut self, id: u16) {
         let Shape { buffers, buffer_bytes, .. } = self.shape;
+        assert!(id < buffers, "there is no such buffer");
         let address =
             self.address(Span { offset: u32::from(id) * buffer_bytes, len: buffer_bytes });
         let ring = self.entries.start().cast::<BufRingEntry>();
@@ -80,9 +85,65 @@ impl Pool {
         self.memory.start().wrapping_add(span.offset as usize)
     }
 
-    /// The bytes of a held span, which the kernel does not write to.
+    /// # Safety
+    ///
+    /// The kernel must not write to `span` while the result is in use. That holds from
+    /// [`crate::Ledger::take`] until its buffer is offered again.
     #[inline]
-    pub fn bytes(&self, span: Span) -> &[u8] {
-        self.memory.slice(span.offset as usize..(span.offset + span.len) as usize)
+    pub unsafe fn bytes(&self, span: Span) -> &[u8] {
+        self.memory.slice(span.offset as usize..span.offset as usize + span.len as usize)
+    }
+
+    /// Appends the bytes of `span` to `out`, without borrowing them.
+    pub fn copy(&self, span: Span, out: &mut Vec<u8>) {
+        let (start, len) = (self.address(span), span.len as usize);
+        out.reserve(len);
+        // SAFETY: `address` has checked the range, which is always initialised, and `out` has room.
+        unsafe {
+            start.copy_to_nonoverlapping(out.as_mut_ptr().add(out.len()), len);
+            out.set_len(out.len() + len);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+
+    use io_uring::{opcode, squeue, types};
+
+    use super::*;
+    use crate::{Feature, Setup, Support, Wait};
+
+    #[test]
+    fn a_pool_that_is_dropped_under_an_armed_receive_keeps_its_memory() {
+        if !Support::probe().is_ok_and(|it| it.has(Feature::BufferRing)) {
+            return eprintln!("skipped, this host lacks provided buffer rings");
+        }
+        let (mut sender, receiver) = UnixStream::pair().unwrap();
+        let mut ring =
+            Ring::new(Setup { submission_entries: 1, completion_entries: 2, ..Setup::default() })
+                .unwrap();
+        let mut pool =
+            Pool::new(&ring, Shape { buffers: 1, buffer_bytes: 64 << 10, incremental: false })
+                .unwrap();
+        pool.offer(0);
+        let receive = opcode::Recv::new(types::Fd(receiver.as_raw_fd()), std::ptr::null_mut(), 0);
+        // SAFETY: it receives into the pool.
+        unsafe {
+            ring.push(receive.buf_group(Pool::GROUP).build().flags(squeue::Flags::BUFFER_SELECT))
+        };
+        ring.enter(Wait::Ready).unwrap();
+        let memory = Rc::downgrade(&pool.memory);
+        drop(pool);
+
+        sender.write_all(b"hello").unwrap();
+        ring.enter(Wait::Any(None)).unwrap();
+        assert_eq!(ring.pop().unwrap().result(), 5);
+        assert_eq!(memory.upgrade().unwrap().slice(0..5), b"hello");
+        drop(ring);
+        assert!(memory.upgrade().is_none());
     }
 }

@@ -10,6 +10,7 @@ use onecore_contract::exit::unsupported;
 use onecore_sys::machine;
 use onecore_sys::memory::{Mapping, page_bytes};
 
+use crate::refusal::refusal;
 use crate::{Pool, Ring, Setup, Shape, Span, TaskRun, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,39 +176,9 @@ fn rewinds_a_buffer() -> anyhow::Result<bool> {
         ring.enter(Wait::Ready)?;
         pool.withdraw(1);
     }
-    Ok(pool.bytes(Span { offset: 0, len: 2 }) == [2, 0])
-}
-
-/// Explains why the kernel refused a step of setting up a ring.
-pub(crate) fn refusal(step: &str, error: &io::Error) -> anyhow::Error {
-    let disabled = machine::sysctl("kernel.io_uring_disabled").filter(|value| value != "0");
-    let seccomp = "allow io_uring_setup, io_uring_enter and io_uring_register in it \
-                   (Docker: --security-opt seccomp=PROFILE; systemd: SystemCallFilter=@aio)";
-    let (errno, advice) = match (error.raw_os_error(), disabled) {
-        (Some(libc::EPERM), Some(value)) => (
-            "EPERM",
-            format!("kernel.io_uring_disabled is {value}; run `sysctl kernel.io_uring_disabled=0`"),
-        ),
-        (Some(errno @ (libc::EPERM | libc::EACCES)), _) => (
-            if errno == libc::EPERM { "EPERM" } else { "EACCES" },
-            format!("a seccomp profile or security policy most likely denies it; {seccomp}"),
-        ),
-        (Some(libc::ENOSYS), _) => (
-            "ENOSYS",
-            format!(
-                "the kernel has no io_uring (use 5.19 or later), or a seccomp profile hides it; {seccomp}"
-            ),
-        ),
-        (Some(libc::ENOMEM), _) => {
-            ("ENOMEM", "the locked-memory limit is most likely spent; raise `ulimit -l`".into())
-        }
-        (Some(libc::EMFILE), _) => ("EMFILE", "no descriptor is left; raise `ulimit -n`".into()),
-        (Some(libc::EINVAL), _) => {
-            ("EINVAL", "the kernel is most likely too old for this; see `onecore doctor`".into())
-        }
-        _ => return unsupported(format!("{step} failed: {error}; see `onecore doctor`")),
-    };
-    unsupported(format!("{step} failed with {errno}: {advice}"))
+    let mut start = Vec::new();
+    pool.copy(Span { offset: 0, len: 2 }, &mut start);
+    Ok(start == [2, 0])
 }
 
 #[cfg(test)]

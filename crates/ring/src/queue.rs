@@ -1,5 +1,6 @@
 //! A ring's two queues, with one system call per turn and a count of what passed through.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -13,7 +14,7 @@ use onecore_contract::status::{Counter, Counters};
 
 use onecore_sys::memory::Mapping;
 
-use crate::probe::refusal;
+use crate::refusal::refusal;
 
 pub type Completion = cqueue::Entry;
 
@@ -67,6 +68,8 @@ pub struct Ring {
     polled: bool,
     settled: bool,
     tally: Tally,
+    /// Memory that the kernel may use for as long as any request is left.
+    kept: RefCell<Vec<Rc<Mapping>>>,
     /// What the three handles above borrow from; last, so that it is dropped last.
     _ring: Rc<IoUring>,
 }
@@ -119,8 +122,13 @@ impl Ring {
             polled: matches!(setup.task_run, TaskRun::Poller(_)),
             settled: true,
             tally: Tally::default(),
+            kept: RefCell::default(),
             _ring: ring,
         })
+    }
+
+    pub(crate) fn keep(&self, memory: impl IntoIterator<Item = Rc<Mapping>>) {
+        self.kept.borrow_mut().extend(memory);
     }
 
     /// Queues an entry for the next [`Ring::enter`]. Entries reach the kernel in this order.
@@ -293,9 +301,19 @@ impl Drop for Ring {
     /// The kernel tears a ring down in the background, which would keep the port bound and the
     /// clients connected for some milliseconds after the process has gone.
     fn drop(&mut self) {
-        let patience = Timespec::from(Duration::from_secs(1));
+        let timeout = Timespec::from(Duration::from_secs(1));
         let _ = self.enter(Wait::No);
-        let _ = self.submitter.register_sync_cancel(Some(patience), CancelBuilder::any());
+        if self.submitter.register_sync_cancel(Some(timeout), CancelBuilder::any()).is_err() {
+            // Linux 5.19 can cancel only through the ring.
+            // SAFETY: a cancellation points to no memory.
+            unsafe {
+                self.push(
+                    opcode::AsyncCancel2::new(CancelBuilder::any())
+                        .build()
+                        .flags(squeue::Flags::SKIP_SUCCESS),
+                )
+            };
+        }
         while self.enter(Wait::Ready).is_ok() && self.completions.by_ref().count() > 0 {}
         let _ = self.submitter.unregister_files();
         let _ = self.submitter.unregister_ring_fd();

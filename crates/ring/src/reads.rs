@@ -26,13 +26,13 @@ pub struct Reads {
 impl Reads {
     pub fn new(
         file: File,
-        slots: Slots,
+        mut slots: Slots,
         setup: Setup,
         registered: Registered,
     ) -> anyhow::Result<Self> {
         let ring = Ring::new(setup)?;
         if registered.buffers {
-            ring.register_buffers([&slots.memory])?;
+            ring.register_buffers([slots.memory()])?;
         }
         if registered.file {
             ring.register_files(&[Some(&file)])?;
@@ -49,7 +49,7 @@ impl ReadQueue for Reads {
             (self.file.as_raw_fd(), Flags::empty())
         };
         let (file, buffer, bytes) =
-            (types::Fd(fd), self.slots.lend(slot), self.slots.block_bytes as u32);
+            (types::Fd(fd), self.slots.lend(slot), self.slots.block_bytes() as u32);
         let read = match self.registered.buffers {
             true => opcode::ReadFixed::new(file, buffer, bytes, 0).offset(offset).build(),
             false => opcode::Read::new(file, buffer, bytes).offset(offset).build(),

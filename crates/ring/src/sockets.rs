@@ -64,7 +64,7 @@ impl Sockets {
             registered =
                 registered.and_then(|()| ring.submitter.register_file_alloc_range(0, free));
         }
-        registered.map_err(|error| crate::probe::refusal("registering a file table", &error))?;
+        registered.map_err(|error| crate::refusal::refusal("registering a file table", &error))?;
         self.table = Some(Table { free, backlog });
         Ok(free..slots)
     }
@@ -137,6 +137,6 @@ impl Sockets {
     }
 
     pub fn counter(&self) -> (&'static str, u64) {
-        ("accepted", self.accepted)
+        (onecore_contract::status::Counter::Accepted.name(), self.accepted)
     }
 }

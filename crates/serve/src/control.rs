@@ -7,38 +7,39 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use onecore_contract::exit;
 use onecore_contract::status::{Counter, Counters, Status};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 /// One worker's view of SIGINT and SIGTERM (stop) and SIGUSR1 (print counters).
 pub struct Control {
     worker: usize,
-    bell: UnixStream,
+    reader: UnixStream,
     stop: Arc<AtomicBool>,
     report: Arc<AtomicBool>,
 }
 
 impl Control {
     pub(crate) fn new(worker: usize) -> io::Result<Self> {
-        let (bell, ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        let control = Self { worker, bell, stop: Arc::default(), report: Arc::default() };
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        let control = Self { worker, reader, stop: Arc::default(), report: Arc::default() };
         let (stop, report) = (&control.stop, &control.report);
         for (signal, flag) in [(SIGINT, stop), (SIGTERM, stop), (SIGUSR1, report)] {
-            // Actions run in this order, so the flag is set before the bell rings.
+            // Actions run in this order, so the flag is set before the byte is written.
             signal_hook::flag::register(signal, flag.clone())?;
-            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+            signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
         }
         Ok(control)
     }
 
     /// To be called when the descriptor is readable. Breaks when it is time to stop.
     pub fn answer(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
-        while (&self.bell).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
+        while (&self.reader).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
         if self.report.swap(false, Ordering::SeqCst) {
             let counters = with_process_counters(self.worker, counters());
             // Nobody reading the counters is no reason to stop serving.
-            let _ = crate::workers::announce(&Status::Counters { worker: self.worker, counters });
+            let _ = announce(&Status::Counters { worker: self.worker, counters });
         }
         match self.stop.load(Ordering::SeqCst) {
             true => ControlFlow::Break(()),
@@ -49,7 +50,7 @@ impl Control {
 
 impl AsFd for Control {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.reader.as_fd()
     }
 }
 
@@ -57,4 +58,8 @@ impl AsFd for Control {
 pub(crate) fn with_process_counters(worker: usize, counters: Counters) -> Counters {
     let switches = || (Counter::ContextSwitches, onecore_sys::process::own_context_switches());
     counters.and((worker == 0).then(switches))
+}
+
+pub(crate) fn announce(status: &Status) -> anyhow::Result<()> {
+    exit::print(serde_json::to_string(status)?)
 }

@@ -3,13 +3,13 @@
 mod control;
 mod idle;
 mod listener;
-mod owed;
+mod unsent;
 mod work;
 mod workers;
 
 pub use control::Control;
 pub use idle::IdleClock;
 pub use onecore_sys::net::ACCEPT_REST;
-pub use owed::Owed;
+pub use unsent::{UnsentBytes, UnsentBytes as Owed};
 pub use work::{Work, WorkArgs};
 pub use workers::{EventLoop, ServerArgs, Worker, run};

@@ -10,7 +10,7 @@ use onecore_contract::status::{Counters, Settings, Status};
 use onecore_contract::units::CpuList;
 use onecore_sys::{cgroup, cpu, limits};
 
-use crate::control::{Control, with_process_counters};
+use crate::control::{Control, announce, with_process_counters};
 use crate::listener;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -129,8 +129,4 @@ fn stop_all_on_error<T>(result: anyhow::Result<T>) -> anyhow::Result<T> {
         let _ = signal_hook::low_level::raise(signal_hook::consts::SIGTERM);
     }
     result
-}
-
-pub(crate) fn announce(status: &Status) -> anyhow::Result<()> {
-    exit::print(serde_json::to_string(status)?)
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::ptr;
 
@@ -22,20 +23,33 @@ pub trait ReadQueue {
     fn syscalls(&self) -> u64;
 }
 
-/// Page-aligned buffers, each either ours or the kernel's.
+/// Page-aligned buffers, each either ours or the kernel's. If any is still the kernel's when they
+/// are dropped, the memory is leaked.
 pub struct Slots {
-    pub memory: Mapping,
-    pub block_bytes: usize,
+    memory: ManuallyDrop<Mapping>,
+    block_bytes: usize,
     busy: Vec<bool>,
 }
 
 impl Slots {
     pub fn new(count: usize, block_bytes: usize) -> io::Result<Self> {
         Ok(Self {
-            memory: Mapping::new(count * block_bytes)?,
+            memory: ManuallyDrop::new(Mapping::new(
+                count.checked_mul(block_bytes).ok_or(io::ErrorKind::OutOfMemory)?,
+            )?),
             block_bytes,
             busy: vec![false; count],
         })
+    }
+
+    /// All the buffers, for registering them before any is lent.
+    pub fn memory(&mut self) -> &Mapping {
+        assert!(!self.any_busy(), "a slot is busy");
+        &self.memory
+    }
+
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
     }
 
     pub fn lend(&mut self, slot: usize) -> *mut u8 {
@@ -55,6 +69,15 @@ impl Slots {
     pub fn block(&self, slot: usize) -> &[u8] {
         assert!(!self.busy[slot], "the slot is busy");
         self.memory.slice(slot * self.block_bytes..(slot + 1) * self.block_bytes)
+    }
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        if !self.any_busy() {
+            // SAFETY: `memory` is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.memory) };
+        }
     }
 }
 
@@ -175,6 +198,26 @@ impl ReadQueue for Aio {
 impl Drop for Aio {
     fn drop(&mut self) {
         // SAFETY: the context is ours. The call waits for reads in flight, so the buffers can go.
-        unsafe { libc::syscall(libc::SYS_io_destroy, self.context) };
+        if unsafe { libc::syscall(libc::SYS_io_destroy, self.context) } == 0 {
+            self.slots.busy.fill(false);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_whose_total_overflows_are_refused() {
+        assert!(Slots::new(2, usize::MAX / 2 + 4097).is_err());
+    }
+
+    #[test]
+    #[should_panic = "a slot is busy"]
+    fn a_lent_slot_cannot_be_read_through_the_whole() {
+        let mut slots = Slots::new(2, 4096).unwrap();
+        slots.lend(1);
+        slots.memory();
     }
 }

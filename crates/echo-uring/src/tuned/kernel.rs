@@ -2,14 +2,16 @@
 
 use onecore_ring::{Buffers, Span};
 
-/// What the echo logic asks for. Bytes given to a send stay untouched until it has finished.
+use super::backlog::Chunk;
+
+/// What the echo logic asks for.
 pub trait Kernel {
-    fn receive(&mut self, slot: u32, portion: Portion);
+    fn receive(&mut self, slot: u32, size: ReceiveSize);
     fn cancel_receive(&mut self, slot: u32);
     /// Sends from the pool without waiting; without copying, too, if the buffers are on `loan`.
     fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>);
-    /// Sends from a backlog, waiting for room.
-    fn send(&mut self, slot: u32, bytes: &[u8]);
+    /// Sends from a backlog, waiting for room. The chunk comes back with the completion.
+    fn send(&mut self, slot: u32, chunk: Chunk);
     fn close(&mut self, slot: u32);
     fn offer(&mut self, buffer: u16);
     /// Takes back the offers that the kernel has not used up.
@@ -18,11 +20,11 @@ pub trait Kernel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Portion {
+pub enum ReceiveSize {
     /// As much and as often as the options say.
-    Whatever,
-    /// One small receive, because too much is owed in total.
-    Frugal,
+    Any,
+    /// One small receive, because too much is unsent in total.
+    Small,
 }
 
 /// A receive's completion.
@@ -39,8 +41,8 @@ pub struct Received {
 pub enum Next {
     /// The sends hold much of the pool: let them finish before receiving any more.
     SendFirst,
-    /// Connections were let in from the line: receive for them, and for no others.
-    LineFirst,
+    /// Connections were taken from the wait queue: receive for them, and for no others.
+    WaitersFirst,
     /// There is more to do even if nothing completes.
     ComeBack,
     Sleep,

@@ -1,15 +1,20 @@
 //! The tuned loop: multishot receives into a small pool, sent straight back out of it.
 //!
 //! This file turns completions into calls on [`Echo`], which decides and does no I/O. `requests`
-//! turns its decisions into ring entries.
+//! turns its decisions into ring entries. Each mechanism has a file, which says what it buys:
+//! `echo::receives`, `echo::sends`, `backlog`, `limit`, `wait_queue`, `refill` and `rewind`.
 
 mod backlog;
 mod echo;
 mod kernel;
-mod line;
+mod limit;
+mod refill;
 mod requests;
+mod rewind;
 #[cfg(test)]
 mod simulation;
+mod token;
+mod wait_queue;
 
 use std::os::fd::AsFd;
 use std::time::Duration;
@@ -17,19 +22,18 @@ use std::time::Duration;
 use io_uring::cqueue;
 use onecore_contract::status::Counters;
 use onecore_ring::{Completion, TaskRun, Wait};
-use onecore_serve::{Control, EventLoop, Owed, Work, Worker};
+use onecore_serve::{Control, EventLoop, UnsentBytes, Work, Worker};
 
 use self::echo::{Echo, Policy};
 use self::kernel::{Next, Received};
 use self::requests::Requests;
+use self::token::Token;
 use crate::options::{Idle, Options};
-use crate::token::Token;
 
 /// The completions that `--batch-wait` holds out for.
 const BATCH: u32 = 32;
 
 pub struct Server {
-    /// Holds the ring, so it is dropped before the backlogs that requests point into.
     requests: Requests,
     echo: Echo,
     control: Control,
@@ -62,7 +66,9 @@ impl EventLoop for Server {
                             self.echo.loan_ended(loan);
                         }
                     }
-                    Token::Send(slot) => self.echo.sent(slot, result),
+                    Token::Send(slot) => {
+                        self.echo.sent(slot, self.requests.finish_send(&completion), result)
+                    }
                     Token::Control => {
                         if self.control.answer(|| self.counters()).is_break() {
                             return Ok(self.counters());
@@ -85,7 +91,7 @@ impl Server {
             multishot: options.receive.multishot,
             forward: options.forward,
             rewind: options.rewind,
-            owed_bytes_max: Owed::TOTAL_BYTES,
+            unsent_bytes_max: UnsentBytes::TOTAL_BYTES,
         };
         Ok(Self {
             requests: Requests::new(worker.listener, worker.backlog, options)?,
@@ -113,7 +119,7 @@ impl Server {
         match (next, self.idle) {
             // The poller sends in its own time, so there is a completion to wait for.
             (Next::SendFirst, _) if self.polled => Wait::Any(timeout),
-            (Next::SendFirst | Next::LineFirst, _) => Wait::No,
+            (Next::SendFirst | Next::WaitersFirst, _) => Wait::No,
             (Next::ComeBack, _) | (_, Idle::Spin) => Wait::Ready,
             (Next::Sleep, Idle::Sleep) => Wait::Any(timeout),
             // Without a longer timeout an idle ring would wake after every window.
@@ -125,10 +131,8 @@ impl Server {
     }
 
     fn counters(&self) -> Counters {
-        self.requests
-            .ring
-            .counters()
-            .with(self.echo.counters())
-            .with([self.requests.sockets.counter()])
+        let mut counters = self.echo.counters().with([self.requests.sockets.counter()]);
+        counters.merge(&self.requests.ring.counters());
+        counters
     }
 }

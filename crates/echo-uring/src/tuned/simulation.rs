@@ -1,15 +1,18 @@
 //! Drives the echo logic against a simulated kernel that is as awkward as the real one may be:
-//! short sends, resets, empty pools, late cancellations and receives that end for no reason.
+//! short sends, resets, empty pools, late cancellations, receives that end for no reason, and a
+//! completion queue that overflows.
 
 use std::collections::VecDeque;
 
 use onecore_ring::{Buffers, Shape, Span};
 
-use super::echo::{Echo, PAUSE_BYTES, Policy};
-use super::kernel::{Kernel, Next, Portion, Received};
+use super::backlog::Chunk;
+use super::echo::{Echo, Policy};
+use super::kernel::{Kernel, Next, ReceiveSize, Received};
+use super::limit::PAUSE_BYTES;
 use crate::options::Forward;
 
-const FRUGAL_BYTES: usize = 256;
+const SMALL_BYTES: usize = 256;
 
 #[derive(Default)]
 struct Socket {
@@ -21,12 +24,19 @@ struct Socket {
     reset: bool,
     /// The peer is not reading.
     stalled: bool,
-    receive: Option<Portion>,
+    receive: Option<ReceiveSize>,
     /// The receive was submitted in this turn, so it runs even if deferred ones do not.
     fresh: bool,
     cancelled: bool,
     forward: Option<(Span, Option<Buffers>)>,
-    send: Option<Vec<u8>>,
+    send: Option<Chunk>,
+}
+
+enum Completion {
+    Received(u32, Received),
+    Forwarded(u32, i32),
+    Sent(u32, Chunk, i32),
+    LoanEnded(Buffers),
 }
 
 struct Simulated {
@@ -44,12 +54,16 @@ struct Simulated {
     finished: usize,
     /// Turns in a row that left the deferred receives waiting.
     deferrals: usize,
+    /// Only the first `queue_entries` are in the queue. The rest have overflowed, and wait.
+    completions: VecDeque<Completion>,
+    queue_entries: usize,
+    overflows: usize,
 }
 
 impl Kernel for Simulated {
-    fn receive(&mut self, slot: u32, portion: Portion) {
+    fn receive(&mut self, slot: u32, size: ReceiveSize) {
         let socket = &mut self.sockets[slot as usize];
-        assert!(socket.open && socket.receive.replace(portion).is_none(), "two receives");
+        assert!(socket.open && socket.receive.replace(size).is_none(), "two receives");
         socket.fresh = true;
     }
 
@@ -66,12 +80,9 @@ impl Kernel for Simulated {
         );
     }
 
-    fn send(&mut self, slot: u32, bytes: &[u8]) {
+    fn send(&mut self, slot: u32, chunk: Chunk) {
         let socket = &mut self.sockets[slot as usize];
-        assert!(
-            socket.forward.is_none() && socket.send.replace(bytes.into()).is_none(),
-            "two sends"
-        );
+        assert!(socket.forward.is_none() && socket.send.replace(chunk).is_none(), "two sends");
     }
 
     fn close(&mut self, slot: u32) {
@@ -122,22 +133,22 @@ impl Simulated {
         }
     }
 
-    fn run_sends(&mut self, slot: usize, echo: &mut Echo) {
-        let silent = self.policy.forward == Forward::Silent;
+    fn run_sends(&mut self, slot: usize) {
+        let skips_success = self.policy.forward == Forward::SkipSuccess;
         // Under SQPOLL a send may be left for a later turn.
-        let now = silent || self.rng.u8(..4) > 0;
+        let now = skips_success || self.rng.u8(..4) > 0;
         if let Some((span, loan)) = self.sockets[slot].forward.take_if(|_| now) {
             let mut bytes = Vec::new();
             self.copy(span, &mut bytes);
             let result = self.deliver(slot, &bytes);
-            if !silent || result != span.len as i32 {
-                echo.forwarded(slot as u32, result, self);
+            if !skips_success || result != span.len as i32 {
+                self.completions.push_back(Completion::Forwarded(slot as u32, result));
             }
             self.loans.extend(loan.map(|loan| (loan, span, bytes)));
-        } else if let Some(bytes) = self.sockets[slot].send.take() {
-            match self.deliver(slot, &bytes) {
-                result if result == -libc::EAGAIN => self.sockets[slot].send = Some(bytes),
-                result => echo.sent(slot as u32, result),
+        } else if let Some(chunk) = self.sockets[slot].send.take() {
+            match self.deliver(slot, chunk.unsent()) {
+                result if result == -libc::EAGAIN => self.sockets[slot].send = Some(chunk),
+                result => self.completions.push_back(Completion::Sent(slot as u32, chunk, result)),
             }
         }
     }
@@ -167,16 +178,16 @@ impl Simulated {
         }
     }
 
-    fn run_receive(&mut self, slot: usize, echo: &mut Echo) {
+    fn run_receive(&mut self, slot: usize) {
         let socket = &self.sockets[slot];
-        let Some(portion) = socket.receive else { return };
+        let Some(size) = socket.receive else { return };
         let ending = |result| Received {
             result,
             buffer: None,
             kernel_keeps_buffer: false,
             still_armed: false,
         };
-        let most = if portion == Portion::Frugal { FRUGAL_BYTES } else { 1 << self.rng.u8(4..14) };
+        let most = if size == ReceiveSize::Small { SMALL_BYTES } else { 1 << self.rng.u8(4..14) };
         let received = match (socket.input.len() - socket.taken).min(most) {
             _ if socket.cancelled => ending(-libc::ECANCELED),
             _ if self.offered.is_empty() => ending(-libc::ENOBUFS),
@@ -184,39 +195,42 @@ impl Simulated {
             0 => ending(0),
             most => {
                 let wanted = self.rng.usize(1..=most);
-                let still_armed =
-                    self.policy.multishot && portion == Portion::Whatever && self.rng.u8(..16) > 0;
+                let still_armed = self.policy.multishot && size == ReceiveSize::Any && self.rng.u8(..16) > 0
+// A multishot request ends with the completion that overflows.
+&& self.completions.len() < self.queue_entries;
                 Received { still_armed, ..self.fill(slot, wanted) }
             }
         };
         if !received.still_armed {
             (self.sockets[slot].receive, self.sockets[slot].cancelled) = (None, false);
         }
-        echo.received(slot as u32, received, self);
+        self.completions.push_back(Completion::Received(slot as u32, received));
     }
 
     fn turn(&mut self, echo: &mut Echo) {
         let next = echo.flush(self);
-        let defers = matches!(next, Next::SendFirst | Next::LineFirst);
+        // After an overflow the ring always asks for completions.
+        let defers =
+            matches!(next, Next::SendFirst | Next::WaitersFirst) && self.completions.is_empty();
         self.deferrals = if defers { self.deferrals + 1 } else { 0 };
         assert!(self.deferrals <= 2 * self.sockets.len() + 3, "deferred receives starve");
         // Only DEFER_TASKRUN can hold receives back.
         let defers = defers && (self.policy.rewind || self.rng.bool());
-        // Silent sends report before the turn ends, but not always before the receives.
+        // Sends that skip completions report before the turn ends, but not always before the receives.
         let sends_first = self.rng.bool();
         for sending in [sends_first, !sends_first] {
             if sending {
-                (0..self.sockets.len()).for_each(|slot| self.run_sends(slot, echo));
+                (0..self.sockets.len()).for_each(|slot| self.run_sends(slot));
             } else {
                 for slot in 0..self.sockets.len() {
                     if self.sockets[slot].fresh && self.rng.u8(..8) > 0 {
-                        self.run_receive(slot, echo);
+                        self.run_receive(slot);
                     }
                 }
                 for _ in 0..self.rng.usize(..24) {
                     let slot = self.rng.usize(..self.sockets.len());
                     if !defers || self.sockets[slot].fresh {
-                        self.run_receive(slot, echo);
+                        self.run_receive(slot);
                     }
                 }
             }
@@ -227,9 +241,26 @@ impl Simulated {
             let mut now = Vec::new();
             self.copy(span, &mut now);
             assert!(now == sent, "a buffer was reused while on loan");
-            echo.loan_ended(loan);
+            self.completions.push_back(Completion::LoanEnded(loan));
         }
-        echo.settle(self);
+        self.reap(echo);
+    }
+
+    fn reap(&mut self, echo: &mut Echo) {
+        for _ in 0..self.queue_entries {
+            match self.completions.pop_front() {
+                Some(Completion::Received(slot, received)) => echo.received(slot, received, self),
+                Some(Completion::Forwarded(slot, result)) => echo.forwarded(slot, result, self),
+                Some(Completion::Sent(slot, chunk, result)) => echo.sent(slot, chunk, result),
+                Some(Completion::LoanEnded(loan)) => echo.loan_ended(loan),
+                None => break,
+            }
+        }
+        if self.completions.is_empty() {
+            echo.settle(self);
+        } else {
+            self.overflows += 1;
+        }
     }
 
     fn open(&mut self, slot: usize, bytes: usize, echo: &mut Echo) {
@@ -240,18 +271,21 @@ impl Simulated {
     }
 }
 
-fn simulated(seed: u64, sockets: usize, owed_bytes_max: usize) -> (Simulated, Echo) {
+fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, Echo) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let shape = Shape {
         buffers: 2 << rng.u8(..4),
         buffer_bytes: 256 << rng.u8(..3),
         incremental: rng.bool(),
     };
-    let forward = [Forward::Silent, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
+    let forward = [Forward::SkipSuccess, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
     let rewind = shape.incremental && forward != Forward::ZeroCopy && rng.u8(..4) > 0;
-    let policy = Policy { multishot: rng.u8(..4) > 0, forward, rewind, owed_bytes_max };
+    let policy = Policy { multishot: rng.u8(..4) > 0, forward, rewind, unsent_bytes_max };
     let kernel = Simulated {
         bundles: rng.bool(),
+        queue_entries: [2, 8, 1024][rng.usize(..3)],
+        completions: VecDeque::new(),
+        overflows: 0,
         rng,
         shape,
         policy,
@@ -269,6 +303,7 @@ fn simulated(seed: u64, sockets: usize, owed_bytes_max: usize) -> (Simulated, Ec
 #[test]
 fn every_connection_gets_its_own_bytes_and_everything_is_given_back() {
     const CONNECTIONS: usize = 20;
+    let mut overflows = 0;
     for seed in 0..300 {
         let (mut kernel, mut echo) = simulated(seed, 6, [2000, usize::MAX][seed as usize % 2]);
         let mut opened = 0;
@@ -283,30 +318,40 @@ fn every_connection_gets_its_own_bytes_and_everything_is_given_back() {
             kernel.sockets[slot].stalled = kernel.rng.u8(..4) == 0;
             kernel.sockets[slot].reset |= kernel.rng.u8(..) < 2;
             kernel.turn(&mut echo);
-            if kernel.finished == CONNECTIONS && kernel.loans.is_empty() {
+            if kernel.finished == CONNECTIONS
+                && kernel.loans.is_empty()
+                && kernel.completions.is_empty()
+            {
                 break;
             }
         }
         assert!(echo.is_clear(), "seed {seed} leaks");
+        overflows += kernel.overflows;
     }
+    assert!(overflows > 1000, "the queue overflowed only {overflows} times");
 }
 
 #[test]
 fn peers_that_never_read_hold_bounded_memory_and_starve_nobody() {
-    const HOARDERS: usize = 30;
+    const NON_READERS: usize = 30;
     for seed in 0..100 {
         let limit = [50_000, usize::MAX / 2][seed as usize % 2];
-        let (mut kernel, mut echo) = simulated(seed, HOARDERS + 1, limit);
-        for slot in 0..=HOARDERS {
-            kernel.open(slot, if slot < HOARDERS { 100_000 } else { 20_000 }, &mut echo);
-            kernel.sockets[slot].stalled = slot < HOARDERS;
+        let (mut kernel, mut echo) = simulated(seed, NON_READERS + 1, limit);
+        for slot in 0..=NON_READERS {
+            kernel.open(slot, if slot < NON_READERS { 100_000 } else { 20_000 }, &mut echo);
+            kernel.sockets[slot].stalled = slot < NON_READERS;
         }
-        (0..3000).for_each(|_| kernel.turn(&mut echo));
+        // A tiny completion queue hands over little in each turn.
+        let turns = if kernel.queue_entries == 2 { 12_000 } else { 3000 };
+        (0..turns).for_each(|_| kernel.turn(&mut echo));
         assert_eq!(kernel.finished, 1, "seed {seed} starves the reader");
 
-        let held = kernel.sockets[..HOARDERS].iter().map(|socket| socket.taken);
+        let held = kernel.sockets[..NON_READERS].iter().map(|socket| socket.taken);
         let pools = 3 * kernel.shape.bytes() as usize;
         assert!(held.clone().all(|bytes| bytes <= PAUSE_BYTES + pools), "seed {seed}");
-        assert!(held.sum::<usize>() <= limit + pools + HOARDERS * 2 * FRUGAL_BYTES, "seed {seed}");
+        assert!(
+            held.sum::<usize>() <= limit + pools + NON_READERS * 2 * SMALL_BYTES,
+            "seed {seed}"
+        );
     }
 }

@@ -88,7 +88,8 @@ fn what_cannot_work_is_refused_with_the_remedy() {
 
 #[test]
 fn a_sweep_makes_its_own_file_after_checking_for_room_and_leaves_none() {
-    let flags = "--preset disk --traffic buffered-disk --connections 4 --servers threads,aio --runs 3 --duration 200ms";
+    let flags =
+        "--preset disk --traffic buffered-disk --connections 4 --servers threads,aio --budget 3s";
     let sweep = Sweep::new();
     sweep.run(&format!("{flags} --disk-file-size 16MiB")).exits(0);
     let row = sweep.row("threads");

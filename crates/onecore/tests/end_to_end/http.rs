@@ -185,15 +185,16 @@ fn a_large_file_streams_in_bounded_memory_and_one_that_shrinks_ends_its_connecti
 #[test]
 fn a_peer_that_asks_and_never_reads_costs_little_and_later_gets_every_answer() {
     on_each_backend("", |running, _| {
-        let (mut hoarder, request) =
+        let (mut non_reader, request) =
             (Peer::new(running), "GET /plaintext HTTP/1.1\r\nHost: a\r\n\r\n");
-        let (mut stream, batch) = (hoarder.0.get_ref().try_clone().unwrap(), request.repeat(1000));
+        let (mut stream, batch) =
+            (non_reader.0.get_ref().try_clone().unwrap(), request.repeat(1000));
         let writer = std::thread::spawn(move || {
             (0..500).for_each(|_| stream.write_all(batch.as_bytes()).unwrap())
         });
         sleep(Duration::from_millis(500));
         assert_eq!(Peer::new(running).ask("GET", "/1").response().0, 200);
-        assert!((0..500_000).all(|_| hoarder.response().0 == 200));
+        assert!((0..500_000).all(|_| non_reader.response().0 == 200));
         writer.join().unwrap();
         assert!(process::peak_resident_bytes(running.pid()).unwrap() < 24 << 20);
     });
@@ -345,6 +346,6 @@ fn http_load_works_against_nginx() {
     let entry =
         shell_words::quote(&format!("nginx={} {{port}} {{root}}", shell_words::quote(script)))
             .into_owned();
-    sweep.run(&format!("--traffic plaintext,file --sizes 64KiB --connections 8 --servers none --server {entry} --runs 1 --duration 200ms --timeout 30s")).exits(0);
+    sweep.run(&format!("--traffic plaintext,file --sizes 64KiB --connections 8 --servers none --server {entry} --warmup 50ms --runs 1 --duration 200ms --timeout 30s")).exits(0);
     assert!(sweep.cells().iter().all(|row| number(&row["round_trips_per_second"]) > 0.0));
 }

@@ -4,13 +4,18 @@
 mod allocations;
 mod commands;
 mod disk;
+mod gate;
+mod habits;
 mod http;
 mod planted;
+mod processes;
 mod remote;
 mod reports;
 mod servers;
 mod support;
 mod sweep;
+mod synthetic;
+mod verdicts;
 
 mod epoll_client {
     const ENGINE: &str = "epoll";

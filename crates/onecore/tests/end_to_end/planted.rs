@@ -48,9 +48,26 @@ fn each_scenario_catches_its_planted_fault() {
 
 #[test]
 fn idle_cpu_is_only_a_remark_for_a_stranger() {
-    let found =
-        run(&format!("onecore check --json --only idle -- {}", faulty("idle"))).exits(0).json();
+    let line = |flags| format!("onecore check {flags} --only idle -- {}", faulty("idle"));
+    let found = run(&line("--json")).exits(0).says("[1/1] idle").json();
     assert_eq!(found["scenarios"][0]["remarks"].as_array().unwrap().len(), 1);
+    run(&line(""))
+        .exits(0)
+        .says("1 of 1 scenarios passed, with 1 remark")
+        .says("hint: wait for events");
+}
+
+#[test]
+fn the_check_ends_by_its_deadline_and_names_a_short_backlog() {
+    let line = format!(
+        "onecore check --timeout 30s --deadline 2s --only own-bytes,idle -- {}",
+        faulty("short-backlog")
+    );
+    run(&line)
+        .exits(1)
+        .says("did not finish within")
+        .says("its listen backlog is only 5")
+        .says("hint: give listen()");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reports from stored records: one run of format version 1, and changes made to copies of it.
+//! Reports from stored records: one run of each format, and changes made to copies of format 1.
 
 use std::fs;
 
@@ -55,24 +55,74 @@ fn rewrite(sweep: &Sweep, from: &str, to: &str) {
     }
 }
 
+/// What a later release may judge otherwise.
+const JUDGED: [&str; 6] =
+    ["verdict", "p99_verdict", "client_bound", "bound", "doubts", "settle_budget_seconds"];
+
 #[test]
-fn a_run_of_format_1_opens_whole() {
-    let sweep = stored(|_| {});
-    let cells = sweep.cells();
-    assert_eq!(
-        cells.iter().map(|row| number(&row["trials"])).sum::<f64>(),
-        sweep.trials().len() as f64
-    );
-    let expected = include_str!("../runs/format-1/cells.json");
-    for (row, expected) in cells.iter().zip(serde_json::from_str::<Vec<Value>>(expected).unwrap()) {
-        for (key, value) in expected.as_object().unwrap() {
-            let close = value
-                .as_f64()
-                .zip(row[key].as_f64())
-                .is_some_and(|(a, b)| (a - b).abs() <= 1e-6 * a.abs());
-            assert!(close || row.get(key) == Some(value), "{key} was {value} and is {}", row[key]);
+fn a_run_of_each_format_opens_whole() {
+    macro_rules! files {
+        ($format:literal, $($name:literal),*) => { [$(include_str!(concat!("../runs/", $format, "/", $name))),*] };
+    }
+    for [run, trials, expected] in [
+        files!("format-1", "run.json", "trials.jsonl", "cells.json"),
+        files!("format-2", "run.json", "trials.jsonl", "cells.json"),
+    ] {
+        let sweep = Sweep::new();
+        fs::create_dir(&sweep.out).unwrap();
+        fs::write(sweep.out.join("run.json"), run).unwrap();
+        fs::write(sweep.out.join("trials.jsonl"), trials).unwrap();
+        let (cells, expected) =
+            (sweep.cells(), serde_json::from_str::<Vec<Value>>(expected).unwrap());
+        assert_eq!(cells.len(), expected.len());
+        assert_eq!(
+            cells.iter().map(|row| number(&row["trials"])).sum::<f64>(),
+            trials.lines().count() as f64
+        );
+        for (row, expected) in cells.iter().zip(expected) {
+            for (key, value) in
+                expected.as_object().unwrap().iter().filter(|it| !JUDGED.contains(&it.0.as_str()))
+            {
+                let close = value
+                    .as_f64()
+                    .zip(row[key].as_f64())
+                    .is_some_and(|(a, b)| (a - b).abs() <= 1e-6 * a.abs());
+                assert!(
+                    close || row.get(key) == Some(value),
+                    "{key} was {value} and is {}",
+                    row[key]
+                );
+            }
         }
     }
+}
+
+#[test]
+fn a_kernel_or_a_filesystem_that_slants_the_figures_is_named() {
+    let sweep = stored(|_| {});
+    rewrite(&sweep, "\"kernel\": \"", "\"irq_time_accounting\": true, \"kernel\": \"");
+    rewrite(&sweep, "\"seed\":", "\"scratch_filesystem\": \"overlay\", \"seed\":");
+    sweep
+        .report("--section summary")
+        .says("CONFIG_IRQ_TIME_ACCOUNTING")
+        .says("The files were on overlay");
+}
+
+#[test]
+fn records_that_would_take_long_to_read_are_refused() {
+    let sweep = stored(|_| {});
+    fs::write(sweep.out.join("trials.jsonl"), "\n".repeat(11_000_000)).unwrap();
+    sweep.report("").exits(1).says("limit of 10 million lines");
+
+    use hdrhistogram::serialization::Serializer;
+    let (mut fine, mut bytes) = (hdrhistogram::Histogram::<u64>::new(5).unwrap(), Vec::new());
+    fine.record(1).unwrap();
+    hdrhistogram::serialization::V2DeflateSerializer::new().serialize(&fine, &mut bytes).unwrap();
+    let text = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes);
+    stored(|trial| trial["latency"] = text.as_str().into())
+        .report("")
+        .exits(1)
+        .says("5 significant digits");
 }
 
 #[test]
@@ -83,7 +133,9 @@ fn verdicts_follow_the_evidence() {
         (vec![json!("worse")], vec![json!("same")])
     );
     assert!((number(&clear.row("threads")["ratio"]) - 0.8).abs() < 0.005);
-    clear.report("").says("threads is worse in both cells (0.80x)");
+    clear.report("").says(
+        "Thread per connection serves 20% fewer round trips than epoll, and uses 25% more CPU.",
+    );
 
     assert_eq!(verdicts(&staged(1.25, 0.95, |_| {}), "threads"), ["client-bound", "worse"]);
     let slowed = |factor: f64| {
@@ -132,6 +184,7 @@ fn a_server_s_name_stays_text_in_every_format() {
     let sweep = stored(|_| {});
     rewrite(&sweep, "\"threads\",", "\"<b>x|y\",");
     rewrite(&sweep, "\"uring\",", "\"=1+1\",");
+    rewrite(&sweep, "\"uring-tuned\",", "\"a\u{ffff}\",");
     let html = sweep.report("--format html").exits(0).stdout;
     assert!(html.contains("&lt;b&gt;x|y") && !html.contains("<b>"));
     let markdown = sweep.report("--format markdown").stdout;
@@ -148,6 +201,7 @@ fn a_server_s_name_stays_text_in_every_format() {
         charts.lines().count() >= 5
             && charts.lines().all(|path| !fs::read_to_string(path).unwrap().contains("<b>"))
     );
+    assert!(charts.lines().all(|path| !fs::read_to_string(path).unwrap().contains('\u{ffff}')));
 }
 
 #[test]

@@ -16,18 +16,22 @@ pub fn crowd_lane() -> MutexGuard<'static, ()> {
     free.unwrap_or_else(|| LANES[0].lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-fn passes_every_scenario(check_flags: &str, server: &str) {
+/// `release` is the first Linux that can run the server.
+fn passes_every_scenario(release: &str, check_flags: &str, server: &str) {
+    if server.contains("{spare_cpu}") && !host_has("two cores", cpus().len() > 1) {
+        return;
+    }
     let _lane = crowd_lane();
     let ran = run(&format!("onecore check --strict --timeout 30s {check_flags} -- {server}"));
     let lacking = ran.code == Some(3) && server.contains("uring");
-    if host_has(ran.stderr.trim(), !lacking) {
+    if kernel_has(ran.stderr.trim(), release, !lacking) {
         ran.exits(0).says("ok sigterm ok idle");
     }
 }
 
 macro_rules! scenarios {
-    ($($name:ident: $flags:expr, $server:expr;)*) => {
-        $(#[test] fn $name() { passes_every_scenario(&$flags, &$server) })*
+    ($($name:ident: $release:literal, $flags:expr, $server:expr;)*) => {
+        $(#[test] fn $name() { passes_every_scenario($release, &$flags, &$server) })*
     };
 }
 
@@ -53,32 +57,32 @@ mod scenarios {
     }
 
     scenarios! {
-        threads: "", "echo-threads";
-        epoll: "", "echo-epoll";
-        plain: "", "echo-uring";
-        tuned_as_it_comes: "", tuned("");
-        two_workers_threads: two_workers(), "echo-threads";
-        two_workers_epoll: two_workers(), "echo-epoll";
-        two_workers_plain: two_workers(), "echo-uring";
-        two_workers_tuned: two_workers(), tuned("");
-        spinning_epoll: "--polls", "echo-epoll --spin";
-        spinning_tuned: "--polls", tuned("--spin");
-        task_run_interrupt: "", tuned("--task-run interrupt");
-        task_run_coop: "", tuned("--task-run coop");
-        no_direct_descriptors: "", tuned("--direct-descriptors off");
-        no_registered_ring: "", tuned("--registered-ring off");
-        registered_buffers: "", tuned("--registered-buffers");
-        no_multishot: "", tuned("--multishot off");
-        no_incremental_buffers: "", tuned("--incremental-buffers off");
-        no_rewound_buffers: "", tuned("--rewind-buffers off");
-        bundles: "", tuned("--bundles");
-        bundles_of_whole_buffers: "", tuned("--bundles --incremental-buffers off");
-        poll_first: "", tuned("--poll-first");
-        no_skipped_completions: "", tuned("--skip-send-completions off");
-        zero_copy: "", tuned("--zero-copy");
-        zero_copy_registered: "", tuned("--zero-copy --registered-buffers --buffers 16 --buffer-size 32k");
-        batch_wait: "", tuned("--batch-wait 50us");
-        sqpoll: all_but_urgent_data(), tuned("--sqpoll {spare_cpu}");
+        threads: "5.19", "", "echo-threads";
+        epoll: "5.19", "", "echo-epoll";
+        plain: "5.19", "", "echo-uring";
+        tuned_as_it_comes: "5.19", "", tuned("");
+        two_workers_threads: "5.19", two_workers(), "echo-threads";
+        two_workers_epoll: "5.19", two_workers(), "echo-epoll";
+        two_workers_plain: "5.19", two_workers(), "echo-uring";
+        two_workers_tuned: "5.19", two_workers(), tuned("");
+        spinning_epoll: "5.19", "--polls", "echo-epoll --spin";
+        spinning_tuned: "5.19", "--polls", tuned("--spin");
+        task_run_interrupt: "5.19", "", tuned("--task-run interrupt");
+        task_run_coop: "5.19", "", tuned("--task-run coop");
+        no_direct_descriptors: "5.19", "", tuned("--direct-descriptors off");
+        no_registered_ring: "5.19", "", tuned("--registered-ring off");
+        registered_buffers: "7.2", "", tuned("--registered-buffers");
+        no_multishot: "5.19", "", tuned("--multishot off");
+        no_incremental_buffers: "5.19", "", tuned("--incremental-buffers off");
+        rewound_buffers: "6.12", "", tuned("--rewind-buffers");
+        bundles: "6.10", "", tuned("--bundles");
+        bundles_of_whole_buffers: "6.10", "", tuned("--bundles --incremental-buffers off");
+        poll_first: "5.19", "", tuned("--poll-first");
+        no_skipped_completions: "5.19", "", tuned("--skip-send-completions off");
+        zero_copy: "6.0", "", tuned("--zero-copy");
+        zero_copy_registered: "6.0", "", tuned("--zero-copy --registered-buffers --buffers 16 --buffer-size 32k");
+        batch_wait: "6.12", "", tuned("--batch-wait 50us");
+        sqpoll: "5.19", all_but_urgent_data(), tuned("--sqpoll {spare_cpu}");
     }
 }
 
@@ -191,7 +195,7 @@ fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
     onecore_sys::limits::raise_descriptors();
     for server in ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| can_run(it)) {
         let mut running = Running::start(server);
-        let hoarder = |_| {
+        let non_reader = |_| {
             let socket =
                 socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
             socket.set_tcp_mss(1024).and_then(|()| socket.set_recv_buffer_size(4096)).unwrap();
@@ -201,10 +205,11 @@ fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
                 .unwrap();
             socket.set_nonblocking(true).map(|()| socket).unwrap()
         };
-        let (hoarders, chunk): (Vec<_>, _) = ((0..900).map(hoarder).collect(), vec![0; 256 << 10]);
+        let (non_readers, chunk): (Vec<_>, _) =
+            ((0..900).map(non_reader).collect(), vec![0; 256 << 10]);
         for _ in 0..4 {
             running.group.signal(Signal::STOP);
-            hoarders.iter().for_each(|socket| drop(socket.send(&chunk)));
+            non_readers.iter().for_each(|socket| drop(socket.send(&chunk)));
             running.group.signal(Signal::CONT);
             assert!(echoes(&running.connect()), "{server}");
             std::thread::sleep(std::time::Duration::from_millis(200));
@@ -225,16 +230,15 @@ fn denied_io_uring_is_exit_3_with_the_cause_and_the_remedy() {
 }
 
 #[test]
-fn buffers_are_rewound_only_where_the_kernel_cannot_be_filling_them() {
-    if !can_run("echo-uring") {
-        return;
-    }
+fn buffers_are_rewound_only_when_asked() {
     let has =
         |feature| run("onecore doctor --json").json()["io_uring"]["features"][feature] == true;
+    if !kernel_has("rewound buffers", "6.12", has("rewound buffers")) {
+        return;
+    }
     for (flags, rewound) in
-        [("", has("incremental buffers")), ("--task-run coop", false), ("--sqpoll {cpu}", false)]
+        [("", false), ("--rewind-buffers off", false), ("--rewind-buffers", true)]
     {
-        let flags = flags.replace("{cpu}", &cpus()[0].to_string());
         let running = Running::start(&format!("echo-uring --mode tuned {flags}"));
         let features = running.ready["settings"]["features"].as_array().unwrap();
         assert_eq!(features.contains(&"rewound buffers".into()), rewound, "{flags}");

@@ -11,7 +11,7 @@ use onecore_sys::child::{Confinement, Group, Signal};
 use serde_json::Value;
 
 /// Long enough that a loaded or emulated machine does not break it.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub const ECHO_SERVERS: [&str; 4] =
     ["echo-threads", "echo-epoll", "echo-uring", "echo-uring --mode tuned"];
@@ -80,7 +80,7 @@ pub fn number(value: &Value) -> f64 {
 
 #[track_caller]
 pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !done() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(10));
@@ -100,17 +100,37 @@ pub fn host_has(what: &str, present: bool) -> bool {
     present
 }
 
+/// The same for something that Linux has had since `release`, such as `6.12`. CI sets
+/// `ONECORE_SKIPS_FAIL`, and then a kernel that is new enough must have it.
+#[track_caller]
+pub fn kernel_has(what: &str, release: &str, present: bool) -> bool {
+    let numbers = |release: &str| -> Vec<u32> {
+        release
+            .split(|it: char| !it.is_ascii_digit())
+            .take(2)
+            .map(|it| it.parse().unwrap())
+            .collect()
+    };
+    let is_due = numbers(&onecore_sys::machine::kernel_release()) >= numbers(release);
+    let skips_fail = std::env::var_os("ONECORE_SKIPS_FAIL").is_some();
+    assert!(
+        present || !(is_due && skips_fail),
+        "Linux {release} has this, so it may not be skipped: {what}"
+    );
+    host_has(what, present)
+}
+
 /// False for an io_uring server where io_uring is denied, as in Docker.
 pub fn can_run(server: &str) -> bool {
     let usable =
         || onecore_ring::Support::probe().is_ok_and(|it| it.has(onecore_ring::Feature::BufferRing));
-    !server.contains("uring") || host_has("io_uring", usable())
+    !server.contains("uring") || kernel_has("io_uring", "5.19", usable())
 }
 
 /// The client's `engine`, or epoll where this host cannot run that.
 pub fn usable_engine(engine: &str) -> &str {
     let usable = || onecore_load::check_uring_support().is_ok();
-    if engine == "epoll" || host_has("io_uring", usable()) { engine } else { "epoll" }
+    if engine == "epoll" || kernel_has("io_uring", "6.1", usable()) { engine } else { "epoll" }
 }
 
 /// Runs `body` on a thread whose children get EPERM from io_uring, as under Docker.
@@ -170,7 +190,7 @@ impl Running {
 
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 }
@@ -181,9 +201,24 @@ pub fn echoes(mut stream: &TcpStream) -> bool {
         && &reply == b"hello"
 }
 
-/// The command line of the server with planted faults, which `cargo test` builds as an example.
+/// The command line of the server with planted faults.
 pub fn faulty(fault: &str) -> String {
-    let path = binary("onecore").with_file_name("examples/faulty-echo");
+    example("faulty-echo", fault)
+}
+
+/// The same for planted habits.
+pub fn with_habit(habit: &str) -> String {
+    example("habit-echo", habit)
+}
+
+/// `cargo test` builds the examples.
+fn example(name: &str, arguments: &str) -> String {
+    let path = binary("onecore").with_file_name("examples").join(name);
     assert!(path.exists(), "run `cargo build --examples` first, or plain `cargo test`");
-    format!("{} {fault} {{port}}", quoted(&path))
+    format!("{} {arguments} {{port}}", quoted(&path))
+}
+
+/// The sweep's flag for a server.
+pub fn entry(name: &str, command: &str) -> String {
+    format!("--server {}", shell_words::quote(&format!("{name}={command}")))
 }

@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const SMALL: &str = "--connections 4 --sizes 64 --timeout 30s";
-const ONE_CELL: &str = "--connections 4 --sizes 77 --placements shared --runs 3 --duration 30ms";
+pub const SMALL: &str = "--connections 4 --sizes 64 --timeout 30s";
+pub const ONE_CELL: &str =
+    "--connections 4 --sizes 77 --placements shared --runs 3 --duration 30ms --warmup 10ms";
 
 pub struct Sweep {
     _root: tempfile::TempDir,
@@ -56,17 +57,15 @@ impl Sweep {
     }
 }
 
-fn entry(name: &str, command: &str) -> String {
-    format!("--server {}", shell_words::quote(&format!("{name}={command}")))
-}
-
 #[test]
 fn a_small_sweep_measures_every_server_in_both_placements() {
     let sweep = Sweep::new();
     let ran =
         sweep.run(&format!("{SMALL} --budget 3s")).exits(0).says("Estimate: about").says("left;");
     assert!(ran.stdout.lines().all(|line| line.chars().count() <= 100), "{}", ran.stdout);
-    assert_eq!(ran.stdout, sweep.report("").stdout);
+    assert!(ran.stdout.lines().count() <= 45 && ran.stdout.contains("Server CPU per round trip"));
+    assert_eq!(ran.stdout, sweep.report("--section summary --format table").stdout);
+    assert_eq!(sweep.run("--resume --verbose").stdout, sweep.report("").stdout);
     assert_eq!(
         sweep.file("report.html").trim_end(),
         sweep.report("--format html").stdout.trim_end()
@@ -86,6 +85,9 @@ fn a_small_sweep_measures_every_server_in_both_placements() {
         );
         assert_eq!(row["ratio_metric"], if shared { "server_cpu" } else { "throughput" });
         assert_eq!(row["p50_us"].is_null(), shared);
+        assert_eq!(row["client_sensitivity"].is_null(), shared);
+        assert!(row["client_engine"] == "epoll" || (row["client_engine"] == "uring" && !shared));
+        assert!(row["cycles_per_round_trip"].is_null(), "counters are opened only when asked for");
         assert_eq!(row["verdict"] == "baseline", row["server"] == "epoll");
     }
     assert!((1.99..4.1).contains(&number(&sweep.row("epoll")["syscalls_per_round_trip"])));
@@ -122,10 +124,9 @@ fn an_interrupted_sweep_leaves_no_server_and_can_be_resumed() {
         let sweep = Sweep::new();
         // The shell stays as the server's parent, so the server is the sweep's grandchild.
         let wrapped = entry("wrapped", &format!("sh -c \"{}; true\"", faulty("none")));
-        let mut line =
-            command(&sweep.line(&format!(
-                "{SMALL} --placements shared --budget 4s --servers epoll {wrapped}"
-            )));
+        let mut line = command(&sweep.line(&format!(
+            "{SMALL} --placements shared --budget 8s --warmup 10ms --servers epoll {wrapped}"
+        )));
         line.stdout(Stdio::null()).stderr(Stdio::null());
         let mut running = Group::spawn(line, Confinement::default()).unwrap();
         let mut family = Vec::new();
@@ -211,14 +212,14 @@ fn broken_servers_get_their_rows_and_the_others_go_on() {
     let faults = [
         ("crashes", "cannot bear 77 bytes"),
         ("hangs", "no reply for 2s"),
-        ("never-listens", "did not listen"),
+        ("never-listens", "raise --start-timeout"),
         ("half-close", "fails `onecore check`, in half-close"),
     ];
     let names = faults.iter().map(|it| it.0).chain(["floods-stderr"]);
     let entries: Vec<_> = names.map(|fault| entry(fault, &faulty(fault))).collect();
     sweep
         .run(&format!(
-            "{ONE_CELL} --servers epoll {} --server missing='./nowhere {{port}}'",
+            "{ONE_CELL} --start-timeout 8s --servers epoll {} --server missing='./nowhere {{port}}'",
             entries.join(" ")
         ))
         .exits(0);
@@ -320,4 +321,108 @@ fn shares_of_capacity_become_the_same_rates_for_every_server() {
         rates[0] == rates[1] && rates[2] == rates[3] && (rates[2] / rates[0] - 2.0).abs() < 0.1,
         "{rates:?}"
     );
+}
+
+#[test]
+fn the_client_s_engine_is_recorded_and_a_denial_of_io_uring_is_said() {
+    if !host_has("two CPUs", cpus().len() > 1) {
+        return;
+    }
+    let flags =
+        format!("{SMALL} --placements split --servers epoll,threads --runs 1 --duration 20ms");
+    let (sweep, engine) = (Sweep::new(), usable_engine("uring"));
+    sweep.run(&format!("{flags} --client-engine {engine}")).exits(0);
+    assert!(sweep.cells().iter().all(|row| row["client_engine"] == engine));
+
+    let sweep = Sweep::new();
+    with_io_uring_denied(|| sweep.run(&flags))
+        .exits(0)
+        .says("The client ran on epoll, since io_uring cannot be used");
+    assert_eq!(sweep.row("epoll")["client_engine"], "epoll");
+    with_io_uring_denied(|| Sweep::new().run(&format!("{flags} --client-engine uring")))
+        .exits(3)
+        .says("--client-engine epoll");
+}
+
+#[test]
+fn fixed_rates_and_churn_are_paired_in_slices_with_their_own_figures() {
+    for flags in ["--rates 2000", "--churn"] {
+        let sweep = Sweep::new();
+        sweep.run(&format!("{SMALL} {flags} --servers epoll,threads --budget 2s")).exits(0);
+        let run: Value = serde_json::from_str(&sweep.file("run.json")).unwrap();
+        assert!(run["schedule"].as_array().unwrap().iter().all(|it| it["separate"] == false));
+        for trial in sweep.trials().iter().filter(|it| it["cell"]["placement"] == "split") {
+            assert!(
+                trial["slices"].as_array().unwrap().iter().all(|it| number(&it["p50_ns"]) > 0.0)
+            );
+            assert!(
+                trial["latency"].is_string() && trial["pacing"].is_null() == (flags == "--churn"),
+                "{trial}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_run_shorter_than_the_gap_between_messages_keeps_the_rate() {
+    let sweep = Sweep::new();
+    sweep
+        .run(&format!(
+            "{SMALL} --placements shared --servers epoll --rates 1 --runs 1 --duration 50ms"
+        ))
+        .exits(0);
+    assert!((0.2..=1.0).contains(&number(&sweep.row("epoll")["round_trips_per_second"])));
+}
+
+#[test]
+fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
+    if !host_has(
+        "two CPUs and schedstat",
+        cpus().len() > 1 && fs::exists("/proc/self/schedstat").unwrap(),
+    ) {
+        return;
+    }
+    // On a loaded host most windows can be stalled, and then none is set aside.
+    eventually("a stall is set aside", || {
+        let sweep = Sweep::new();
+        let mut line = command(&sweep.line(&format!(
+            "{SMALL} --placements split --servers epoll --rates 1000 --client-engine epoll --runs 2 --duration 3s --warmup 0 --no-check"
+        )));
+        line.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut running = Group::spawn(line, Confinement::default()).unwrap();
+        eventually("the second run is about to begin", || !sweep.trials().is_empty());
+        // To a thread that sleeps, this is the same as a hypervisor that takes its CPU away.
+        for (pause_ms, signal) in [(1000, Signal::STOP), (300, Signal::CONT)] {
+            std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+            child::signal(running.leader.id(), signal).unwrap();
+        }
+        assert!(running.leader.wait().unwrap().success());
+        let trial = &sweep.trials()[1];
+        let longest_ms = |text: &Value| {
+            text.as_str()
+                .map_or(0, |it| onecore_contract::latency::decode(it).unwrap().max() / 1_000_000)
+        };
+        longest_ms(&trial["stalls"]["latency"]) >= 290 && longest_ms(&trial["latency"]) < 290
+    });
+}
+
+#[test]
+fn a_login_script_s_output_is_passed_over_and_a_silent_host_has_a_deadline() {
+    // These stand in for ssh, and run the agent on this machine.
+    let through = |script: &str| {
+        let ssh = shell_words::quote(&format!("sh -c {}", shell_words::quote(script))).into_owned();
+        let flags = "--servers epoll --runs 1 --duration 20ms --server-host there --server-address 127.0.0.1";
+        format!("{SMALL} {flags} --ssh {ssh}")
+    };
+    let agent = format!(
+        "printf 'caf\\351\\n\\033]0;title\\007'; exec {} agent",
+        quoted(&binary("onecore"))
+    );
+    let sweep = Sweep::new();
+    sweep.run(&through(&agent)).exits(0);
+    assert!(number(&sweep.row("epoll")["cpu_us_per_round_trip"]) > 0.0);
+    Sweep::new()
+        .run(&format!("{} --start-timeout 1s", through("exec sleep 600")))
+        .exits(1)
+        .says("did not answer within 1s");
 }

@@ -105,7 +105,7 @@ mod tests {
             Pilot { setup_ns: setup_ms * MS, round_ns: round_ms * MS, noise: 0.05, worth: 1.0 }
         });
         let (rounds, seconds) = allocated(&pilots, 160);
-        assert!(rounds[0] >= 48 && rounds[1] >= 48, "{rounds:?}");
+        assert!(rounds[0] >= 2 * rounds[3] && rounds[1] >= 2 * rounds[3], "{rounds:?}");
         assert!((155..=165).contains(&seconds));
     }
 

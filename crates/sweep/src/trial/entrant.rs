@@ -60,7 +60,8 @@ impl Entrant<'_> {
             Warmup { wall_ns, ..Warmup::default() }
         } else if is_fresh {
             // Of varying length, so that the slices do not always meet the same part of a cycle.
-            let least = warm_time(cx.plan, &life.habits) + REWARM.mul_f64(rng.f64());
+            let spread = if life.habits.follows_clock { Duration::from_secs(1) } else { REWARM };
+            let least = warm_time(cx.plan, &life.habits) + spread.mul_f64(rng.f64());
             warm(cx, life, least)?.record()
         } else {
             warm(cx, life, REWARM)?.record()

@@ -65,13 +65,13 @@ pub fn two_writes(session: &mut Session) -> anyhow::Result<()> {
 pub fn sigterm(session: &mut Session) -> anyhow::Result<()> {
     let mut peers = session.crowd(50)?;
     peers.iter_mut().skip(10).try_for_each(|peer| peer.say(50_000))?;
-    let patience = session.patience;
-    let status = session.server.terminate(patience);
+    let timeout = session.timeout;
+    let status = session.server.terminate(timeout);
     let status =
-        status.ok_or_else(|| anyhow!("it still ran {} after SIGTERM", show_duration(patience)))?;
+        status.ok_or_else(|| anyhow!("it still ran {} after SIGTERM", show_duration(timeout)))?;
     TcpListener::bind(session.server.address)
         .context("its port could not be bound after it had ended")?;
-    peers.iter_mut().try_for_each(|peer| peer.await_close(patience, false))?;
+    peers.iter_mut().try_for_each(|peer| peer.await_close(timeout, false))?;
     if !status.success() {
         session.remark(
             format!("it ended with {status}, not with exit code 0"),

@@ -1,16 +1,20 @@
 //! The total that a server holds for peers that are slow to read.
 
-/// Past [`Owed::TOTAL_BYTES`] a server reads only [`Owed::FRUGAL_READ_BYTES`] at a time, so each
+use onecore_contract::status::Counter;
+
+/// Past [`UnsentBytes::TOTAL_BYTES`] a server reads only [`UnsentBytes::SMALL_READ_BYTES`] at a time, so each
 /// further slow peer costs that much. Nobody is dropped and nobody is kept waiting.
 #[derive(Debug, Default)]
-pub struct Owed {
+pub struct UnsentBytes {
     bytes: usize,
     peak_bytes: usize,
 }
 
-impl Owed {
+impl UnsentBytes {
     pub const TOTAL_BYTES: usize = 64 << 20;
-    pub const FRUGAL_READ_BYTES: usize = 4096;
+    pub const SMALL_READ_BYTES: usize = 4096;
+    #[deprecated = "renamed to `SMALL_READ_BYTES`"]
+    pub const FRUGAL_READ_BYTES: usize = Self::SMALL_READ_BYTES;
 
     pub fn add(&mut self, bytes: usize) {
         self.bytes += bytes;
@@ -27,6 +31,6 @@ impl Owed {
     }
 
     pub fn counter(&self) -> (&'static str, u64) {
-        ("owed_bytes_peak", self.peak_bytes as u64)
+        (Counter::UnsentBytesPeak.name(), self.peak_bytes as u64)
     }
 }

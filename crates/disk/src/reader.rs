@@ -1,0 +1,60 @@
+//! What an engine asks of the meter: which block to read next, and whether it came back right.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use onecore_contract::latency::{self, Histogram};
+
+use crate::{Args, pattern};
+
+/// What the meter tells the readers.
+#[derive(Default)]
+pub struct Signals {
+    pub counting: AtomicBool,
+    pub stop: AtomicBool,
+}
+
+/// One thread's choice of blocks, and its account of them.
+pub struct Reader<'a> {
+    args: &'a Args,
+    signals: &'a Signals,
+    blocks: u64,
+    rng: fastrand::Rng,
+    pub latency: Histogram,
+    pub problem: Option<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(args: &'a Args, signals: &'a Signals, blocks: u64) -> Self {
+        let (rng, latency) = (fastrand::Rng::new(), latency::coarse_histogram());
+        Self { args, signals, blocks, rng, latency, problem: None }
+    }
+
+    #[inline]
+    pub fn next_offset(&mut self) -> Option<u64> {
+        (!self.signals.stop.load(Relaxed)).then(|| self.rng.u64(..self.blocks) * self.args.size)
+    }
+
+    #[inline]
+    pub fn finished(&mut self, offset: u64, block: io::Result<&[u8]>, latency_ns: u64) {
+        let problem = match block {
+            Ok(block) if block.len() as u64 != self.args.size => {
+                Some(format!("the read at {offset} was short; the file must not shrink"))
+            }
+            Ok(block) if self.args.verify => {
+                pattern::first_wrong(block, offset).map(|at| format!("wrong bytes at offset {at}"))
+            }
+            Ok(_) => None,
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                Some(format!("{error}; this device may need a --size that is a multiple of 4KiB"))
+            }
+            Err(error) => Some(format!("the read at {offset} failed: {error}")),
+        };
+        if problem.is_some() {
+            self.problem = problem;
+            self.signals.stop.store(true, Relaxed);
+        } else if self.signals.counting.load(Relaxed) {
+            self.latency.record(latency_ns).expect("the histogram grows to fit");
+        }
+    }
+}

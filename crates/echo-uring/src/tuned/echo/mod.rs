@@ -1,0 +1,191 @@
+//! The tuned server's decisions, with no I/O: told of completions, it asks for requests.
+//!
+//! A completion is only noted. [`Echo::flush`] acts once the whole batch is known.
+//!
+//! Invariants, for each connection:
+//! - At most one send is in flight, since two can interleave their bytes.
+//! - Bytes go out in the order `in_flight`, then `queued` or the backlog; never both of those.
+//! - It is closed only when no request on it is left.
+
+mod receives;
+mod sends;
+
+use std::mem;
+
+use onecore_contract::status::{Counter, Counters};
+use onecore_ring::{Ledger, Shape, Span};
+
+use super::backlog::Backlog;
+use super::kernel::{Kernel, Next, ReceiveSize};
+use super::limit::Limit;
+use super::refill::Refill;
+use super::wait_queue::{Ticket, WaitQueue};
+use crate::options::Forward;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub multishot: bool,
+    pub forward: Forward,
+    pub rewind: bool,
+    pub unsent_bytes_max: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Receiving {
+    /// The slot is not in use.
+    #[default]
+    Closed,
+    Unarmed,
+    Armed(ReceiveSize),
+    /// In the wait queue.
+    Waiting,
+    /// The peer will send no more.
+    Ended,
+}
+
+#[derive(Default)]
+struct Connection {
+    receiving: Receiving,
+    /// A send failed, so what is unsent can be dropped.
+    broken: bool,
+    /// It is on the list for the next flush.
+    dirty: bool,
+    /// Bytes in the pool that a send has, and those that are to follow.
+    in_flight: Span,
+    queued: Span,
+    backlog: Option<Box<Backlog>>,
+    ticket: Option<Ticket>,
+}
+
+pub struct Echo {
+    policy: Policy,
+    ledger: Ledger,
+    /// By slot.
+    connections: Vec<Connection>,
+    dirty: Vec<u32>,
+    /// Connections with a send in flight that completes only if it falls short.
+    unsettled: Vec<u32>,
+    #[allow(clippy::vec_box, reason = "the boxes move to and from connections")]
+    spare_backlogs: Vec<Box<Backlog>>,
+    limit: Limit,
+    refill: Refill,
+    wait_queue: WaitQueue,
+    tally: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    receives: u64,
+    sends: u64,
+    empty_pools: u64,
+    rearms: u64,
+    spills: u64,
+    zero_copy_refusals: u64,
+}
+
+impl Echo {
+    pub fn new(shape: Shape, policy: Policy) -> Self {
+        Self {
+            policy,
+            ledger: Ledger::new(shape),
+            connections: Vec::new(),
+            dirty: Vec::new(),
+            unsettled: Vec::new(),
+            spare_backlogs: Vec::new(),
+            limit: Limit::new(policy.unsent_bytes_max),
+            refill: Refill::new(policy.rewind),
+            wait_queue: WaitQueue::default(),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn opened(&mut self, slot: u32) {
+        if slot as usize >= self.connections.len() {
+            self.connections.resize_with(slot as usize + 1, Connection::default);
+        }
+        self.mark_dirty(slot).receiving = Receiving::Unarmed;
+    }
+
+    /// Asks for whatever the completions since the last flush call for.
+    #[inline]
+    pub fn flush(&mut self, kernel: &mut impl Kernel) -> Next {
+        if self.limit.update() {
+            for slot in 0..self.connections.len() as u32 {
+                self.mark_dirty(slot);
+            }
+        }
+        self.refill.offer(&mut self.ledger, kernel);
+        let sends_before = self.tally.sends;
+        let mut dirty = mem::take(&mut self.dirty);
+        for slot in dirty.drain(..) {
+            self.connections[slot as usize].dirty = false;
+            self.keep_sending(slot, kernel);
+            self.keep_receiving(slot, kernel);
+        }
+        self.dirty = dirty;
+
+        if self.refill.sends_first(&self.ledger, self.tally.sends > sends_before) {
+            self.wait_queue.note_low_pool();
+            return Next::SendFirst;
+        }
+        if self.arm_waiting(kernel) {
+            return Next::WaitersFirst;
+        }
+        // A send that succeeds may wake nobody, so do not sleep on one that something waits for.
+        let at_rest = |&slot: &u32| self.connections[slot as usize].is_at_rest();
+        if self.wait_queue.is_empty() && self.unsettled.iter().all(at_rest) {
+            Next::Sleep
+        } else {
+            Next::ComeBack
+        }
+    }
+
+    /// The kernel holds back no completion, so we know of every byte in the pool.
+    #[inline]
+    pub fn settle(&mut self, kernel: &mut impl Kernel) {
+        self.settle_sends();
+        self.refill.settle(&mut self.ledger, kernel);
+    }
+
+    #[inline]
+    fn mark_dirty(&mut self, slot: u32) -> &mut Connection {
+        let connection = &mut self.connections[slot as usize];
+        if !mem::replace(&mut connection.dirty, true) {
+            self.dirty.push(slot);
+        }
+        connection
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters::of([
+            (Counter::Receives, self.tally.receives),
+            (Counter::Sends, self.tally.sends),
+            (Counter::EmptyPools, self.tally.empty_pools),
+            (Counter::Rearms, self.tally.rearms),
+            (Counter::Spills, self.tally.spills),
+            (Counter::ZeroCopyRefusals, self.tally.zero_copy_refusals),
+        ])
+        .with([self.limit.unsent.counter()])
+    }
+
+    /// Whether nothing is held for anyone.
+    #[cfg(test)]
+    pub fn is_clear(&self) -> bool {
+        self.ledger.is_clear() && self.limit.unsent.bytes() == 0 && self.wait_queue.is_empty()
+    }
+}
+
+impl Connection {
+    #[inline]
+    fn is_sending(&self) -> bool {
+        !self.in_flight.is_empty() || self.backlog.as_ref().is_some_and(|it| it.in_flight())
+    }
+
+    /// Whether the end of its current send would leave nothing to do.
+    #[inline]
+    fn is_at_rest(&self) -> bool {
+        matches!(self.receiving, Receiving::Armed(_) | Receiving::Waiting)
+            && self.queued.is_empty()
+            && self.backlog.is_none()
+    }
+}

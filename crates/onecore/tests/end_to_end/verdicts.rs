@@ -1,0 +1,183 @@
+//! The rules for verdicts, on made-up records.
+
+use serde_json::json;
+
+use crate::support::*;
+use crate::sweep::Sweep;
+use crate::synthetic::*;
+
+#[track_caller]
+fn is_worse(sweep: &Sweep, ratio: f64) {
+    let row = sweep.row("new");
+    assert!(row["verdict"] == "worse" && (number(&row["ratio"]) - ratio).abs() < 0.005, "{row}");
+}
+
+/// The doubt must reach the JSON, the answer and the gate alike.
+#[track_caller]
+fn is_withheld(sweep: &Sweep, doubt: &str, words: &str) {
+    let row = sweep.row("new");
+    assert_eq!((&row["verdict"], &row["doubts"]), (&json!("unclear"), &json!([doubt])));
+    sweep.report("--section summary").says("No verdict on new").says(words);
+    assert!(gate(sweep).warnings[0].contains(words), "{:?}", gate(sweep));
+}
+
+#[test]
+fn a_server_s_pauses_and_its_work_between_slices_all_count() {
+    for placement in ["shared", "split"] {
+        is_worse(
+            &with_new(cell(placement), |it| it.scale(&["wall_ns", "server_cpu_ns"], 0..1, 5.0)),
+            0.667,
+        );
+    }
+    let deferred = with_new(cell("shared"), |it| it.trial["outside_cpu_ns"] = 40_000_000.into());
+    is_worse(&deferred, 0.667);
+    assert!((number(&deferred.row("new")["cpu_outside_slices"]) - 0.333).abs() < 0.005);
+    is_worse(&with_new(cell("shared"), |it| it.trial["whole_cpu_ns"] = 160_000_000.into()), 0.5);
+    deferred
+        .report("--section summary")
+        .says("new uses 50% more CPU than epoll.")
+        .says("| 15.0 +50% |");
+}
+
+#[test]
+fn a_cost_that_is_still_moving_or_not_all_counted_gets_no_verdict() {
+    let ageing = with_new(cell("shared"), |it| it.scale(&["server_cpu_ns"], 5..8, 2.6));
+    is_withheld(&ageing, "drifting", "drifted while it was measured");
+    let warming = with_new(cell("shared"), |it| {
+        it.trial["warmup"] = json!({"wall_ns": 1, "unsettled": true})
+    });
+    is_withheld(&warming, "still-warming", "still moving");
+    is_withheld(
+        &with_new(cell("shared"), |it| it.trial["never_quiet"] = true.into()),
+        "background-work",
+        "never went quiet",
+    );
+}
+
+#[test]
+fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
+    let run = |dearer, new_sensitivity, others| {
+        synthetic(cell("split"), |it| {
+            it.dearer(if it.is_new() { dearer } else { 1.0 });
+            it.scale(&["client_busy_ns"], 0..8, 1.98 * if it.is_new() { dearer } else { 1.0 });
+            it.slowed(if it.is_new() { new_sensitivity } else { others });
+        })
+    };
+    let behind = run(2.7, 0.0, 1.0);
+    is_worse(&behind, 0.37);
+    assert_eq!(behind.row("new")["bound"], "at-most");
+    assert!(gate(&behind).failures[0].contains("at most 0.37x"));
+    let ahead = run(1.0 / 1.27, 1.0, 0.1);
+    assert_eq!(ahead.row("new")["bound"], "at-least");
+    ahead.report("--section summary").says("new serves at least 27% more round trips than epoll.");
+    ahead.report("").says("≥1.27");
+    assert!(run(0.8, 0.1, 0.1).row("new")["bound"].is_null());
+    let both = run(0.8, 1.0, 1.0);
+    assert_eq!(both.row("new")["verdict"], "client-bound");
+    assert!(gate(&both).warnings[0].contains("the client was the limit"));
+}
+
+#[test]
+fn a_control_that_differs_flags_the_cell_and_widens_its_noise() {
+    let run = |new| {
+        synthetic(cell("shared"), |it| match it.server {
+            "control" => it.dearer([0.953, 0.976][it.restart % 2]),
+            "new" => it.dearer(new),
+            _ => {}
+        })
+    };
+    let near = run(0.965);
+    assert_eq!(near.row("control")["verdict"], "better");
+    assert_eq!(
+        (&near.row("new")["verdict"], &near.row("new")["doubts"]),
+        (&json!("unclear"), &json!(["control-differs"]))
+    );
+    near.report("--section answer").says("the control differed");
+    assert!(
+        gate(&near).failures.is_empty() && gate(&near).warnings[0].contains("the control differed")
+    );
+    assert_eq!(run(0.8).row("new")["verdict"], "better");
+}
+
+#[test]
+fn falling_behind_a_rate_earns_no_verdict_and_fails_the_gate() {
+    let sweep = synthetic(paced(), |it| {
+        it.scale(&["server_cpu_ns"], 0..8, if it.is_new() { 0.5 } else { 1.0 });
+        it.latency_us(if it.is_new() { 50 } else { 100 });
+        it.trial["pacing"] = json!({"offered": 9, "unsent": 0, "late": 0, "saturated": it.is_new(), "generator_late": false});
+    });
+    let row = sweep.row("new");
+    assert_eq!(
+        [&row["verdict"], &row["p99_verdict"], &row["doubts"][0]],
+        ["unclear", "unclear", "saturated"]
+    );
+    assert!(gate(&sweep).failures[0].contains("fell behind"));
+}
+
+#[test]
+fn nothing_is_claimed_of_the_tail_where_the_control_disagrees() {
+    let sweep = synthetic(paced(), |it| {
+        it.latency_us(if it.server == "control" {
+            500
+        } else if it.is_new() {
+            60_000
+        } else {
+            3000
+        });
+        it.trial["pacing"] = json!({"offered": 9, "unsent": 0, "late": 0, "saturated": false, "generator_late": false});
+    });
+    assert_eq!(sweep.row("new")["p99_verdict"], "unclear");
+    let answer = sweep.report("--section answer").says("unknown, since the control disagrees");
+    assert!(!answer.stdout.contains("none of those"));
+}
+
+#[test]
+fn reads_from_the_page_cache_earn_no_verdict_on_the_disk() {
+    let cold = json!({"placement": "shared", "traffic": "cold-file", "connections": 32, "size_bytes": 1000});
+    let run = |read_bytes: u64| {
+        synthetic(cold.clone(), |it| {
+            it.dearer(if it.is_new() { 2.0 } else { 1.0 });
+            it.trial["usage"]["kernel"]["device_read_bytes"] = read_bytes.into();
+        })
+    };
+    is_withheld(&run(1_000_000), "page-cache", "from the page cache");
+    is_worse(&run(8_000_000), 0.5);
+}
+
+#[test]
+fn only_a_server_with_a_verdict_is_credited_with_saved_system_calls() {
+    let answer = |costs: [f64; 2]| {
+        let sweep = synthetic(cell("shared"), |it| {
+            it.dearer(if it.is_new() { costs[it.restart % 2] } else { 1.0 });
+            it.trial["usage"]["own"]["syscalls"] = if it.is_new() { 80 } else { 16_000 }.into();
+        });
+        sweep.report("--section answer").stdout
+    };
+    assert!(
+        answer([0.8, 0.8]).contains("System calls") && !answer([0.8, 1.2]).contains("System calls")
+    );
+}
+
+#[test]
+fn a_stored_run_can_be_judged_by_another_metric() {
+    let sweep = with_new(paced(), |it| it.scale(&["p50_ns"], 0..8, 1.25));
+    assert_eq!(sweep.row("new")["verdict"], "same");
+    let row = sweep.report("--metric latency_p50 --format json").json()["cells"][1].take();
+    assert_eq!([&row["verdict"], &row["ratio_metric"]], ["worse", "latency_p50"]);
+    with_new(cell("shared"), |_| {})
+        .report("--metric latency_p50")
+        .exits(2)
+        .says("--placements split");
+}
+
+#[test]
+fn a_trial_with_no_cpu_prints_no_infinity() {
+    let sweep = synthetic(cell("shared"), |it| {
+        it.scale(&["server_cpu_ns"], 0..8, if it.is_new() { 1.0 } else { 0.0 });
+        it.trial["usage"]["own"]["syscalls"] = if it.is_new() { 80 } else { 16_000 }.into();
+    });
+    for flags in ["", "--section summary", "--format markdown", "--format html"] {
+        let text = sweep.report(flags).exits(0).stdout;
+        assert!(!text.contains("inf%") && !text.contains("NaN"), "{text}");
+    }
+}
