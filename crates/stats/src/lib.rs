@@ -50,6 +50,36 @@ pub fn sample(costs: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
     midmean(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
 }
 
+/// With fewer rounds in all, their quartiles are too uncertain to trim by.
+pub const POOLED_ROUNDS_MIN: usize = 24;
+
+/// One sample for each restart, from the values of its rounds. The samples' mean is the midmean of
+/// all the rounds together, and their spread gives its error: each is the restart's mean with
+/// values clamped to the pooled quartiles, scaled as in Yuen's test.
+pub fn pooled_samples(restarts: &[Vec<f64>]) -> Option<Vec<f64>> {
+    let mut all = restarts.concat();
+    if all.len() < POOLED_ROUNDS_MIN || !all.iter().all(|it| it.is_finite()) {
+        return None;
+    }
+    all.sort_by(f64::total_cmp);
+    let middle = &all[all.len() / 4..all.len() - all.len() / 4];
+    let (low, high) = (middle[0], middle[middle.len() - 1]);
+    let clamped =
+        |rounds: &Vec<f64>| mean(&Vec::from_iter(rounds.iter().map(|it| it.clamp(low, high))));
+    let means = restarts.iter().map(clamped).collect::<Option<Vec<_>>>()?;
+    let (centre, usual, scale) =
+        (mean(middle)?, mean(&means)?, all.len() as f64 / (middle.len() - 1) as f64);
+    Some(means.iter().map(|it| centre + (it - usual) * scale).collect())
+}
+
+/// The least-squares slope of `y` on `x`, unless `x` does not vary.
+pub fn slope(x: &[f64], y: &[f64]) -> Option<f64> {
+    let centre = mean(x)?;
+    let product =
+        |values: &[f64]| x.iter().zip(values).map(|(x, it)| (x - centre) * it).sum::<f64>();
+    Some(product(y) / product(x)).filter(|it| it.is_finite())
+}
+
 /// The half-width of the interval from so many samples, in their standard deviations.
 pub fn margin_factor(samples: usize) -> Option<f64> {
     let count = samples as f64;

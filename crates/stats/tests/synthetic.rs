@@ -117,3 +117,29 @@ fn central_values_ignore_the_ends() {
     assert_eq!(midmean(&[100.0, 1.0, 2.0]), Some(2.0));
     assert_eq!((median(&[]), midmean(&[])), (None, None));
 }
+
+#[test]
+fn pooling_narrows_the_interval_on_a_host_with_two_speeds_and_still_covers_the_truth() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    for (restarts, rounds) in [(6, 4), (6, 20), (12, 2), (40, 2)] {
+        let (mut misses, mut widths) = (0, [0.0; 2]);
+        for _ in 0..2000 {
+            let mut restart = |_| {
+                let luck = 0.02 * (rng.f64() - rng.f64());
+                let mut side =
+                    || 0.08 * (rng.f64() - rng.f64()) + if rng.f64() < 0.06 { 0.5 } else { 0.0 };
+                Vec::from_iter((0..rounds).map(|_| luck + side() - side()))
+            };
+            let values: Vec<_> = (0..restarts).map(&mut restart).collect();
+            let plain = values.iter().map(|it| onecore_stats::mean(it).unwrap()).collect();
+            let intervals = [onecore_stats::pooled_samples(&values).unwrap(), plain]
+                .map(|samples| Estimate::from_logs(&samples).unwrap().interval.unwrap());
+            misses += usize::from(intervals[0].0 > 1.0 || intervals[0].1 < 1.0);
+            widths = [0, 1].map(|at| widths[at] + intervals[at].1 - intervals[at].0);
+        }
+        assert!(
+            misses <= 40 && widths[0] < 0.6 * widths[1],
+            "{restarts} x {rounds}: {misses}, {widths:?}"
+        );
+    }
+}
