@@ -4,7 +4,7 @@
 # It needs jq, and the parts `habits` and `node` need Node.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(quiet hog dearer throughput fixed-rate median slices habits node)
+parts=(quiet hog dearer throughput fixed-rate median slices habits node headroom)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
@@ -102,6 +102,24 @@ habits() {
     done
 }
 
+# Each program's bound on epoll, beside what it really saves on io_uring.
+headroom() {
+    cargo build --release --locked --manifest-path peers/Cargo.toml --target-dir peers/target
+    sweep headroom --plan peers/headroom.toml
+    sweep headroom-http --headroom --traffic plaintext,post --sizes 4KiB --connections 32,256 \
+        --servers epoll,uring,control --budget 40s
+    local pair run
+    for pair in headroom:monoio- headroom:compio- headroom-http:; do
+        run=$prefix-${pair%:*}
+        "$onecore" report "$run" --baseline "${pair#*:}epoll" --format json | jq --raw-output --arg name "${pair#*:}" '
+            def percent: if . then . * 1000 | round / 10 else "-" end;
+            def rows($driver): .cells | map(select(.server == $name + $driver));
+            [rows("epoll"), rows("uring")] | transpose[] | .[0] as $epoll
+            | [$epoll.server, $epoll.traffic, $epoll.connections, $epoll.work_us, "saved",
+                (1 - 1 / .[1].ratio | percent), "bound", ($epoll.io_uring_saving_max | percent)] | @tsv'
+    done
+}
+
 for part in "${@:-${parts[@]}}"; do
     case $part in
     quiet) on_a_shared_core quiet ;;
@@ -111,7 +129,7 @@ for part in "${@:-${parts[@]}}"; do
         on_a_shared_core hog
         kill $!
         ;;
-    dearer | slices | habits) $part ;;
+    dearer | slices | habits | headroom) $part ;;
     # With work, the client is not the limit.
     throughput)
         identical throughput split --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s

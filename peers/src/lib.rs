@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
@@ -15,7 +15,7 @@ pub const ACCEPT_REST: Duration = Duration::from_millis(50);
 /// Listens on loopback, at the port in the first argument, with our servers' socket options.
 pub fn listener() -> io::Result<TcpListener> {
     let port = std::env::args().nth(1).and_then(|port| port.parse().ok());
-    let port = port.ok_or_else(|| io::Error::other("give the port as the only argument"))?;
+    let port = port.ok_or_else(|| io::Error::other("give the port as the first argument"))?;
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
@@ -33,4 +33,37 @@ pub fn buffer() -> Vec<u8> {
     let mut buffer = Vec::<u8>::with_capacity(BUFFER_BYTES + 64);
     buffer.resize(buffer.as_ptr().align_offset(64), 0);
     buffer
+}
+
+/// The arguments that may follow the port: `epoll` or `uring`, and then the nanoseconds of work
+/// for each message and its size.
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub epoll: bool,
+    work_ns_per_byte: f64,
+}
+
+impl Options {
+    pub fn parse() -> io::Result<Self> {
+        let words: Vec<_> = std::env::args().skip(2).collect();
+        let number = |word: &str| word.parse::<f64>().map_err(io::Error::other);
+        match Vec::from_iter(words.iter().map(String::as_str))[..] {
+            [] => Ok(Self { epoll: false, work_ns_per_byte: 0.0 }),
+            [driver @ ("epoll" | "uring"), work_ns, size] => {
+                Ok(Self { epoll: driver == "epoll", work_ns_per_byte: number(work_ns)? / number(size)? })
+            }
+            _ => Err(io::Error::other("usage: PORT [epoll|uring WORK_NS SIZE]")),
+        }
+    }
+
+    /// Burns CPU for so many bytes received. A long step means that the thread was off the CPU.
+    pub fn work(self, bytes: usize) {
+        let mut owed = Duration::from_nanos((self.work_ns_per_byte * bytes as f64) as u64);
+        let mut before = None;
+        while !owed.is_zero() {
+            let now = Instant::now();
+            let step = now - before.replace(now).unwrap_or(now);
+            owed = owed.saturating_sub(step.min(Duration::from_micros(5)));
+        }
+    }
 }

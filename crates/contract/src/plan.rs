@@ -1,12 +1,12 @@
 //! What a sweep was asked to measure, after presets, files and flags have been merged.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
+use crate::mix::Mix;
 use crate::units::{CpuList, show_duration};
 use crate::workload::{Arrivals, Cell, ClientEngine, Placement};
 
@@ -54,6 +54,12 @@ pub struct Plan {
     /// Count cycles, instructions and cache misses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counters: bool,
+    /// The user's own requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mix: Option<Mix>,
+    /// A command that is run after each start of a server, to load its data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepare: Vec<String>,
 }
 
 impl Plan {
@@ -70,6 +76,20 @@ impl Plan {
     /// Whether any server is not ours, and so may have habits that ours are known not to have.
     pub fn has_black_box(&self) -> bool {
         !self.servers.iter().all(Entry::is_built_in)
+    }
+
+    /// The backend that each proxy gets a copy of.
+    pub fn upstream(&self) -> Option<&Entry> {
+        self.servers.iter().find(|entry| entry.role == Role::Direct)
+    }
+
+    pub fn has_headroom(&self) -> bool {
+        self.servers.iter().any(|entry| entry.role == Role::Floor)
+    }
+
+    /// The servers that get verdicts, the baseline and its control included.
+    pub fn ranked(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.servers.iter().filter(|entry| entry.role == Role::Ranked)
     }
 
     pub fn start_timeout(&self) -> Duration {
@@ -89,6 +109,33 @@ pub struct Entry {
     pub env: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dir: Option<String>,
+    /// The text of each `{config:FILE}`. Records hold a digest in its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub configs: BTreeMap<String, String>,
+    /// It is running already, and has no command.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attached: Option<Attached>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attached {
+    /// `IP:PORT`. Records hide it unless it is on loopback.
+    pub address: String,
+    pub pid: u32,
+}
+
+/// Why a server is measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Ranked,
+    /// The upstream with no proxy in front, which shows the latency that a proxy adds.
+    Direct,
+    /// One of our io_uring loops, which shows the kernel time that a port would still pay.
+    Floor,
 }
 
 /// The servers that are installed beside `onecore`.
@@ -107,7 +154,8 @@ impl Entry {
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {
-        self.command.iter().chain(self.env.values()).any(|word| word.contains(placeholder))
+        let mut texts = self.command.iter().chain(self.env.values()).chain(self.configs.values());
+        texts.any(|text| text.contains(placeholder))
     }
 }
 

@@ -72,6 +72,9 @@ pub struct Server {
     /// Known for servers that are not built in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub habits: Option<Habits>,
+    /// How it waits for its sockets, as far as `/proc` shows; with `--headroom` only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interface: Option<String>,
 }
 
 /// What a server does besides answering, which decides how it can be measured fairly.
@@ -121,6 +124,9 @@ pub struct Scheduled {
     /// At a fixed rate, the long run that ends each trial and gives the tail latency.
     #[serde(default, skip_serializing_if = "is_default")]
     pub long_run_ns: u64,
+    /// With `--headroom`, the size of the messages that our own loops echo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub floor_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +175,12 @@ pub struct Trial {
     /// It was still working when the wait for that ended, so some of its CPU is not counted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub never_quiet: bool,
+    /// The share of a CPU that a proxy's upstream used while there was traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upstream_busy: Option<f64>,
+    /// The mean length of a request and of a reply on the wire; with `--headroom` only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wire_bytes: Option<(u64, u64)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub warmup: Option<Warmup>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -203,6 +215,8 @@ impl Trial {
             outside_cpu_ns: None,
             whole_cpu_ns: None,
             never_quiet: false,
+            upstream_busy: None,
+            wire_bytes: None,
             warmup: None,
             stalls: None,
             latency: None,

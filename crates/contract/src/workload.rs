@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
-use crate::units::{grouped, show_duration, show_size};
+use crate::units::{counted, grouped, show_duration, show_size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,6 +52,10 @@ pub enum Traffic {
     /// A random read with `O_DIRECT`. A cell's connections are then its reads in flight.
     Disk,
     BufferedDisk,
+    /// The plan's own HTTP requests. A cell of these has no size.
+    Request,
+    /// The plan's own bytes, in any protocol.
+    Send,
 }
 
 /// Servers can be compared only within one of these.
@@ -63,6 +67,7 @@ pub enum Family {
 }
 
 impl Traffic {
+    /// Those that can be asked for by name.
     pub const ALL: [Self; 7] = [
         Self::Echo,
         Self::Plaintext,
@@ -82,13 +87,17 @@ impl Traffic {
             Self::ColdFile => "cold-file",
             Self::Disk => "disk",
             Self::BufferedDisk => "buffered-disk",
+            Self::Request => "request",
+            Self::Send => "send",
         }
     }
 
     pub fn family(self) -> Family {
         match self {
-            Self::Echo => Family::Echo,
-            Self::Plaintext | Self::Post | Self::File | Self::ColdFile => Family::Http,
+            Self::Echo | Self::Send => Family::Echo,
+            Self::Plaintext | Self::Post | Self::File | Self::ColdFile | Self::Request => {
+                Family::Http
+            }
             Self::Disk | Self::BufferedDisk => Family::Disk,
         }
     }
@@ -132,6 +141,7 @@ pub struct Cell {
     pub traffic: Traffic,
     /// Connections that carry traffic.
     pub connections: u64,
+    /// 0 where the requests are the user's own.
     pub size_bytes: u64,
     /// Messages in flight on each connection.
     #[serde(default = "one", skip_serializing_if = "is_one")]
@@ -232,7 +242,7 @@ impl Cell {
         let work = show_duration(Duration::from_nanos(self.work_ns));
         let rate = self.rate.map(|rate| format!("{}/s", grouped(rate)));
         let traits = [
-            (self.traffic != Traffic::Echo).then(|| self.traffic.name().to_owned()),
+            Traffic::ALL[1..].contains(&self.traffic).then(|| self.traffic.name().to_owned()),
             self.churn.then(|| "churn".to_owned()),
             (self.pipeline > 1).then(|| format!("{} in flight", self.pipeline)),
             (self.idle > 0).then(|| format!("{} idle", grouped(self.idle))),
@@ -247,7 +257,10 @@ impl Cell {
 /// The traffic alone, such as `256 x 64 B, 8 in flight`.
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let grid = format!("{} x {}", self.connections, show_size(self.size_bytes));
+        let grid = match self.size_bytes {
+            0 => counted(self.connections as usize, "connection"),
+            size => format!("{} x {}", self.connections, show_size(size)),
+        };
         f.pad(&[vec![grid], self.traits()].concat().join(", "))
     }
 }

@@ -113,11 +113,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     cpu::pin(&cpus)?;
     interrupt::catch()?;
 
-    let summary = meter::measure(&args, &file, blocks)?;
+    let mut summary = meter::measure(&args, &file, blocks)?;
+    if interrupt::requested() {
+        (summary.valid, summary.problems) = (false, vec!["the run was interrupted".into()]);
+    }
+    exit::print(if args.json { serde_json::to_string(&summary)? } else { summary.to_string() })?;
     if interrupt::requested() {
         return Err(exit::interrupted("the run did not finish"));
     }
-    exit::print(if args.json { serde_json::to_string(&summary)? } else { summary.to_string() })?;
     if !summary.valid {
         bail!("the run is invalid: {}", summary.problems.join("; "));
     }

@@ -81,7 +81,8 @@ pub fn measure(args: &Args, file: &File, blocks: u64) -> anyhow::Result<Summary>
 
     let syscalls = parts[0].1;
     let (mut latency, mut problem) = (latency::coarse_histogram(), None);
-    for (reader, _) in parts {
+    for (mut reader, _) in parts {
+        reader.forget_warm_up();
         latency::merge(&mut latency, &reader.latency);
         problem = problem.or(reader.problem);
     }
@@ -97,10 +98,15 @@ fn window(args: &Args, signals: &Signals) -> io::Result<Counters> {
             );
         }
     };
-    wait(args.warmup);
-    let before = counts()?;
+    // The warm-up is counted too, since it is all that there is to show after an early Ctrl-C.
+    let mut before = counts()?;
     signals.counting.store(true, Relaxed);
-    wait(args.duration);
+    wait(args.warmup);
+    if !interrupt::requested() {
+        before = counts()?;
+        signals.warm.store(true, Relaxed);
+        wait(args.duration);
+    }
     signals.counting.store(false, Relaxed);
     Ok(counts()?.since(&before))
 }

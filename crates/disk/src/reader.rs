@@ -11,6 +11,8 @@ use crate::{Args, pattern};
 #[derive(Default)]
 pub struct Signals {
     pub counting: AtomicBool,
+    /// What was counted before this is to be forgotten.
+    pub warm: AtomicBool,
     pub stop: AtomicBool,
 }
 
@@ -20,6 +22,7 @@ pub struct Reader<'a> {
     signals: &'a Signals,
     blocks: u64,
     rng: fastrand::Rng,
+    warm: bool,
     pub latency: Histogram,
     pub problem: Option<String>,
 }
@@ -27,7 +30,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(args: &'a Args, signals: &'a Signals, blocks: u64) -> Self {
         let (rng, latency) = (fastrand::Rng::new(), latency::coarse_histogram());
-        Self { args, signals, blocks, rng, latency, problem: None }
+        Self { args, signals, blocks, rng, warm: false, latency, problem: None }
     }
 
     #[inline]
@@ -54,7 +57,16 @@ impl<'a> Reader<'a> {
             self.problem = problem;
             self.signals.stop.store(true, Relaxed);
         } else if self.signals.counting.load(Relaxed) {
+            self.forget_warm_up();
             self.latency.record(latency_ns).expect("the histogram grows to fit");
+        }
+    }
+
+    #[inline]
+    pub fn forget_warm_up(&mut self) {
+        if !self.warm && self.signals.warm.load(Relaxed) {
+            self.warm = true;
+            self.latency.reset();
         }
     }
 }

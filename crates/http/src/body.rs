@@ -92,10 +92,12 @@ impl Body {
         }
         match (self.state, byte) {
             (state, b'\r') => Some(state),
-            (State::Size { size, digits: digits @ ..16 }, _) if byte.is_ascii_hexdigit() => {
+            (State::Size { size: size @ ..0x1000_0000_0000_0000, digits }, _)
+                if byte.is_ascii_hexdigit() =>
+            {
                 Some(State::Size {
                     size: size << 4 | u64::from(char::from(byte).to_digit(16)?),
-                    digits: digits + 1,
+                    digits: digits.saturating_add(1),
                 })
             }
             (State::Size { size, digits: 1.. } | State::Blanks { size }, b' ' | b'\t') => {

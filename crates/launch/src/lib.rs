@@ -1,5 +1,6 @@
 //! Starts, pins, watches and stops a server from its command line.
 
+mod config;
 mod output;
 mod problem;
 mod processes;
@@ -8,6 +9,7 @@ mod server;
 mod supervisor;
 mod usage;
 
+pub use config::read_configs;
 pub use problem::{Problem, Refusal};
 pub use program::{Launch, describe, sibling};
 pub use server::{Server, run_to_end};

@@ -30,6 +30,9 @@ pub enum Problem {
     },
     /// It answered, but none of the processes that we can see did the work.
     UsedNoCpu,
+    NoSuchProcess(u32),
+    PrepareFailed(std::process::ExitStatus),
+    PrepareUnfinished(Duration),
 }
 
 impl fmt::Display for Problem {
@@ -60,8 +63,11 @@ impl fmt::Display for Problem {
                 write!(f, "it claims {claimed}, but /proc shows {found}")
             }
             Self::UsedNoCpu => f.write_str(
-                "its processes used no CPU, so something else answered; start the server itself, and not through Docker, systemd or ssh",
+                "its processes used no CPU, so something else answered; start the server itself, and not through Docker, systemd or ssh, or give its own pid to --attach",
             ),
+            Self::NoSuchProcess(pid) => write!(f, "no process {pid} is running; give the server's pid as this host sees it"),
+            Self::PrepareFailed(status) => write!(f, "--prepare failed ({status})"),
+            Self::PrepareUnfinished(timeout) => write!(f, "--prepare did not finish within {}; raise --start-timeout", show_duration(*timeout)),
         }
     }
 }

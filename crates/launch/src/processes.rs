@@ -9,7 +9,7 @@ use onecore_sys::process::{self, Stat};
 use crate::program::sibling;
 use crate::supervisor::Supervisor;
 
-/// Dropping it kills them all.
+/// Dropping it kills them all, unless they were attached to.
 pub struct Processes {
     parent: Parent,
     /// As last seen.
@@ -24,6 +24,8 @@ enum Parent {
     Supervised(Supervisor),
     /// This library is used with no `onecore` beside it, so only a process group can be followed.
     Unsupervised(Group),
+    /// Someone else started it, so it is only looked at.
+    Attached(u32),
 }
 
 impl Processes {
@@ -47,11 +49,20 @@ impl Processes {
         Ok(processes)
     }
 
+    pub fn attach(pid: u32) -> Self {
+        Self { parent: Parent::Attached(pid), members: vec![pid], seen_at: None }
+    }
+
+    pub fn are_attached(&self) -> bool {
+        matches!(self.parent, Parent::Attached(_))
+    }
+
     /// Our own child, which holds the pipes.
     pub fn child(&mut self) -> &mut Child {
         match &mut self.parent {
             Parent::Ours(group) | Parent::Unsupervised(group) => &mut group.leader,
             Parent::Supervised(supervisor) => &mut supervisor.process,
+            Parent::Attached(_) => unreachable!("only what we started has pipes"),
         }
     }
 
@@ -60,6 +71,7 @@ impl Processes {
         match &self.parent {
             Parent::Ours(group) | Parent::Unsupervised(group) => group.leader.id(),
             Parent::Supervised(supervisor) => supervisor.leader,
+            Parent::Attached(pid) => *pid,
         }
     }
 
@@ -77,6 +89,15 @@ impl Processes {
     fn find(&self) -> Vec<u32> {
         let found = match &self.parent {
             Parent::Supervised(supervisor) => process::descendants(supervisor.process.id()),
+            Parent::Attached(pid) => {
+                // It may be the shell that we run under.
+                let own = std::process::id();
+                let ours = process::descendants(own);
+                let mut all = process::descendants(*pid);
+                all.retain(|(pid, _)| *pid != own && !ours.iter().any(|it| it.0 == *pid));
+                all.extend(Stat::read(*pid).map(|stat| (*pid, stat)));
+                all
+            }
             _ => process::family(self.leader()),
         };
         found.into_iter().map(|(pid, _)| pid).collect()
@@ -87,7 +108,7 @@ impl Processes {
         let reaper = match &self.parent {
             Parent::Ours(_) => return 0,
             Parent::Supervised(supervisor) => Some(supervisor.process.id()),
-            Parent::Unsupervised(_) => None,
+            Parent::Unsupervised(_) | Parent::Attached(_) => None,
         };
         let all = self.members.iter().copied().chain(reaper);
         all.filter_map(Stat::read).map(|stat| stat.reaped_ns).sum()
@@ -97,6 +118,7 @@ impl Processes {
     pub fn signal(&self, signal: Signal) {
         match &self.parent {
             Parent::Ours(group) | Parent::Unsupervised(group) => group.signal(signal),
+            Parent::Attached(_) => {}
             // The only failure is that one has ended, which callers learn by waiting.
             Parent::Supervised(_) => {
                 self.members.iter().for_each(|&pid| drop(child::signal(pid, signal)))
@@ -107,6 +129,7 @@ impl Processes {
     /// How the leader ended, once none of them is left running.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         match &mut self.parent {
+            Parent::Attached(_) => None,
             Parent::Ours(group) => group.leader.try_wait().ok()?,
             Parent::Supervised(supervisor) => supervisor.exit_status(),
             Parent::Unsupervised(group) => {

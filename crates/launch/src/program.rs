@@ -12,7 +12,9 @@ use onecore_contract::units::CpuList;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_workload::recipe;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
+use crate::config;
 use crate::problem::Problem;
 
 /// All that is needed to start a server once.
@@ -34,6 +36,12 @@ pub struct Launch {
     pub files: String,
     /// How long it may take to listen.
     pub patience: Duration,
+    /// A backend to start first, for `{upstream_port}`.
+    #[serde(default)]
+    pub upstream: Option<Box<Launch>>,
+    /// A command to run once it listens.
+    #[serde(default)]
+    pub prepare: Vec<String>,
 }
 
 impl Launch {
@@ -49,12 +57,15 @@ impl Launch {
             cell: Cell::new(Placement::Split, 1, 64),
             files: ".".into(),
             patience: Duration::from_secs(10),
+            upstream: None,
+            prepare: Vec::new(),
         }
     }
 
     /// Why this entry cannot do what is asked of it, if it cannot.
     pub(crate) fn impossibility(&self) -> Option<Problem> {
-        let (entry, black_box) = (&self.entry, !self.entry.is_built_in());
+        let (entry, black_box) =
+            (&self.entry, !self.entry.is_built_in() && self.upstream.is_none());
         let works = entry.mentions("{work}") || entry.mentions("{work_ns}");
         if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
             Some(Problem::NoSpareCpu)
@@ -74,12 +85,35 @@ impl Launch {
         self.cpus.iter().copied().chain(spare).collect()
     }
 
-    pub(crate) fn command(&self, port: u16) -> Result<Command, String> {
-        let (port_text, host) = (port.to_string(), self.ip.to_string());
-        let values =
-            placeholders(&port_text, &host, &self.cpus, self.spare_cpu, &self.cell, &self.files);
+    /// Also returns the folder that holds its copies of files, which must outlive it.
+    pub(crate) fn command(&self, ports: Ports) -> Result<(Command, Option<TempDir>), String> {
+        let cannot_write = |error| format!("cannot write a temporary file: {error}; set TMPDIR");
+        let needs_folder = self.entry.mentions("{tmp}") || !self.entry.configs.is_empty();
+        let folder = needs_folder
+            .then(|| TempDir::with_prefix("onecore-"))
+            .transpose()
+            .map_err(cannot_write)?;
+        let tmp = folder.as_ref().map_or(Path::new(""), TempDir::path);
+
+        let (port, host) = (ports.own, self.ip.to_string());
+        let mut values = placeholders(
+            &port.to_string(),
+            &host,
+            &self.cpus,
+            self.spare_cpu,
+            &self.cell,
+            &self.files,
+        );
+        values.push(("{tmp}", tmp.to_string_lossy().into()));
+        values.extend(ports.upstream.map(|port| ("{upstream_port}", port.to_string())));
+        let filled = |text: &str| {
+            values.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
+        };
+        let configs = config::write(&self.entry, tmp, filled).map_err(cannot_write)?;
         let fill = |word: &String| {
-            values.iter().fold(from_home(word), |word, (name, value)| word.replace(name, value))
+            filled(&from_home(
+                &configs.iter().fold(word.clone(), |word, (name, path)| word.replace(name, path)),
+            ))
         };
         let mut command = Command::new(locate(&self.entry)?);
         command.args(self.entry.command[1..].iter().map(fill));
@@ -92,12 +126,22 @@ impl Launch {
                 (SocketAddr::new(self.ip, port).to_string(), self.cpus.to_string());
             command.args(recipe(&self.cell).built_in_args(&listen, &cpus, &self.files));
         }
-        Ok(command)
+        Ok((command, folder))
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ports {
+    pub own: u16,
+    pub upstream: Option<u16>,
+}
+
+pub(crate) fn working_folder(entry: &Entry) -> PathBuf {
+    entry.dir.as_deref().map_or(".".into(), from_home).into()
+}
+
 /// Expands `~/` at the start of a word or value, which is how records spell the home folder.
-fn from_home(word: &str) -> String {
+pub(crate) fn from_home(word: &str) -> String {
     match (word.strip_prefix('~'), env::var("HOME")) {
         (Some(rest), Ok(home)) if rest.is_empty() || rest.starts_with('/') => home + rest,
         (_, Ok(home)) => word.replace("=~/", &format!("={home}/")),
@@ -116,7 +160,7 @@ pub fn sibling(name: &str) -> Option<PathBuf> {
 
 fn locate(entry: &Entry) -> Result<PathBuf, String> {
     let program = from_home(entry.command.first().ok_or("the command is empty")?);
-    let dir = PathBuf::from(entry.dir.as_deref().map_or(".".into(), from_home));
+    let dir = working_folder(entry);
     if !dir.is_dir() {
         return Err(format!("its working folder {} does not exist; correct `dir`", dir.display()));
     }
@@ -139,7 +183,10 @@ fn locate(entry: &Entry) -> Result<PathBuf, String> {
 
 /// Identifies an entry's program, or says why it cannot be found.
 pub fn describe(entry: &Entry) -> Result<record::Server, String> {
-    let path = locate(entry)?;
+    let path = match &entry.attached {
+        Some(attached) => format!("/proc/{}/exe", attached.pid).into(),
+        None => locate(entry)?,
+    };
     let version =
         entry.is_built_in().then(|| Command::new(&path).arg("--version").output().ok()).flatten();
     Ok(record::Server {
@@ -156,7 +203,7 @@ pub fn describe(entry: &Entry) -> Result<record::Server, String> {
 /// ones, and those with the endings of logs.
 fn named_files(entry: &Entry) -> impl Iterator<Item = (String, PathBuf)> {
     const BYTES_MAX: u64 = 64 << 20;
-    let dir = PathBuf::from(entry.dir.as_deref().map_or(".".into(), from_home));
+    let dir = working_folder(entry);
     let words = entry.command.iter().skip(1).flat_map(|word| {
         word.split([' ', '=', ';', '"', '\''])
             .filter(move |part| part != word)
@@ -172,7 +219,5 @@ fn named_files(entry: &Entry) -> impl Iterator<Item = (String, PathBuf)> {
 }
 
 fn digest(path: &Path) -> Option<String> {
-    let mut reader = flate2::CrcReader::new(fs::File::open(path).ok()?);
-    let bytes = std::io::copy(&mut reader, &mut std::io::sink()).ok()?;
-    Some(format!("{bytes}-{:08x}", reader.crc().sum()))
+    onecore_contract::input::digest(fs::File::open(path).ok()?).ok()
 }

@@ -1,6 +1,6 @@
 //! A running server. Dropping it kills all its processes.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::sync::mpsc::Receiver;
@@ -8,23 +8,25 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use onecore_contract::exit;
+use onecore_contract::plan::{Attached, Entry};
 use onecore_contract::status::{Counter, Settings, Status};
 use onecore_contract::units::CpuList;
 use onecore_sys::child::{Confinement, Signal};
 use onecore_sys::process::{self, Stat};
 use onecore_sys::{cpu, interrupt, net, perf};
+use tempfile::TempDir;
 
 use crate::output::{self, Tail};
 use crate::problem::{Problem, Refusal};
 use crate::processes::Processes;
-use crate::program::Launch;
+use crate::program::{Launch, Ports};
 
 const POLL_EVERY: Duration = Duration::from_millis(1);
 
 /// Runs a built-in program that ends by itself, with further `arguments`, and returns its output.
 /// An invalid result, with exit code 1, is output too.
 pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal> {
-    let (mut processes, stderr) = spawn(launch, 0, arguments)?;
+    let (mut processes, stderr, _folder) = spawn(launch, Ports::default(), arguments)?;
     let stdout = processes.child().stdout.take().expect("stdout is piped");
     while net::wait_readable([stdout.as_fd()], Some(100 * POLL_EVERY))? == [false] {
         if interrupt::requested() {
@@ -35,17 +37,47 @@ pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal
     if output.is_empty() { Err(early_end(launch, status, &stderr)) } else { Ok(output) }
 }
 
-fn spawn(launch: &Launch, port: u16, arguments: &[&str]) -> Result<(Processes, Tail), Refusal> {
+fn spawn(
+    launch: &Launch,
+    ports: Ports,
+    arguments: &[&str],
+) -> Result<(Processes, Tail, Option<TempDir>), Refusal> {
     if let Some(problem) = launch.impossibility() {
         return Err(problem.into());
     }
-    let mut command = launch.command(port)?;
+    let (mut command, folder) = launch.command(ports)?;
     command.args(arguments);
     let Launch { batch, descriptors, .. } = *launch;
     let confinement = Confinement { cpus: launch.allowed_cpus().0, batch, descriptors };
     let mut processes = Processes::spawn(command, confinement, launch.entry.is_built_in())?;
     let stderr = Tail::follow(processes.child().stderr.take().expect("stderr is piped"))?;
-    Ok((processes, stderr))
+    Ok((processes, stderr, folder))
+}
+
+/// Runs the launch's `prepare` command against the server on `port`.
+fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
+    let entry = Entry { command: launch.prepare.clone(), ..Entry::default() };
+    let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
+    let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
+        .map_err(|refusal| format!("--prepare: {}", refusal.problem))?;
+    let deadline = Instant::now() + launch.patience;
+    let problem = loop {
+        match processes.exit_status() {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => break Problem::PrepareFailed(status),
+            None if Instant::now() > deadline || interrupt::requested() => {
+                break Problem::PrepareUnfinished(launch.patience);
+            }
+            None => sleep(POLL_EVERY),
+        }
+    };
+    Err(stderr.after(problem.to_string()).into())
+}
+
+/// With nobody listening, a socket can end up connected to itself.
+fn listens(address: SocketAddr) -> bool {
+    let probe = TcpStream::connect_timeout(&address, Duration::from_millis(200));
+    probe.and_then(|it| it.local_addr()).is_ok_and(|from| from != address)
 }
 
 /// Exit code 3 means "unsupported" only in our own programs.
@@ -69,27 +101,62 @@ pub struct Server {
     pub(crate) hardware: Vec<(Counter, perf::Counter)>,
     allowed_cpus: CpuList,
     stderr: Tail,
+    /// These go after the processes that use them.
+    pub(crate) upstream: Option<Box<Server>>,
+    folder: Option<TempDir>,
 }
 
 impl Server {
-    /// Returns once the server accepts connections.
+    /// Returns once the server accepts connections, and has been prepared.
     pub fn start(launch: &Launch) -> Result<Self, Refusal> {
+        if let Some(attached) = &launch.entry.attached {
+            return Self::attach(launch, attached);
+        }
+        let upstream = launch.upstream.as_deref().map(Self::start).transpose();
+        let upstream = upstream
+            .map_err(|it| Refusal { problem: format!("its upstream: {}", it.problem), ..it })?;
         let ours = launch.entry.is_built_in();
-        let port = if ours { 0 } else { TcpListener::bind((launch.ip, 0))?.local_addr()?.port() };
-        let (mut processes, stderr) = spawn(launch, port, &[])?;
-        let mut server = Self {
-            address: SocketAddr::new(launch.ip, port),
+        let own = if ours { 0 } else { TcpListener::bind((launch.ip, 0))?.local_addr()?.port() };
+        let ports = Ports { own, upstream: upstream.as_ref().map(|it| it.address.port()) };
+        let (mut processes, stderr, folder) = spawn(launch, ports, &[])?;
+        let status = processes.child().stdout.take().map(output::status_lines).transpose()?;
+        let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
+        (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
+        server.await_listening(launch)?;
+        if !launch.prepare.is_empty() {
+            prepare(launch, server.address.port())?;
+        }
+        server.look_for_children();
+        Ok(server)
+    }
+
+    fn attach(launch: &Launch, Attached { address, pid }: &Attached) -> Result<Self, Refusal> {
+        if let Some(problem) = launch.impossibility() {
+            return Err(problem.into());
+        }
+        Stat::read(*pid).filter(|it| it.state != 'Z').ok_or(Problem::NoSuchProcess(*pid))?;
+        let address = address
+            .parse()
+            .map_err(|_| "its address was not stored; give --attach again".to_owned())?;
+        let mut server =
+            Self::new(launch, address, Processes::attach(*pid), Tail::follow(std::io::empty())?);
+        server.look_for_children();
+        Ok(server)
+    }
+
+    fn new(launch: &Launch, address: SocketAddr, processes: Processes, stderr: Tail) -> Self {
+        Self {
+            address,
             settings: Settings::new(),
-            stderr,
-            status: processes.child().stdout.take().map(output::status_lines).transpose()?,
+            processes,
+            status: None,
             workers: launch.cpus.len(),
             hardware: Vec::new(),
             allowed_cpus: launch.allowed_cpus(),
-            processes,
-        };
-        server.await_listening(launch)?;
-        server.look_for_children();
-        Ok(server)
+            stderr,
+            upstream: None,
+            folder: None,
+        }
     }
 
     fn await_listening(&mut self, launch: &Launch) -> Result<(), Refusal> {
@@ -109,9 +176,13 @@ impl Server {
 
     fn is_listening(&mut self) -> bool {
         let Some(status) = &self.status else {
-            // With nobody listening, a socket can end up connected to itself.
-            let probe = TcpStream::connect_timeout(&self.address, Duration::from_millis(200));
-            return probe.and_then(|it| it.local_addr()).is_ok_and(|from| from != self.address);
+            // A server that is told only the port may take `localhost` to be either address.
+            let other = SocketAddr::new(Ipv6Addr::LOCALHOST.into(), self.address.port());
+            let other = (self.address.ip() == Ipv4Addr::LOCALHOST).then_some(other);
+            // Our own is tried again last, in case a server for both began to listen in between.
+            let found = other.filter(|it| listens(*it) && !listens(self.address));
+            self.address = found.unwrap_or(self.address);
+            return found.is_some() || listens(self.address);
         };
         let Ok(Status::Ready { listen, settings, .. }) = status.recv_timeout(POLL_EVERY) else {
             return false;
@@ -134,7 +205,9 @@ impl Server {
         let stderr = self.stderr.text();
         let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
         let said = (!stderr.is_empty()).then(|| format!("its stderr ends: {stderr}"));
-        [ended, said].into_iter().flatten().reduce(|ended, said| format!("{ended}; {said}"))
+        let upstream = self.upstream.as_mut().and_then(|it| it.exit_status());
+        let upstream = upstream.map(|status| format!("its upstream ended ({status})"));
+        [ended, upstream, said].into_iter().flatten().reduce(|one, next| format!("{one}; {next}"))
     }
 
     /// Stops every thread where it stands, and returns once they have stopped.
@@ -160,6 +233,9 @@ impl Server {
 
     /// Sends SIGTERM and waits. `None` means that it is still running after `timeout`.
     pub fn terminate(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        if self.processes.are_attached() {
+            return None;
+        }
         let deadline = Instant::now() + timeout;
         let mut status = self.exit_status();
         if status.is_none() {
@@ -182,6 +258,9 @@ impl Server {
     }
 
     pub fn check_affinity(&mut self) -> Result<(), Problem> {
+        if self.processes.are_attached() {
+            return Ok(());
+        }
         self.look_for_children();
         for tid in self.processes.members.iter().flat_map(|&pid| process::threads(pid)) {
             let cpus = CpuList(cpu::allowed_for(tid).unwrap_or_default());
@@ -193,13 +272,29 @@ impl Server {
         Ok(())
     }
 
+    /// How it waits for its sockets, unless `/proc` does not let us see.
+    pub fn interface(&mut self) -> Option<&'static str> {
+        self.look_for_children();
+        (self.descriptors() > 0).then(|| match self.holds_ring_and_epoll() {
+            (true, true) => "epoll, and has an io_uring open too",
+            (true, false) => "io_uring",
+            (false, true) => "epoll",
+            (false, false) => "blocking calls or poll",
+        })
+    }
+
+    fn holds_ring_and_epoll(&self) -> (bool, bool) {
+        let descriptors: Vec<_> =
+            self.processes.members.iter().flat_map(|&pid| process::descriptors(pid)).collect();
+        let holds = |kind: &str| descriptors.contains(&format!("anon_inode:[{kind}]"));
+        (holds("io_uring"), holds("eventpoll"))
+    }
+
     fn check_interface(&self, connections: u64) -> Result<(), Problem> {
         let Some(named) = self.settings.get("model").and_then(|model| model.as_str()) else {
             return Ok(());
         };
-        let descriptors = process::descriptors(self.pid());
-        let holds = |kind: &str| descriptors.iter().any(|it| it == &format!("anon_inode:[{kind}]"));
-        let found = match (holds("io_uring"), holds("eventpoll")) {
+        let found = match self.holds_ring_and_epoll() {
             (true, false) => "io_uring",
             (false, true) => "epoll",
             (false, false) if process::threads(self.pid()).len() as u64 > connections => "threads",

@@ -53,6 +53,13 @@ impl Server {
         living.sum::<u64>() + self.processes.reaped_ns()
     }
 
+    /// The same for a proxy's upstream, which is not the proxy's.
+    pub fn upstream_cpu_ns(&mut self) -> Option<u64> {
+        let upstream = self.upstream.as_mut()?;
+        upstream.look_for_children();
+        Some(upstream.cpu_ns())
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         self.processes.members.iter().filter_map(|&pid| process::resident_bytes(pid)).sum()
     }

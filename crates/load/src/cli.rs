@@ -1,6 +1,6 @@
 //! The command line of `echo-load`, and the flags that other load programs share with it.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -45,14 +45,30 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     args.load.run(args.target, Some(args.size), &Echo::new(args.size as usize, fastrand::u64(..)))
 }
 
+/// Of a name with several addresses, such as `localhost`, the first at which something listens.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let found: Vec<_> = text
+    let mut found: Vec<_> = text
         .to_socket_addrs()
         .map_err(|error| format!("{error}; write it like 127.0.0.1:7777 or [::1]:7777"))?
         .collect();
-    // `localhost` is often both, and servers listen on IPv4 unless told otherwise.
-    let chosen = found.iter().find(|address| address.is_ipv4()).or(found.first());
-    chosen.copied().ok_or_else(|| "that name has no address".into())
+    found.sort_by_key(SocketAddr::is_ipv6);
+    let listens = |address: &&SocketAddr| {
+        found.len() == 1 || TcpStream::connect_timeout(address, Duration::from_secs(1)).is_ok()
+    };
+    found
+        .iter()
+        .find(listens)
+        .or(found.first())
+        .copied()
+        .ok_or_else(|| "that name has no address".into())
+}
+
+/// A count, or a fraction for a rate that is low.
+fn rate(text: &str) -> Result<f64, String> {
+    match text.trim().parse() {
+        Ok(low @ 0.001..=1e6) => Ok(low),
+        _ => count_in(units::RATE)(text).map(|count| count as f64),
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -79,8 +95,8 @@ pub struct LoadArgs {
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = units::positive_duration)]
     timeout: Duration,
     /// Messages a second over all connections, timed from when each was due [default: as fast as answered]
-    #[arg(long, value_name = "N", value_parser = count_in(units::RATE))]
-    rate: Option<u64>,
+    #[arg(long, value_name = "N", value_parser = rate)]
+    rate: Option<f64>,
     /// How --rate spaces the messages
     #[arg(long, default_value = "even", requires = "rate", value_parser = one_of(&Arrivals::ALL, Arrivals::name))]
     arrivals: Arrivals,
@@ -122,6 +138,18 @@ impl LoadArgs {
         size: Option<u64>,
         protocol: &impl Protocol,
     ) -> anyhow::Result<()> {
+        self.run_with(target, size, |engine, options| {
+            Ok((Client::connect_with(engine, options, protocol)?, None))
+        })
+    }
+
+    /// `connect` may also learn the size of a message.
+    pub(crate) fn run_with(
+        &self,
+        target: SocketAddr,
+        size: Option<u64>,
+        connect: impl FnOnce(ClientEngine, &Options) -> Result<(Client, Option<u64>), Vec<String>>,
+    ) -> anyhow::Result<()> {
         let options = self.options(target)?;
         let lines = match (self.interval, self.json) {
             (None, _) => Lines::None,
@@ -130,29 +158,12 @@ impl LoadArgs {
         };
         let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
         interrupt::catch()?;
-        let mut outcome = match Client::connect_with(self.engine, &options, protocol) {
-            Ok(client) => self.measure(client, &mut intervals)?,
-            Err(problems) => Outcome::failed(problems),
+        let (outcome, size) = match connect(self.engine, &options) {
+            Ok((client, learnt)) => (self.measure(client, &mut intervals)?, size.or(learnt)),
+            Err(problems) => (Outcome::failed(problems), size),
         };
-        if interrupt::requested() {
-            outcome.problems = vec!["the run was interrupted".into()];
-        }
-        self.conclude(&Summary::new(&options, self.engine, size, self.rate, outcome))
-    }
-
-    /// Prints the result of a run that could not begin.
-    pub(crate) fn fail(&self, target: SocketAddr, problem: String) -> anyhow::Result<()> {
-        self.conclude(&Summary::new(
-            &self.options(target)?,
-            self.engine,
-            None,
-            self.rate,
-            Outcome::failed(vec![problem]),
-        ))
-    }
-
-    pub(crate) fn timeout(&self) -> Duration {
-        self.timeout
+        let summary = Summary::new(&options, self.engine, size, self.rate, outcome);
+        self.conclude(&if interrupt::requested() { summary.interrupted() } else { summary })
     }
 
     fn conclude(&self, summary: &Summary) -> anyhow::Result<()> {
@@ -210,17 +221,21 @@ impl LoadArgs {
     }
 
     fn measure(&self, mut client: Client, intervals: &mut Intervals) -> anyhow::Result<Outcome> {
-        let rate = self.rate.map(|rate| Rate { per_second: rate as f64, arrivals: self.arrivals });
+        let rate = self.rate.map(|per_second| Rate { per_second, arrivals: self.arrivals });
         let greeting = (self.idle > 0).then_some(Phase { greet: true, ..Phase::default() });
         let warmup = (!self.warmup.is_zero()).then_some(Phase {
             duration: self.warmup,
             rate,
+            // It is all that there is to show after an early Ctrl-C.
+            record: true,
             ..Phase::default()
         });
         for phase in greeting.into_iter().chain(warmup) {
-            let problems = client.run(phase).problems;
-            if !problems.is_empty() {
-                return Ok(Outcome::failed(problems));
+            let outcome = client.run(phase);
+            if !outcome.problems.is_empty() {
+                return Ok(Outcome::failed(outcome.problems));
+            } else if interrupt::requested() {
+                return Ok(outcome);
             }
         }
         let interval =

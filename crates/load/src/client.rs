@@ -13,6 +13,7 @@ use crate::epoll::Epoll;
 use crate::options::{Options, Phase, Share};
 use crate::outcome::{Outcome, Part};
 use crate::protocol::Protocol;
+use crate::tls::Connector;
 use crate::traffic::Traffic;
 use crate::uring::Uring;
 use crate::worker::{IoLoop, Worker, take};
@@ -60,6 +61,15 @@ impl Client {
         options: &Options,
         protocol: &impl Protocol,
     ) -> Result<Self, Vec<String>> {
+        Self::connect_over(None, engine, options, protocol)
+    }
+
+    pub(crate) fn connect_over(
+        tls: Option<&Connector>,
+        engine: ClientEngine,
+        options: &Options,
+        protocol: &impl Protocol,
+    ) -> Result<Self, Vec<String>> {
         let count = options.threads.min(options.connections);
         let mut client =
             Self { threads: Vec::new(), connections: options.connections + options.idle };
@@ -70,6 +80,7 @@ impl Client {
                 active: portion(0, options.connections, index, count),
                 idle: portion(options.connections, options.idle, index, count),
                 stagger: index as f64 / count as f64,
+                tls: tls.cloned(),
                 failed: Arc::clone(&failed),
             };
             let thread = Thread::spawn(engine, options.clone(), share, protocol.clone());

@@ -10,9 +10,10 @@ use mio::{Events, Interest, Poll, Token};
 use onecore_sys::buffer::Buffer;
 use onecore_sys::clock::{Alarm, now_ns};
 
+use crate::connection::Heard;
 use crate::dial;
 use crate::protocol::Protocol;
-use crate::traffic::{Heard, Traffic};
+use crate::traffic::Traffic;
 use crate::worker::{IoLoop, Sleep};
 
 const ALARM: Token = Token(usize::MAX);
@@ -97,7 +98,7 @@ impl Sockets {
         Ok(Socket { stream, connecting, blocked: connecting })
     }
 
-    /// Writes the messages issued so far, each with a call of its own.
+    /// Writes the messages issued so far.
     #[inline]
     fn send<P: Protocol>(&mut self, traffic: &mut Traffic<P>, index: usize) -> Result<(), String> {
         while traffic.has_unsent(index) {
@@ -154,10 +155,10 @@ fn read<P: Protocol>(
     let mut heard = Heard::default();
     loop {
         let bytes = match buffer.receive(stream, READ_BYTES) {
-            Ok([]) => return Err(traffic.lost(index, "closed by the server")),
+            Ok([]) => return traffic.ended(index, None, &mut heard).map(|()| heard),
             Ok(received) => received,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(heard),
-            Err(error) => return Err(traffic.lost(index, error)),
+            Err(error) => return traffic.ended(index, Some(error), &mut heard).map(|()| heard),
         };
         traffic.check(index, bytes, &mut heard)?;
         if heard.last || (bytes.len() < READ_BYTES && !closed) {

@@ -26,6 +26,15 @@ pub fn connect(
         Exchange::Post { path, size_bytes } => {
             http(http::Exchange::Post { path, payloads: payloads(size_bytes) })
         }
+        Exchange::Own(mix) => {
+            let host = match &mix.tls {
+                Some(tls) if !tls.server_name.contains(':') => {
+                    format!("{}:{}", tls.server_name, options.target.port())
+                }
+                _ => options.target.to_string(),
+            };
+            crate::mix::connect(engine, options, &mix, &host).map(|(client, _)| client)
+        }
         Exchange::Files { count, size_bytes } => http(http::Exchange::Files {
             count,
             connections: options.connections as u32,

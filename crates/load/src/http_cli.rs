@@ -1,18 +1,21 @@
 //! The command line of `http-load`.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use onecore_contract::exit::usage;
+use onecore_contract::input::read_bytes;
+use onecore_contract::mix::{
+    Bytes, ExpectBody, Header, KEY, KEYS_DEFAULT, Mix, Requests, Statuses,
+};
 use onecore_contract::units;
 
 use crate::cli::{LoadArgs, address};
-use crate::http::{Exchange, Http, Response};
-use crate::{Echo, Protocol};
-
-const BODY_BYTES_MAX: usize = 256 << 20;
+use crate::http::{Exchange, Http};
+use crate::request_args::{self, HttpArgs, MixArgs};
+use crate::response::BODY_BYTES_MAX;
+use crate::tls::Connector;
+use crate::url::{self, Url};
+use crate::{Client, Echo, mix};
 
 /// A load client for any HTTP/1.1 server, which checks each response's status, length and body
 #[derive(Debug, clap::Parser)]
@@ -20,125 +23,78 @@ const BODY_BYTES_MAX: usize = 256 << 20;
     name = "http-load",
     version,
     after_help = "\
-Every response must be 200. A GET's body must equal --expect, or else that of a first request
-made beforehand, and may be up to 256 MiB.
+By default every response must be 200, with the body of a first request made beforehand. Where the
+path has {n}, any body will do. A body may be up to 256 MiB.
 
 Examples:
   http-load http://127.0.0.1:7777/plaintext --connections 256
   http-load http://127.0.0.1:7777/echo --size 4KiB --rate 5000 --json
-  http-load http://127.0.0.1:8080/logo.png --expect site/logo.png"
+  http-load localhost:3000/users -H 'Content-Type: application/json' -d '{\"id\":\"{n}\"}' \\
+      --expect-status 201 --expect-body any
+  http-load https://localhost:8443/logo.png --ca cert.pem --expect-body @site/logo.png"
 )]
 pub struct Args {
     /// What to ask for
-    #[arg(value_name = "URL", value_parser = url)]
+    #[arg(value_name = "URL", value_parser = url::parse)]
     url: Url,
+    /// The method [default: GET, or POST with a body]
+    #[arg(short = 'X', long = "request", value_name = "METHOD", value_parser = request_args::method)]
+    method: Option<String>,
+    #[command(flatten)]
+    http: HttpArgs,
+    /// The same as --body, but a leading @ is text
+    #[arg(long, value_name = "TEXT", conflicts_with = "body", allow_hyphen_values = true)]
+    data_raw: Option<String>,
     /// POST this many bytes, 1 to 16MiB, and expect them back [default: GET, but 64 for /echo]
-    #[arg(long, value_parser = units::message_size)]
+    #[arg(long, value_parser = units::message_size, conflicts_with_all = ["method", "body", "data_raw", "expect", "expect_status", "expect_body"])]
     size: Option<u64>,
-    /// A file that holds the right body
-    #[arg(long, value_name = "FILE", conflicts_with = "size")]
+    /// The same as --expect-body @FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "expect_body")]
     expect: Option<PathBuf>,
+    #[command(flatten)]
+    mix: MixArgs,
     #[command(flatten)]
     load: LoadArgs,
 }
 
-#[derive(Clone, Debug)]
-struct Url {
-    host: String,
-    address: SocketAddr,
-    path: String,
-}
-
-fn url(text: &str) -> Result<Url, String> {
-    let rest = text
-        .strip_prefix("http://")
-        .ok_or("write it like http://127.0.0.1:7777/plaintext; there is no TLS")?;
-    let rest = rest.split('#').next().unwrap_or_default();
-    let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    let has_port = host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-    let encode = |byte: u8| {
-        if byte.is_ascii_graphic() { char::from(byte).to_string() } else { format!("%{byte:02X}") }
-    };
-    Ok(Url {
-        address: address(&if has_port { host.into() } else { format!("{host}:80") })?,
-        host: host.into(),
-        path: format!(
-            "/{}",
-            path.strip_prefix('/').unwrap_or(path).bytes().map(encode).collect::<String>()
-        ),
-    })
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Url { host, address, path } = args.url.clone();
-    let size = args.size.or((path == "/echo" && args.expect.is_none()).then_some(64));
-    let exchange = match (size, &args.expect) {
-        (Some(size), _) => {
-            Exchange::Post { path, payloads: Echo::new(size as usize, fastrand::u64(..)) }
-        }
-        (None, Some(file)) => {
-            let mut body = Vec::new();
-            std::fs::File::open(file)
-                .and_then(|file| file.take(BODY_BYTES_MAX as u64).read_to_end(&mut body))
-                .map_err(|error| {
-                    usage(format!(
-                        "cannot read {}: {error}; --expect must name a file",
-                        file.display()
-                    ))
-                })?;
-            Exchange::Get { path, body: body.into() }
-        }
-        (None, None) => match first_body(&args.url, args.load.timeout()) {
-            Ok(body) => Exchange::Get { path, body: body.into() },
-            Err(problem) => {
-                return args.load.fail(address, format!("the first request failed: {problem}"));
-            }
-        },
-    };
-    let http = Http::new(&host, exchange);
-    args.load.run(address, Some(http.body_bytes() as u64), &http)
-}
-
-fn first_body(url: &Url, timeout: Duration) -> Result<Vec<u8>, String> {
-    let mut stream = TcpStream::connect_timeout(&url.address, timeout)
-        .map_err(|error| crate::dial::explain(url.address, &error))?;
-    let mut http = Http::new(&url.host, Exchange::Get { path: url.path.clone(), body: [].into() });
-    let id = crate::MessageId { connection: 0, sequence: 0 };
-    let sent = stream
-        .set_read_timeout(Some(timeout))
-        .and_then(|()| http.with_request(id, |it| stream.write_all(it)));
-    sent.map_err(|error| error.to_string())?;
-    let mut read_more = |bytes: &mut Vec<u8>| {
-        let mut buffer = [0; 16 << 10];
-        match stream.read(&mut buffer) {
-            Ok(0) => Err("the server closed the connection".to_owned()),
-            Ok(read) => bytes.write_all(&buffer[..read]).map_err(|error| error.to_string()),
-            Err(error) => {
-                Err(format!("no reply: {error}; if the server is only slow, raise --timeout"))
-            }
-        }
-    };
-
-    let (mut bytes, mut body) = (Vec::new(), Vec::new());
-    let (mut response, head_bytes) = loop {
-        read_more(&mut bytes)?;
-        if let Some(head) = Response::parse(&bytes)? {
-            break head;
-        }
-    };
-    bytes.drain(..head_bytes);
-    while !response.body.is_done() {
-        if bytes.is_empty() {
-            read_more(&mut bytes)?;
-        }
-        let mut rest = &bytes[..];
-        body.extend_from_slice(
-            response.body.next(&mut rest).map_err(|_| "the body's chunks are malformed")?,
-        );
-        bytes = rest.to_vec();
-        if body.len() > BODY_BYTES_MAX {
-            return Err("the body is over the limit of 256 MiB".into());
-        }
+    let Args { url, method, mut http, data_raw, size, expect, mix, load } = args;
+    let target =
+        address(&url.address).map_err(|problem| usage(format!("{}: {problem}", url.address)))?;
+    let tls = mix.tls(url.is_https.then_some(&url.name), "use https://").map_err(usage)?;
+    http.body = http.body.or(data_raw.map(|text| Bytes(text.into())));
+    if let Some(file) = expect {
+        let body =
+            read_bytes(&file, BODY_BYTES_MAX as u64, "--expect must name a file").map_err(usage)?;
+        http.expect_body = Some(ExpectBody::Exactly(Bytes(body)));
     }
-    Ok(body)
+    if url.credentials.is_some()
+        && !http.header.iter().any(|it| it.name.eq_ignore_ascii_case("authorization"))
+    {
+        http.header.push(Header { name: "Authorization".into(), value: url.credentials });
+    }
+
+    let is_plain =
+        method.is_none() && http == HttpArgs { header: http.header.clone(), ..HttpArgs::default() };
+    if let Some(size) = size.or((is_plain && url.target == "/echo").then_some(64)) {
+        let payloads = Echo::new(size as usize, fastrand::u64(..));
+        let fields = mix::fields(&[("Host", &url.authority)], &http.header);
+        let echo = Http::with_fields(fields, Exchange::Post { path: url.target, payloads });
+        let tls = tls.as_ref().map(Connector::new).transpose().map_err(usage)?;
+        return load.run_with(target, Some(size), |engine, options| {
+            Ok((Client::connect_over(tls.as_ref(), engine, options, &echo)?, None))
+        });
+    }
+
+    let method = method.unwrap_or(if http.body.is_some() { "POST" } else { "GET" }.into());
+    let body = if url.target.contains(KEY) { ExpectBody::Any } else { ExpectBody::Same };
+    let request = http.request(&method, &url.target, (Statuses::ok(), body)).map_err(usage)?;
+    let mix = Mix {
+        requests: Requests::Http(vec![request]),
+        keys: mix.keys.unwrap_or(KEYS_DEFAULT),
+        tls,
+    };
+    load.run_with(target, None, |engine, options| {
+        mix::connect(engine, options, &mix, &url.authority)
+    })
 }

@@ -7,6 +7,7 @@
 
 pub mod cli;
 mod client;
+mod connection;
 mod dial;
 mod echo;
 mod epoll;
@@ -14,20 +15,26 @@ mod exchange;
 pub mod http;
 pub mod http_cli;
 mod intervals;
+mod mix;
 mod options;
+mod outbox;
 mod outcome;
 mod pace;
 mod protocol;
+pub mod request_args;
+mod response;
 mod summary;
+mod tls;
 mod traffic;
 mod uring;
+mod url;
 mod worker;
 
 pub use client::Client;
 pub use echo::Echo;
 pub use exchange::{connect, served_contents};
 pub use options::{Options, Phase};
-pub use outcome::Outcome;
+pub use outcome::{Outcome, Totals};
 pub use pace::Rate;
-pub use protocol::{Checked, MessageId, Protocol};
+pub use protocol::{Checked, Closed, MessageId, Protocol};
 pub use uring::check_support as check_uring_support;

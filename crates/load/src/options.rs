@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::pace::Rate;
+use crate::tls::Connector;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -52,6 +53,7 @@ pub(crate) struct Share {
     pub idle: Range<u32>,
     /// Its place among the threads, from 0 up to 1.
     pub stagger: f64,
+    pub tls: Option<Connector>,
     /// Set by the first thread to fail, so that the others stop too.
     pub failed: Arc<AtomicBool>,
 }

@@ -5,6 +5,15 @@ use std::collections::BTreeMap;
 use onecore_contract::latency::{self, Histogram};
 use onecore_contract::record::Pacing;
 
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// Sockets that were opened because the server had closed one.
+    pub reconnections: u64,
+}
+
 /// One thread's result.
 pub(crate) struct Part {
     pub round_trips: u64,
@@ -18,6 +27,7 @@ pub(crate) struct Part {
     pub latency: Option<[Histogram; 2]>,
     pub problem: Option<String>,
     pub never_served: u64,
+    pub totals: Totals,
 }
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -38,6 +48,8 @@ pub struct Outcome {
     pub latency: Option<Histogram>,
     #[serde(with = "latency::encoded")]
     pub connect_latency: Option<Histogram>,
+    #[serde(default)]
+    pub totals: Totals,
 }
 
 impl Outcome {
@@ -65,6 +77,7 @@ impl Outcome {
                 pacing: part.pacing,
                 latency,
                 connect_latency,
+                totals: part.totals,
             });
         }
         if never_served > 0 && !total.problems.is_empty() {
@@ -81,6 +94,9 @@ impl Outcome {
         self.round_trips += other.round_trips;
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         self.cpu_ns += other.cpu_ns;
+        self.totals.sent_bytes += other.totals.sent_bytes;
+        self.totals.received_bytes += other.totals.received_bytes;
+        self.totals.reconnections += other.totals.reconnections;
         self.busy_ns = self.busy_ns.max(other.busy_ns);
         if let Some(part) = other.pacing {
             self.pacing.get_or_insert_default().merge(part);

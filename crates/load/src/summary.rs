@@ -7,6 +7,7 @@ use onecore_contract::record::CLIENT_BUSY_MAX;
 use onecore_contract::units::{CpuList, counted, grouped, show_size};
 use onecore_contract::workload::ClientEngine;
 use serde::Serialize;
+use serde_json::Number;
 
 use crate::pace::LATE_NS;
 use crate::{Options, Outcome};
@@ -21,7 +22,7 @@ pub struct Summary {
     bytes_per_second: Option<f64>,
     latency_us: Percentiles,
     connect_latency_us: Option<Percentiles>,
-    offered_per_second: Option<u64>,
+    offered_per_second: Option<Number>,
     saturated: Option<bool>,
     unsent: Option<u64>,
     sent_late: Option<u64>,
@@ -37,6 +38,7 @@ pub struct Summary {
     engine: ClientEngine,
     threads: u64,
     cpus: CpuList,
+    reconnections: u64,
 }
 
 impl Summary {
@@ -44,7 +46,7 @@ impl Summary {
         options: &Options,
         engine: ClientEngine,
         size_bytes: Option<u64>,
-        rate: Option<u64>,
+        rate: Option<f64>,
         outcome: Outcome,
     ) -> Self {
         let Outcome { mut problems, round_trips, pacing, .. } = outcome;
@@ -77,7 +79,10 @@ impl Summary {
                 .connect_latency
                 .filter(|it| !it.is_empty())
                 .map(|it| Percentiles::of(&it)),
-            offered_per_second: rate,
+            offered_per_second: rate.and_then(|it| {
+                if it.fract() == 0.0 { Some((it as u64).into()) } else { Number::from_f64(it) }
+            }),
+            reconnections: outcome.totals.reconnections,
             saturated: pacing.map(|pacing| pacing.saturated),
             unsent: pacing.map(|pacing| pacing.unsent),
             sent_late: pacing.map(|pacing| pacing.late),
@@ -94,6 +99,11 @@ impl Summary {
             threads,
             cpus: options.cpus.iter().copied().take(threads as usize).collect(),
         }
+    }
+
+    /// It keeps the figures so far.
+    pub fn interrupted(self) -> Self {
+        Self { valid: false, problems: vec!["the run was interrupted".into()], ..self }
     }
 
     pub fn problems(&self) -> &[String] {
@@ -114,13 +124,21 @@ impl fmt::Display for Summary {
         write!(
             f,
             "\n  round trips  {}/s ({total} in {seconds:.2} s)",
-            grouped(per_second.round() as u64)
+            if per_second < 10.0 {
+                format!("{per_second:.2}")
+            } else {
+                grouped(per_second.round() as u64)
+            }
         )?;
         if let Some(bytes) = self.bytes_per_second {
             write!(f, ", {:.1} MiB/s", bytes / f64::from(1 << 20))?;
         }
-        if let Some(offered) = self.offered_per_second {
-            write!(f, "\n  offered      {}/s", grouped(offered))?;
+        if let Some(offered) = &self.offered_per_second {
+            write!(
+                f,
+                "\n  offered      {}/s",
+                offered.as_u64().map_or(offered.to_string(), grouped)
+            )?;
         }
         if self.saturated == Some(true) {
             write!(f, ", saturated: the latencies below are lower bounds")?;
@@ -128,6 +146,13 @@ impl fmt::Display for Summary {
         write!(f, "\n  latency      {}", self.latency_us)?;
         if let Some(connect) = &self.connect_latency_us {
             write!(f, "\n  connecting   {}", connect)?;
+        }
+        if self.reconnections > 0 {
+            write!(
+                f,
+                "\n  reconnected  {}, after the server closed",
+                counted(self.reconnections as usize, "time")
+            )?;
         }
         if let Some((cpu_us, busy)) = self.client_cpu_us_per_round_trip.zip(self.client_busy) {
             write!(

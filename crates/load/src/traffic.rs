@@ -1,49 +1,24 @@
 //! One thread's requests and replies: what is due, whether it came back right, and how long it
 //! took. It is told the time and does no I/O, so both loops run under the same rules.
 //!
-//! Invariant: `answered <= issued` and `sent.message <= issued`. A loop must read even while it
-//! cannot send, or a message larger than the socket buffers would deadlock.
+//! A loop must read even while it cannot send, or a message larger than the socket buffers would
+//! deadlock.
+
+use std::io;
 
 use onecore_contract::latency::{self, Histogram};
 use onecore_contract::units::show_duration;
 use onecore_sys::clock::Spinner;
 
+use crate::connection::{Connection, Heard};
 use crate::options::{Options, Phase, Share};
+use crate::outbox::Outbox;
+use crate::outcome::Totals;
 use crate::pace::Pacer;
-use crate::protocol::{MessageId, Protocol};
+use crate::protocol::Protocol;
 
-/// How far a connection's requests have been sent.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cursor {
-    pub message: u64,
-    pub offset: usize,
-}
-
-struct Connection<P: Protocol> {
-    /// Counted over the whole client, for payloads and for problems.
-    number: u32,
-    issued: u64,
-    sent: Cursor,
-    answered: u64,
-    /// When it last received something, or began to wait.
-    heard_ns: u64,
-    served: bool,
-    reader: P::Reader,
-}
-
-impl<P: Protocol> Connection<P> {
-    fn is_waiting(&self) -> bool {
-        self.answered < self.issued
-    }
-}
-
-/// What some received bytes came to.
-#[derive(Clone, Copy, Default)]
-pub struct Heard {
-    pub replies: u64,
-    /// The server has said that it will close the connection.
-    pub last: bool,
-}
+/// A reply that is not ours may never end, so it gets only so many timeouts in all.
+const REPLY_TIMEOUTS_MAX: u32 = 30;
 
 pub struct Traffic<P: Protocol> {
     pub options: Options,
@@ -62,6 +37,7 @@ pub struct Traffic<P: Protocol> {
     phase: Phase,
     pub deadline_ns: u64,
     pub round_trips: u64,
+    pub totals: Totals,
     round_trips_min: u64,
     in_flight: u64,
     pub pacer: Option<Pacer>,
@@ -69,17 +45,8 @@ pub struct Traffic<P: Protocol> {
 
 impl<P: Protocol> Traffic<P> {
     pub fn new(options: Options, share: Share, protocol: P) -> Self {
-        let connection = |number| Connection {
-            number,
-            issued: 0,
-            sent: Cursor::default(),
-            answered: 0,
-            heard_ns: 0,
-            served: false,
-            reader: P::Reader::default(),
-        };
         let connections: Vec<_> =
-            share.active.clone().chain(share.idle.clone()).map(connection).collect();
+            share.active.clone().chain(share.idle.clone()).map(Connection::new).collect();
         let ring_size = (options.pipeline as usize).next_power_of_two();
         Self {
             started_ns: vec![0; connections.len() * ring_size].into(),
@@ -95,6 +62,7 @@ impl<P: Protocol> Traffic<P> {
             phase: Phase::default(),
             deadline_ns: 0,
             round_trips: 0,
+            totals: Totals::default(),
             round_trips_min: 0,
             in_flight: 0,
             pacer: None,
@@ -114,6 +82,7 @@ impl<P: Protocol> Traffic<P> {
     pub fn begin(&mut self, phase: Phase, now_ns: u64) -> impl Iterator<Item = usize> + use<P> {
         let (active, duration_ns) = (self.share.active.len(), phase.duration.as_nanos() as u64);
         (self.phase, self.deadline_ns, self.round_trips) = (phase, now_ns + duration_ns, 0);
+        self.totals = Totals::default();
         self.round_trips_min = phase.round_trips_each * active as u64;
         let (count, depth) = match phase.greet {
             true => (self.connections.len(), 1),
@@ -164,6 +133,7 @@ impl<P: Protocol> Traffic<P> {
         let connection = &mut self.connections[index];
         if !connection.is_waiting() {
             connection.heard_ns = connection.heard_ns.max(started_ns);
+            connection.answered_ns = connection.heard_ns;
         }
         connection.issued += 1;
         self.in_flight += 1;
@@ -171,61 +141,54 @@ impl<P: Protocol> Traffic<P> {
 
     #[inline]
     pub fn has_unsent(&self, index: usize) -> bool {
-        self.connections[index].sent.message < self.connections[index].issued
+        self.connections[index].has_unsent()
     }
 
-    /// Lends `send` the rest of the next unsent message, and moves on by as many bytes as it
-    /// returns. The result is whether that was all of it.
+    /// Lends `send` the next unsent bytes, and moves on by as many as it returns. The result is
+    /// whether that was all of them.
     #[inline]
     pub fn send_with(
         &mut self,
         index: usize,
-        send: impl FnOnce(&[u8]) -> std::io::Result<usize>,
+        send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> Result<bool, String> {
-        let Connection { number, sent, .. } = &mut self.connections[index];
-        let id = MessageId { connection: *number, sequence: sent.message };
-        let (result, size) =
-            self.protocol.with_request(id, |bytes| (send(&bytes[sent.offset..]), bytes.len()));
-        match result {
-            Ok(bytes) => sent.offset += bytes,
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
-            Err(error) => return Err(format!("cannot send message {}: {error}", id.sequence)),
+        let (connection, tls) = (&mut self.connections[index], self.share.tls.as_ref());
+        if (tls.is_some() || P::BATCHES && self.options.pipeline > 1) && connection.outbox.is_none()
+        {
+            connection.outbox =
+                Some(Box::new(Outbox::new(tls.map(|it| it.session()).transpose()?)));
         }
-        let whole = sent.offset == size;
-        if whole {
-            *sent = Cursor { message: sent.message + 1, offset: 0 };
-        }
+        let (bytes, whole) = connection.send_with(&mut self.protocol, send)?;
+        self.totals.sent_bytes += bytes as u64;
         Ok(whole)
     }
 
-    /// For a loop that learns only later that a send fell short.
-    #[inline]
-    pub fn cursor(&mut self, index: usize) -> &mut Cursor {
-        &mut self.connections[index].sent
+    /// For a loop that learns only later what its latest send came to.
+    pub fn fell_short(&mut self, index: usize, result: io::Result<usize>) -> Result<(), String> {
+        let taken = match result {
+            Err(error) if Connection::<P>::can_wait_after(&error) => 0,
+            other => other.map_err(|error| format!("cannot send: {error}"))?,
+        };
+        let left = self.connections[index].fell_short(taken) as u64;
+        self.totals.sent_bytes = self.totals.sent_bytes.saturating_sub(left);
+        Ok(())
     }
 
     /// Checks received bytes, and adds the replies that they complete to `heard`.
     #[inline]
-    pub fn check(
+    pub fn check(&mut self, index: usize, bytes: &[u8], heard: &mut Heard) -> Result<(), String> {
+        self.totals.received_bytes += bytes.len() as u64;
+        self.connections[index].receive(&self.protocol, bytes, heard)
+    }
+
+    /// The same for the end of the stream, or for an `error` in receiving.
+    pub fn ended(
         &mut self,
         index: usize,
-        mut bytes: &[u8],
+        error: Option<io::Error>,
         heard: &mut Heard,
     ) -> Result<(), String> {
-        let connection = &mut self.connections[index];
-        connection.served = true;
-        while !bytes.is_empty() {
-            if !connection.is_waiting() {
-                return Err(surplus(bytes.len(), connection.answered));
-            }
-            let id = MessageId { connection: connection.number, sequence: connection.answered };
-            let checked = self.protocol.check(&mut connection.reader, id, bytes)?;
-            bytes = &bytes[checked.used..];
-            connection.answered += u64::from(checked.whole);
-            heard.replies += u64::from(checked.whole);
-            heard.last |= checked.last;
-        }
-        Ok(())
+        self.connections[index].ended(&self.protocol, error, heard)
     }
 
     /// Times the replies and issues their successors. Returns whether the socket is to be closed,
@@ -236,7 +199,10 @@ impl<P: Protocol> Traffic<P> {
         connection.heard_ns = now_ns;
         let churns = self.options.churn && heard.replies > 0 && index < self.share.active.len();
         if heard.last || churns {
-            connection.sent = Cursor { message: connection.answered, offset: 0 };
+            connection.start_over();
+        }
+        if heard.replies > 0 {
+            connection.answered_ns = now_ns;
         }
         self.in_flight -= heard.replies;
         for sequence in connection.answered - heard.replies..connection.answered {
@@ -259,6 +225,7 @@ impl<P: Protocol> Traffic<P> {
 
     /// A connection that was opened during a phase is ready.
     pub fn connected(&mut self, index: usize, now_ns: u64) {
+        self.totals.reconnections += u64::from(!self.options.churn);
         if self.phase.record {
             let began_ns = self.connections[index].heard_ns;
             record(&mut self.connect_latency, now_ns.saturating_sub(began_ns));
@@ -272,12 +239,24 @@ impl<P: Protocol> Traffic<P> {
 
     pub fn find_silence(&self, now_ns: u64) -> Result<(), String> {
         let timeout = self.options.timeout;
-        let silent = |it: &Connection<P>| {
-            it.is_waiting() && it.heard_ns + (timeout.as_nanos() as u64) < now_ns
-        };
-        let Some(index) = self.connections.iter().position(silent) else { return Ok(()) };
-        let problem = self.lost(index, format_args!("no reply for {}", show_duration(timeout)));
-        Err(self.blame(index, problem + "; if the server is only slow, raise --timeout"))
+        let (timeout_ns, whole) = (timeout.as_nanos() as u64, timeout * REPLY_TIMEOUTS_MAX);
+        for (index, it) in self.connections.iter().enumerate().filter(|it| it.1.is_waiting()) {
+            let how = if it.heard_ns + timeout_ns < now_ns {
+                format!("no reply for {}", show_duration(timeout))
+            } else if P::RECONNECTS && it.answered_ns + (whole.as_nanos() as u64) < now_ns {
+                format!("a reply did not end within {}", show_duration(whole))
+            } else {
+                continue;
+            };
+            let (lost, seen) =
+                (it.lost(how), it.unfinished(&self.protocol).map(|it| format!(", in {it}")));
+            let problem = format!(
+                "{lost}{}; if the server is only slow, raise --timeout",
+                seen.unwrap_or_default()
+            );
+            return Err(self.blame(index, problem));
+        }
+        Ok(())
     }
 
     pub fn never_served(&self) -> u64 {
@@ -285,19 +264,9 @@ impl<P: Protocol> Traffic<P> {
     }
 
     #[cold]
-    pub fn lost(&self, index: usize, how: impl std::fmt::Display) -> String {
-        format!("{how} after {} whole replies", self.connections[index].answered)
-    }
-
-    #[cold]
     pub fn blame(&self, index: usize, problem: String) -> String {
         format!("connection {}: {problem}", self.connections[index].number)
     }
-}
-
-#[cold]
-fn surplus(bytes: usize, answered: u64) -> String {
-    format!("{bytes} bytes too many, at offset 0 after the end of {answered} whole replies")
 }
 
 #[inline]

@@ -19,9 +19,10 @@ use onecore_sys::buffer::ALIGNMENT;
 use onecore_sys::clock::now_ns;
 use onecore_sys::memory::Mapping;
 
+use crate::connection::Heard;
 use crate::dial;
 use crate::protocol::Protocol;
-use crate::traffic::{Cursor, Heard, Traffic};
+use crate::traffic::Traffic;
 use crate::worker::{IoLoop, Sleep};
 
 /// Copies of a turn's requests, which the kernel reads when they are submitted.
@@ -64,8 +65,6 @@ struct Connection {
     /// It is full or still connecting, and a poll waits for it to become writable.
     blocked: bool,
     queued: bool,
-    /// Where its latest send began.
-    send_start: Cursor,
 }
 
 #[derive(Clone, Copy)]
@@ -209,7 +208,6 @@ impl Uring {
             return Ok(());
         }
 
-        connection.send_start = *traffic.cursor(index);
         let whole = traffic.send_with(index, |bytes| {
             if bytes.len() >= PLAIN_SEND_BYTES {
                 return stream.write(bytes);
@@ -276,30 +274,27 @@ impl Uring {
         match request {
             Request::Receive => {
                 connection.receiving = cqueue::more(flags);
+                let mut heard = Heard::default();
                 match (result, span) {
                     (1.., Some(span)) => {
-                        let mut heard = Heard::default();
                         // SAFETY: the kernel has finished with these bytes, and their buffer is
                         // offered again only in the next turn.
-                        traffic.check(index, unsafe { self.pool.bytes(span) }, &mut heard)?;
-                        if traffic.replied(index, heard, now_ns) {
-                            self.close(index).map_err(|error| format!("cannot close: {error}"))?;
-                        }
+                        let bytes = unsafe { self.pool.bytes(span) };
+                        traffic.check(index, bytes, &mut heard)?;
                     }
-                    (0, _) => return Err(traffic.lost(index, "closed by the server")),
-                    _ if result == -libc::ENOBUFS => {}
-                    _ => return Err(traffic.lost(index, error())),
+                    _ if result == -libc::ENOBUFS => {
+                        self.enqueue(index);
+                        return Ok(());
+                    }
+                    _ => traffic.ended(index, (result < 0).then(error), &mut heard)?,
+                }
+                if traffic.replied(index, heard, now_ns) {
+                    self.close(index).map_err(|error| format!("cannot close: {error}"))?;
                 }
             }
-            Request::Send if result >= 0 || result == -libc::EAGAIN => {
-                let Cursor { message, offset } = connection.send_start;
-                *traffic.cursor(index) =
-                    Cursor { message, offset: offset + result.max(0) as usize };
-                self.await_writable(index);
-            }
             Request::Send => {
-                let message = connection.send_start.message;
-                return Err(format!("cannot send message {message}: {}", error()));
+                traffic.fell_short(index, usize::try_from(result).map_err(|_| error()))?;
+                self.await_writable(index);
             }
             Request::PollWritable => {
                 connection.blocked = false;

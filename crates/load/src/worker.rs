@@ -123,6 +123,7 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             latency: phase
                 .record
                 .then(|| [&mut traffic.latency, &mut traffic.connect_latency].map(take)),
+            totals: traffic.totals,
             problem,
         }
     }

@@ -12,16 +12,25 @@ pub enum Doubt {
     Saturated,
     PageCache,
     Disturbed,
+    UpstreamBound,
     ControlDiffers,
     Slower,
     Unchecked,
     NotWarmed,
+    Attached,
 }
 
 impl Doubt {
     /// Whether it leaves no verdict at all.
     pub fn withholds(self) -> bool {
-        !matches!(self, Self::ControlDiffers | Self::Slower | Self::Unchecked | Self::NotWarmed)
+        !matches!(
+            self,
+            Self::ControlDiffers
+                | Self::Slower
+                | Self::Unchecked
+                | Self::NotWarmed
+                | Self::Attached
+        )
     }
 
     /// What was seen, and the remedy.
@@ -43,6 +52,12 @@ impl Doubt {
                 "over 10% of the bytes came from the page cache and not from a device; use --scratch on a real disk, or a larger --disk-file-size"
             }
             Self::Disturbed => "too few trials were undisturbed; run again on a quieter machine",
+            Self::UpstreamBound => {
+                "the upstream was the limit; use a faster one, or --placements shared"
+            }
+            Self::Attached => {
+                "an attached server's samples are blocks of time, so they miss the variation between restarts"
+            }
             Self::ControlDiffers => {
                 "the control differed from the baseline that it copies, so only a larger difference counts"
             }

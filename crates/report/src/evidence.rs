@@ -3,7 +3,7 @@
 use onecore_contract::latency;
 use onecore_contract::plan::Metric;
 use onecore_contract::record::{Outcome, Slice, Trial};
-use onecore_stats::{Estimate, SAMPLES_MIN, median, midmean, sample};
+use onecore_stats::{Estimate, SAMPLES_MIN, median, midmean, pooled_samples, sample, slope};
 
 /// A client is the limit if more than this share of its slowing may show in the rate.
 const SENSITIVITY_MAX: f64 = 0.5;
@@ -27,20 +27,36 @@ pub fn cpu_us(trial: &Trial) -> f64 {
     trial.whole_cpu_ns.map_or(trial.total().server_cpu_us() + outside_us, each_us)
 }
 
+/// What tells the host's changes of speed from the servers' own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gauge {
+    /// Nothing, so totals are compared as they are.
+    None,
+    /// Format 1 has no account of the CPU between slices, and is read by its own rule: the mean
+    /// of the middle half of each restart's rounds.
+    Format1,
+    /// Our own servers have no pauses, so an outlying round is the host's doing.
+    BuiltIn,
+    /// On a shared core the client slows down with the host, but not with a server's pauses.
+    Client,
+}
+
 /// The trials of a contender and of its baseline that ran in the same restarts.
 pub struct Pairs<'a> {
     pairs: Vec<(&'a Trial, &'a Trial)>,
-    /// Format 1 has no account of the CPU between slices, and is read by its own rule: the mean
-    /// of the middle half of the rounds.
-    trimmed: bool,
+    gauge: Gauge,
 }
 
 impl<'a> Pairs<'a> {
-    pub fn new(baseline: &[&'a Trial], contender: &[&'a Trial], format_version: u32) -> Self {
+    pub fn new(baseline: &[&'a Trial], contender: &[&'a Trial], gauge: Gauge) -> Self {
         let by_restart: std::collections::HashMap<_, _> =
             baseline.iter().map(|it| (it.restart, *it)).collect();
         let pairs = contender.iter().filter_map(|it| Some((*by_restart.get(&it.restart)?, *it)));
-        Self { pairs: pairs.collect(), trimmed: format_version == 1 }
+        Self { pairs: pairs.collect(), gauge }
+    }
+
+    fn kept(&self) -> impl Iterator<Item = &(&'a Trial, &'a Trial)> {
+        self.pairs.iter().filter(|(baseline, contender)| counts(baseline) && counts(contender))
     }
 
     /// From the restarts in which both trials count. With too few of those it takes them all and
@@ -60,11 +76,70 @@ impl<'a> Pairs<'a> {
         }
     }
 
+    /// A figure from each restart in which both trials count.
+    pub fn samples(&self, figure: impl Fn(&Trial, &Trial) -> Option<f64>) -> Vec<f64> {
+        self.kept()
+            .filter_map(|(baseline, contender)| figure(baseline, contender))
+            .filter(|it| it.is_finite())
+            .collect()
+    }
+
     pub fn ratio(&self, metric: Metric) -> Option<Estimate> {
-        let costs = |trial: &Trial| costs(trial, metric, self.trimmed);
-        self.estimate(|baseline, contender| {
+        let costs = |trial: &Trial| costs(trial, metric, self.gauge == Gauge::Format1);
+        let whole = |baseline: &Trial, contender: &Trial| {
             sample(costs(baseline).into_iter().zip(costs(contender)))
-        })
+        };
+        match self.steadied(metric, &self.samples(whole)) {
+            Some(samples) => Estimate::from_logs(&samples),
+            None => self.estimate(whole),
+        }
+    }
+
+    /// Takes out of each restart's `whole` log ratio the part that its gauge shows to be the
+    /// host's: how far the gauge's own ratio lies from the middle of all its rounds.
+    fn steadied(&self, metric: Metric, whole: &[f64]) -> Option<Vec<f64>> {
+        type Cost = fn(&Slice) -> f64;
+        let rounds = |cost: Cost| {
+            let of = |(baseline, contender): &(&Trial, &Trial)| {
+                Vec::from_iter(
+                    baseline
+                        .slices
+                        .iter()
+                        .zip(&contender.slices)
+                        .map(|(a, b)| (cost(a) / cost(b)).ln()),
+                )
+            };
+            Vec::from_iter(self.kept().map(of))
+        };
+        if whole.len() < SAMPLES_MIN
+            || whole.len() != self.kept().count()
+            || self.gauge == Gauge::Format1
+        {
+            return None;
+        }
+        let own: Cost = match metric {
+            Metric::Throughput => |it| 1.0 / it.per_second(),
+            Metric::ServerCpu => Slice::server_cpu_us,
+            // A separate run has two rounds at most.
+            Metric::LatencyP50
+                if self.pairs[0].0.slices.len() > 2 || self.gauge == Gauge::BuiltIn =>
+            {
+                return pooled_samples(&rounds(|it| it.p50_ns as f64));
+            }
+            Metric::LatencyP50 | Metric::LatencyP99 => return None,
+        };
+        let gauge: Cost = match self.gauge {
+            Gauge::BuiltIn => own,
+            Gauge::Client => |it| it.client_cpu_ns as f64 / it.round_trips as f64,
+            Gauge::None | Gauge::Format1 => return None,
+        };
+        let (of_gauge, totals) =
+            (rounds(gauge), self.samples(|a, b| sample([(gauge(&a.total()), gauge(&b.total()))])));
+        // Work that is timed by the clock does not follow the host's speed.
+        let share = slope(&of_gauge.concat(), &rounds(own).concat())?.clamp(0.0, 1.0);
+        let errors =
+            totals.into_iter().zip(pooled_samples(&of_gauge)?).map(|(total, usual)| total - usual);
+        Some(whole.iter().zip(errors).map(|(whole, error)| whole - share * error).collect())
     }
 
     /// The first round is left out where there are many, since it inherits no earlier work.

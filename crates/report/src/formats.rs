@@ -93,6 +93,7 @@ impl Report {
             "host": self.run.host,
             "servers": self.run.servers,
             "cells": self.rows,
+            "references": self.references,
             "slo_us": self.run.plan.slo_ns as f64 / 1e3,
             "capacities": capacity::capacities(self),
         })

@@ -22,6 +22,11 @@ pub fn warnings(report: &Report) -> Vec<String> {
     let mut notes = Vec::from_iter(report.unfinished.then(|| unfinished.to_owned()));
     notes.extend(problems(report));
     notes.extend(
+        report
+            .is_attached()
+            .then(|| format!("{}.", show::capitalised(crate::Doubt::Attached.explanation()))),
+    );
+    notes.extend(
         denied.map(|why| format!("The client ran on epoll, since io_uring cannot be used: {why}")),
     );
     notes.extend(run.host.irq_time_accounting.then(|| interrupts.into()));
@@ -53,8 +58,8 @@ fn habits(report: &Report) -> impl Iterator<Item = String> {
     report.run.servers.iter().filter(|it| it.name != CONTROL).filter_map(|server| {
         let habits = server.habits?;
         let found = [
-            (habits.polls, "It polls, so it was frozen outside its own slices."),
-            (habits.works_in_background, "It works after its last reply, so it was frozen outside its own slices and charged until it went quiet."),
+            (habits.polls && !report.is_attached(), "It polls, so it was frozen outside its own slices."),
+            (habits.works_in_background && !report.is_attached(), "It works after its last reply, so it was frozen outside its own slices and charged until it went quiet."),
             (habits.defers_until_idle, "It puts work off until it is idle, so speed was measured in separate runs."),
             (habits.follows_clock, "It works or pauses by the clock, or pauses for longer than a slice, so all servers were measured in separate runs."),
         ];
@@ -82,7 +87,7 @@ fn engines(report: &Report) -> Option<String> {
 
 /// One note for each server and verdict, since a problem's wording varies from cell to cell.
 fn problems(report: &Report) -> Vec<String> {
-    let void = report.rows.iter().filter(|row| row.is_void());
+    let void = report.rows.iter().chain(&report.references).filter(|row| row.is_void());
     let mut notes: Vec<(Vec<&str>, String)> = Vec::new();
     for rows in group_by(void, |row| (row.server.clone(), row.verdict)) {
         let (first, cells) = (rows[0], report.cells().count());
@@ -222,6 +227,9 @@ fn setting(report: &Report) -> String {
                     "Reads ran on CPU {}. A device, or a hypervisor, may have a cache that cannot be seen from here.",
                     cpus.server
                 );
+            }
+            _ if report.is_attached() => {
+                format!("the server was not pinned, and the client was on CPU {}", cpus.client)
             }
             Placement::Shared => format!("shared has both on CPU {}", cpus.server),
             _ => format!(

@@ -3,7 +3,7 @@
 use onecore_contract::plan::{CONTROL, Entry, placeholders};
 use onecore_contract::record::{Run, Scheduled};
 use onecore_contract::workload::{Arrivals, ClientEngine, Placement};
-use onecore_workload::{Driver, axes, recipe};
+use onecore_workload::{axes, recipe};
 
 const PORT: &str = "7777";
 
@@ -17,14 +17,23 @@ pub fn whole_run(run: &Run) -> String {
 
 pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     let Scheduled { cell, cpus, .. } = scheduled;
-    let Driver::Client(exchange) = recipe(cell).driver else {
+    let Some(exchange) = recipe(cell).exchange(&run.plan) else {
         let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
         return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
     };
-    let target = exchange.client_command(&format!("127.0.0.1:{PORT}"));
+    let attached = run.plan.servers.iter().find_map(|entry| entry.attached.as_ref());
+    let address = attached.map_or(format!("127.0.0.1:{PORT}"), |it| it.address.clone());
+    let needs_sweep = run.plan.upstream().is_some()
+        || run.plan.servers.iter().any(|it| !it.configs.is_empty() || it.mentions("{tmp}"));
+    let Some(target) =
+        exchange.client_command(&address).filter(|_| !needs_sweep && run.plan.prepare.is_empty())
+    else {
+        return "# Only the sweep can set this up.".into();
+    };
     let batch = if cell.placement == Placement::Shared { "chrt --batch 0 " } else { "" };
     let mut lines = vec!["# In one terminal, one of these:".to_owned()];
-    for entry in run.plan.servers.iter().filter(|entry| entry.name != CONTROL) {
+    for entry in run.plan.ranked().filter(|entry| entry.name != CONTROL && entry.attached.is_none())
+    {
         lines.push(format!("{batch}{}", server(entry, scheduled)));
     }
     let poisson = cell.rate.is_some() && run.plan.arrivals == Arrivals::Poisson;

@@ -12,12 +12,14 @@ use serde::Serialize;
 use crate::doubt::Doubt;
 use crate::evidence::{Sensitivity, cpu_us};
 use crate::judge::Bound;
+use crate::service::Service;
 
 /// What was not measured is `None`, never 0.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub server: String,
     pub connections: u64,
+    #[serde(serialize_with = "null_if_zero")]
     pub size_bytes: u64,
     pub placement: Placement,
     pub traffic: Traffic,
@@ -59,6 +61,8 @@ pub struct Row {
     pub cpu_outside_slices: Option<f64>,
     /// The share of the long runs whose latencies were set aside because the host stood still.
     pub stalled_share: Option<f64>,
+    #[serde(flatten)]
+    pub service: Service,
 
     /// Where the verdict is on CPU: a measure of speed by which it is confidently worse.
     #[serde(skip)]
@@ -73,6 +77,10 @@ pub struct Row {
     /// Each trial was disturbed, or nearly each, so the figures include disturbed ones.
     #[serde(skip)]
     pub disturbed: bool,
+}
+
+fn null_if_zero<S: serde::Serializer>(size: &u64, to: S) -> Result<S::Ok, S::Error> {
+    (*size > 0).then_some(size).serialize(to)
 }
 
 /// Rates and costs are medians over the trials; percentiles are of their merged histograms.
@@ -165,6 +173,7 @@ impl Row {
             warmup_seconds: None,
             cpu_outside_slices: None,
             stalled_share: None,
+            service: Service::default(),
             slowdown: None,
             cell,
             dots: Vec::new(),
@@ -239,7 +248,9 @@ impl Speed {
             round_trips_per_second: median(&rates),
             round_trips_per_second_min: rates.iter().copied().reduce(f64::min),
             round_trips_per_second_max: rates.iter().copied().reduce(f64::max),
-            bytes_per_second: median(&rates).map(|rate| rate * cell.size_bytes as f64),
+            bytes_per_second: median(&rates)
+                .filter(|_| cell.size_bytes > 0)
+                .map(|rate| rate * cell.size_bytes as f64),
             cpu_us_per_round_trip: median(&finite(trials.iter().map(|it| cpu_us(it)))),
             server_cores: middle(&|it| it.server_cpu_ns as f64 / it.wall_ns as f64),
             client_cpu_us_per_round_trip: of_client(middle(&|it| {

@@ -64,7 +64,10 @@ fn grid(report: &Report, rows: &[&Row]) -> Table {
         .collect();
     let mut across: Vec<_> = servers.iter().map(|it| it.to_string()).collect();
     let mut down: Vec<_> = cells.iter().map(|cell| cell[0].cell.to_string()).collect();
-    let mut corner = format!("{} x size", show::connections(&rows[0].cell));
+    let mut corner = match rows[0].size_bytes {
+        0 => "workload".into(),
+        _ => format!("{} x size", show::connections(&rows[0].cell)),
+    };
     if servers.len() > COLUMNS_MAX.max(cells.len()) {
         grid = (0..servers.len())
             .map(|at| grid.iter().map(|line| line[at].clone()).collect())

@@ -19,12 +19,15 @@ pub fn show_time(time: Duration) -> String {
     }
 }
 
-fn placement(scheduled: &Scheduled) -> String {
+fn placement(plan: &Plan, scheduled: &Scheduled) -> String {
     let (name, cpus) = (scheduled.cell.placement.name(), &scheduled.cpus);
     if cpus.client.is_empty() {
         return format!("{name}: on CPU {}", cpus.server);
     }
     let threads = counted(cpus.client_threads as usize, "client thread");
+    if plan.servers.iter().any(|entry| entry.attached.is_some()) {
+        return format!("{name}: server wherever it runs, {threads} on CPU {}", cpus.client);
+    }
     format!("{name}: server on CPU {}, {threads} on CPU {}", cpus.server, cpus.client)
 }
 
@@ -71,7 +74,7 @@ pub fn outline(run: &Run, schedule: &[Scheduled], estimate: Duration, in_full: b
             Some(reason) => {
                 format!("Skipped: {} {}: {reason}", scheduled.cell.placement.name(), scheduled.cell)
             }
-            None => format!("Placement {}", placement(scheduled)),
+            None => format!("Placement {}", placement(&run.plan, scheduled)),
         };
         if !lines.contains(&line) {
             lines.push(line);

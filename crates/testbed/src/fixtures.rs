@@ -38,6 +38,9 @@ impl Fixtures {
                 "cannot make its files: {error}; choose another folder with --scratch"
             ),
         })?;
+        if let Some(upstream) = &mut launch.upstream {
+            upstream.files.clone_from(&launch.files);
+        }
         Ok(launch)
     }
 

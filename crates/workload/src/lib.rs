@@ -7,9 +7,12 @@ pub mod axes;
 mod disk;
 mod echo;
 mod files;
+pub mod floor;
 mod http;
+pub mod own;
 
-use onecore_contract::plan::Entry;
+use onecore_contract::mix::Mix;
+use onecore_contract::plan::{Entry, Plan};
 use onecore_contract::workload::{Cell, Traffic};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,7 @@ pub fn recipe(cell: &Cell) -> Recipe {
         Traffic::ColdFile => files::cold(cell),
         Traffic::Disk => disk::direct(cell),
         Traffic::BufferedDisk => disk::buffered(cell),
+        Traffic::Request | Traffic::Send => own::recipe(),
     }
 }
 
@@ -68,6 +72,8 @@ pub enum Arg {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Driver {
     Client(Exchange),
+    /// A client that sends the plan's own requests.
+    Mix,
     /// The program makes its own load, runs for a set time and prints a summary.
     SelfDriven,
 }
@@ -76,13 +82,25 @@ pub enum Driver {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exchange {
     /// The same bytes.
-    Bytes { size_bytes: u64 },
+    Bytes {
+        size_bytes: u64,
+    },
     /// `GET`, with a fixed body.
-    Get { path: String, body: Vec<u8> },
+    Get {
+        path: String,
+        body: Vec<u8>,
+    },
     /// `POST`, with the request's body.
-    Post { path: String, size_bytes: u64 },
+    Post {
+        path: String,
+        size_bytes: u64,
+    },
     /// `GET` of the files of a [`Fixture::Folder`].
-    Files { count: u32, size_bytes: u64 },
+    Files {
+        count: u32,
+        size_bytes: u64,
+    },
+    Own(Mix),
 }
 
 /// Files that are made before any timing.
@@ -105,6 +123,15 @@ impl Recipe {
         listen.chain(["--cpus", cpus]).chain(own).map(Into::into).collect()
     }
 
+    /// `None` where there is no client.
+    pub fn exchange(self, plan: &Plan) -> Option<Exchange> {
+        match self.driver {
+            Driver::Client(exchange) => Some(exchange),
+            Driver::Mix => plan.mix.clone().map(Exchange::Own),
+            Driver::SelfDriven => None,
+        }
+    }
+
     pub fn needs_document_root(&self) -> bool {
         matches!(self.fixture, Some(Fixture::Folder { .. }))
     }
@@ -115,9 +142,10 @@ impl Recipe {
 }
 
 impl Exchange {
-    /// The command that sends the same by hand.
-    pub fn client_command(&self, address: &str) -> String {
-        match self {
+    /// The command that sends the same by hand, if there is one.
+    pub fn client_command(&self, address: &str) -> Option<String> {
+        Some(match self {
+            Self::Own(mix) => own::client_command(mix, address)?,
             Self::Bytes { size_bytes } => format!("echo-load {address} --size {size_bytes}"),
             Self::Get { path, .. } => format!("http-load http://{address}{path}"),
             Self::Post { path, size_bytes } => {
@@ -126,7 +154,7 @@ impl Exchange {
             Self::Files { size_bytes, .. } => {
                 format!("http-load http://{address}/NAME_OF_A_{size_bytes}_BYTE_FILE")
             }
-        }
+        })
     }
 }
 

@@ -251,3 +251,21 @@ fn intervals_are_printed_and_logged() {
     assert_eq!(ran.stderr.matches("round trips/s").count(), counts.len());
     assert_eq!(ran.json()["round_trips"], counts.iter().sum::<u64>());
 }
+
+#[test]
+fn a_rate_may_be_under_one_a_second() {
+    let running = Running::start("echo-epoll");
+    let result = paced(|| running.address, "--rate 0.8 --duration 2500ms --threads 1");
+    assert_eq!((&result["round_trips"], &result["offered_per_second"]), (&2.into(), &0.8.into()));
+}
+
+#[test]
+fn ctrl_c_gives_the_figures_so_far() {
+    let (echo, http) = (Running::start("echo-epoll"), Running::start("http-serve --backend epoll"));
+    let engine = usable_engine(ENGINE);
+    for line in [format!("echo-load {} --warmup 1m", echo.address), format!("http-load {}/plaintext --warmup 0", http.address)] {
+        let result = interrupted(&format!("{line} --duration 1m --engine {engine} --timeout 30s --json")).json();
+        assert!(number(&result["round_trips_per_second"]) > 0.0 && result["valid"] == false, "{result}");
+        assert!(number(&result["latency_us"]["p50"]) > 0.0);
+    }
+}

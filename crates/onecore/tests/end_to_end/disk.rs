@@ -105,3 +105,12 @@ fn a_sweep_makes_its_own_file_after_checking_for_room_and_leaves_none() {
         .exits(3)
         .says("MiB are free");
 }
+
+#[test]
+fn ctrl_c_within_the_warm_up_still_gives_the_figures_so_far() {
+    let file = patterned();
+    let line =
+        format!("disk-load {} --engine threads --buffered --warmup 1m --json", quoted(file.path()));
+    let result = interrupted(&line).json();
+    assert!(number(&result["iops"]) > 0.0 && number(&result["latency_us"]["p50"]) > 0.0);
+}

@@ -9,9 +9,11 @@ mod habits;
 mod http;
 mod planted;
 mod processes;
+mod recipes;
 mod remote;
 mod reports;
 mod servers;
+mod service;
 mod support;
 mod sweep;
 mod synthetic;
@@ -20,9 +22,19 @@ mod verdicts;
 mod epoll_client {
     const ENGINE: &str = "epoll";
     include!("client.rs");
+
+    mod http {
+        use super::ENGINE;
+        include!("http_client.rs");
+    }
 }
 
 mod uring_client {
     const ENGINE: &str = "uring";
     include!("client.rs");
+
+    mod http {
+        use super::ENGINE;
+        include!("http_client.rs");
+    }
 }

@@ -40,12 +40,17 @@ pub struct Ran {
     pub stderr: String,
 }
 
-impl Ran {
-    pub fn of(mut command: Command) -> Self {
-        let output = command.stdin(Stdio::null()).output().unwrap();
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into());
         Self { code: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Ran {
+    pub fn of(mut command: Command) -> Self {
+        command.stdin(Stdio::null()).output().unwrap().into()
     }
 
     #[track_caller]
@@ -221,4 +226,13 @@ fn example(name: &str, arguments: &str) -> String {
 /// The sweep's flag for a server.
 pub fn entry(name: &str, command: &str) -> String {
     format!("--server {}", shell_words::quote(&format!("{name}={command}")))
+}
+
+/// Sends Ctrl-C to one of our load programs, 0.7 s after it has begun to catch that.
+pub fn interrupted(line: &str) -> Ran {
+    let child = command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("it has started a thread", || onecore_sys::process::threads(child.id()).len() > 1);
+    std::thread::sleep(Duration::from_millis(700));
+    onecore_sys::child::signal(child.id(), Signal::INT).unwrap();
+    Ran::from(child.wait_with_output().unwrap()).exits(130)
 }

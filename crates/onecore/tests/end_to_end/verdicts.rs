@@ -40,6 +40,18 @@ fn a_server_s_pauses_and_its_work_between_slices_all_count() {
 }
 
 #[test]
+fn a_slow_moment_of_the_host_s_is_taken_out_and_a_pause_beside_it_is_not() {
+    let sweep = with_new(cell("shared"), |it| {
+        it.scale(&["server_cpu_ns"], 0..1, 1.8);
+        if it.restart % 2 == 0 {
+            it.scale(&["wall_ns", "server_cpu_ns", "client_cpu_ns"], 4..5, 4.0);
+        }
+    });
+    let row = sweep.row("new");
+    assert!(row["verdict"] == "worse" && (number(&row["ratio"]) - 1.0 / 1.1).abs() < 0.02, "{row}");
+}
+
+#[test]
 fn a_cost_that_is_still_moving_or_not_all_counted_gets_no_verdict() {
     let ageing = with_new(cell("shared"), |it| it.scale(&["server_cpu_ns"], 5..8, 2.6));
     is_withheld(&ageing, "drifting", "drifted while it was measured");

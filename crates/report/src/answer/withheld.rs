@@ -6,6 +6,7 @@ use onecore_contract::units::counted;
 use onecore_stats::Verdict;
 
 use crate::analysis::Report;
+use crate::doubt::Doubt;
 use crate::row::Row;
 use crate::show::{self, list};
 
@@ -51,7 +52,9 @@ pub fn sentences(report: &Report) -> Vec<String> {
 
     let mut doubted = BTreeMap::<_, Vec<&Row>>::new();
     for row in &rows {
-        row.doubts.iter().for_each(|doubt| doubted.entry(*doubt).or_default().push(row));
+        // The notes say this once for the whole run.
+        let doubts = row.doubts.iter().filter(|it| **it != Doubt::Attached);
+        doubts.for_each(|doubt| doubted.entry(*doubt).or_default().push(row));
     }
     sentences.extend(doubted.into_iter().map(|(doubt, rows)| {
         let servers: BTreeSet<_> = rows.iter().map(|row| &row.server).collect();

@@ -167,6 +167,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
     let held =
         Cell { rate: first.cell.rate.filter(|_| axis.key != "load"), ..(axis.without)(first.cell) };
     let grid = match (held.connections, held.size_bytes) {
+        (0, 0) => "own requests".into(),
         (0, size) => show_size(size),
         (connections, 0) => format!("{connections} {}", show::connections(&first.cell)),
         (connections, size) => format!("{connections} x {}", show_size(size)),

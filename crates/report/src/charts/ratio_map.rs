@@ -64,7 +64,10 @@ fn map(rows: &[&Row]) -> Panel {
             crate::show::connections(&rows[0].cell),
             connections.into_iter().map(grouped),
         ),
-        y: Axis::rows("size", sizes.into_iter().map(show_size)),
+        y: Axis::rows(
+            "size",
+            sizes.into_iter().map(|it| if it > 0 { show_size(it) } else { "any".into() }),
+        ),
         marks,
     }
 }

@@ -39,6 +39,8 @@ pub fn all(report: &Report) -> Vec<Section> {
         workloads::churn(report),
         workloads::crowd(report),
         workloads::workers(report),
+        workloads::proxy(report),
+        workloads::headroom(report),
         causes::why_in_brief(report),
     ]);
     sections.extend(

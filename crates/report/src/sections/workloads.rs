@@ -1,5 +1,6 @@
 //! The tables that only some workloads fill.
 
+use onecore_contract::record::CLIENT_BUSY_MAX;
 use std::time::Duration;
 
 use onecore_contract::units::{grouped, show_duration};
@@ -20,7 +21,9 @@ pub fn latency(report: &Report) -> Section {
 
 pub fn load(report: &Report) -> Section {
     let saturated: Column<'_> = ("kept\nup", |row| match row.speed.saturated? {
-        _ if row.client_bound => Some("client".into()),
+        _ if row.client_bound || row.speed.client_busy > Some(CLIENT_BUSY_MAX) => {
+            Some("client".into())
+        }
         saturated => Some(if saturated { "no" } else { "yes" }.into()),
     });
     let p99_ratio: Column<'_> = ("latency_p99\nratio", |row| row.p99_ratio.map(show::ratio));
@@ -119,5 +122,41 @@ pub fn workers(report: &Report) -> Section {
         "Scaling over CPUs",
         "Scaling is given only where the client was not the limit.",
         table,
+    )
+}
+
+pub fn proxy(report: &Report) -> Section {
+    let added: Column<'_> = ("added\nµs", |row| row.service.added_latency_us.map(number));
+    let interval: Column<'_> = ("99%\ninterval", |row| {
+        Some(format!(
+            "{:.1} to {:.1}",
+            row.service.added_latency_us_low?, row.service.added_latency_us_high?
+        ))
+    });
+    let rows = measured(report, |_| report.run.plan.upstream().is_some());
+    let caption = "The upstream's CPU is not counted. The added latency is the median less that of the upstream alone, with one message in flight or at a fixed rate.";
+    Section::new(
+        "proxy",
+        "What the proxy adds",
+        caption,
+        tabulate(rows, &[CPU, P50, added, interval]),
+    )
+}
+
+pub fn headroom(report: &Report) -> Section {
+    let kernel: Column<'_> =
+        ("in the\nkernel", |row| row.causes.system_us_per_round_trip.map(number));
+    let floor: Column<'_> =
+        ("io_uring\nwould pay", |row| row.service.io_uring_kernel_us.map(number));
+    let saving: Column<'_> = ("saving\nat most", |row| {
+        Some(format!("{}%", (row.service.io_uring_saving_max? * 100.0).ceil()))
+    });
+    let rows = measured(report, |row| row.service.io_uring_saving_max.is_some());
+    let caption = "The server's kernel time less that of our best io_uring loop for like messages, as a share of all its CPU, at the top of the 99% interval.";
+    Section::new(
+        "headroom",
+        "What io_uring could save",
+        caption,
+        tabulate(rows, &[CPU, kernel, floor, saving]),
     )
 }

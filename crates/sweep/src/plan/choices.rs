@@ -9,14 +9,10 @@ use onecore_contract::workload::{Arrivals, ClientEngine, Placement, Traffic};
 use onecore_load::cli::one_of;
 use onecore_testbed::Remote;
 
-/// Takes each field from `$over` if it is set there. Every field of the type must be named, so
-/// that a new flag cannot be parsed and then forgotten; those after the `;` are left to the caller.
-macro_rules! overlay {
-    ($type:ident, $base:expr, $over:expr, { $($field:ident),* $(; $($other:ident),*)? }) => {
-        let $type { $($field,)* $($($other,)*)? } = $over;
-        $(if $field.is_some() { $base.$field.clone_from($field); })*
-    };
-}
+use super::entries::entry;
+use super::overlay;
+use super::requests::OwnRequests;
+use super::service::Service;
 
 /// The value of [`Choices::warmup`] for `auto`.
 pub const AUTO_WARMUP: Duration = Duration::MAX;
@@ -185,6 +181,10 @@ pub struct Choices {
     #[command(flatten)]
     pub axes: Axes,
     #[command(flatten)]
+    pub requests: OwnRequests,
+    #[command(flatten)]
+    pub service: Service,
+    #[command(flatten)]
     pub remote: Remote,
 }
 
@@ -200,7 +200,7 @@ impl Choices {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
             timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
-            server, no_check, counters, resume, dry_run, verbose, axes, remote
+            server, no_check, counters, resume, dry_run, verbose, axes, requests, service, remote
         });
         overlay!(Remote, self.remote, remote, {
             server_host, client_host, server_address, ssh, remote_onecore
@@ -212,6 +212,8 @@ impl Choices {
         self.dry_run |= dry_run;
         self.verbose |= verbose;
         self.axes.overlay(axes);
+        self.requests.overlay(requests);
+        self.service.overlay(service);
     }
 
     /// Whether anything here would change the plan.
@@ -230,43 +232,4 @@ impl Choices {
                 ..Self::default()
             }
     }
-}
-
-fn entry(text: &str) -> Result<Entry, String> {
-    // A name may itself start with `=`.
-    let equals = text.match_indices('=').map(|(at, _)| at).find(|&at| at > 0);
-    let (name, command) = text.split_at(equals.ok_or("write it as NAME='COMMAND {port}'")?);
-    let entry = Entry { name: name.into(), command: words(&command[1..])?, ..Entry::default() };
-    check_entry(&entry).map(|()| entry)
-}
-
-pub fn words(command: &str) -> Result<Vec<String>, String> {
-    shell_words::split(command).map_err(|error| format!("the command has a {error}"))
-}
-
-pub fn check_entry(entry: &Entry) -> Result<(), String> {
-    let name = &entry.name;
-    if name.trim().is_empty() || name.chars().count() > 64 || name.contains(char::is_control) {
-        return Err("a server's name must be 1 to 64 printable characters".into());
-    }
-    if entry.command.is_empty() {
-        return Err(format!("server `{name}` needs a command"));
-    }
-    let placed = |word: &String| ["--cpus", "--listen"].iter().any(|flag| word.starts_with(flag));
-    if entry.is_built_in() && entry.command.iter().any(placed) {
-        return Err(format!(
-            "the sweep gives server `{name}` its --cpus and --listen; leave them out, and use --server-cpus"
-        ));
-    }
-    if entry.is_built_in() && entry.mentions("--sqpoll") && !entry.mentions("{spare_cpu}") {
-        return Err(format!(
-            "the sweep chooses the CPUs of server `{name}`; write --sqpoll {{spare_cpu}}"
-        ));
-    }
-    if !entry.mentions("{port}") && !entry.is_built_in() {
-        return Err(format!(
-            "server `{name}` is never told its port; put {{port}} in its command or env"
-        ));
-    }
-    Ok(())
 }

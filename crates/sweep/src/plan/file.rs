@@ -1,20 +1,26 @@
 //! Plan files. Each `key = value` is read as the flag `--key=value`, so the two cannot drift apart.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 
 use clap::{Args, FromArgMatches};
 use onecore_contract::plan::Entry;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
-use super::choices::{Axes, Choices, check_entry, words};
+use super::choices::{Axes, Choices};
+use super::entries::{check_entry, words};
 
 const ABOVE: &str = "keys for the whole plan go above the first table";
 const SERVER_KEYS: [&str; 4] = ["name", "command", "env", "dir"];
 
 /// Keys whose values are free text, where a comma is only a comma.
-const TEXT_KEYS: [&str; 3] = ["server", "server-cpus", "client-cpus"];
+const TEXT_KEYS: [&str; 7] =
+    ["server", "server-cpus", "client-cpus", "header", "attach", "prepare", "upstream"];
+
+/// Keys whose values may be `@FILE`.
+const FILE_KEYS: [&str; 5] = ["body", "expect-body", "send", "reply", "reply-until"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PlanFile {
@@ -27,7 +33,7 @@ pub struct PlanFile {
 type Mistake = (Range<usize>, String);
 type Value<'a> = Spanned<DeValue<'a>>;
 
-/// `folder` is what a server's `dir` is relative to. The error starts with the line number.
+/// `folder` is what a server's `dir`, `ca` and `@FILE` are relative to. The error starts with the line number.
 pub fn parse(text: &str, folder: &Path) -> Result<PlanFile, String> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     read(&text, folder).map_err(|(span, problem)| {
@@ -45,42 +51,31 @@ fn read(text: &str, folder: &Path) -> Result<PlanFile, Mistake> {
         };
         (error.span().unwrap_or(0..0), format!("{}; {hint}", error.message()))
     })?;
-    let mut file = PlanFile::default();
+    let (mut file, mut keys) = (PlanFile::default(), Vec::new());
+    let (mut servers, mut requests) = (Vec::new(), Vec::new());
     for (key, value) in table.get_ref() {
         match (key.get_ref().as_ref(), tables(value)) {
             ("server", Some(tables)) => {
                 for (span, table) in tables {
-                    file.choices.server.push(server(span, table, folder)?);
+                    servers.push(server(span, table, folder)?);
                 }
             }
             ("grid", Some(tables)) => {
                 for (_, table) in tables {
-                    let mut axes = Axes::default();
-                    for (key, value) in table {
-                        axes.overlay(&flag(key.span(), key.get_ref(), value, &[])?);
-                    }
-                    file.grids.push(axes);
+                    file.grids.push(as_flags(table, folder, &[])?);
                 }
             }
-            (name, _)
-                if name.contains('_')
-                    && table.get_ref().contains_key(name.replace('_', "-").as_str()) =>
-            {
-                return Err((
-                    key.span(),
-                    format!("`{name}` is given twice, in two spellings; keep one"),
-                ));
+            ("request", Some(tables)) => {
+                for (_, table) in tables {
+                    requests.push(as_flags(table, folder, &[])?);
+                }
             }
-            (name, _) => {
-                // Within one file no key outranks another, so none may clear another.
-                let Choices { budget, duration, .. } = file.choices;
-                file.choices.overlay(&flag(key.span(), name, value, &["grid"])?);
-                let choices = &mut file.choices;
-                choices.budget = choices.budget.or(budget);
-                choices.duration = choices.duration.or(duration);
-            }
+            _ => keys.push((key, value)),
         }
     }
+    file.choices = as_flags(keys, folder, &["grid"])?;
+    file.choices.server.extend(servers);
+    file.choices.requests.tables = requests;
     Ok(file)
 }
 
@@ -107,15 +102,39 @@ fn scalar(value: &Value<'_>) -> Result<String, Mistake> {
     }
 }
 
-/// Reads one key as a flag of `T`. `also` are the other keys that could have been meant.
-fn flag<T: Args + FromArgMatches>(
+/// Reads keys as flags of `T`. `also` are the other keys that could have been meant.
+fn as_flags<'a, T: Args + FromArgMatches>(
+    keys: impl IntoIterator<Item = (&'a Spanned<DeString<'a>>, &'a Value<'a>)>,
+    folder: &Path,
+    also: &[&str],
+) -> Result<T, Mistake> {
+    let (mut all, mut names) = (Vec::new(), HashSet::new());
+    for (key, value) in keys {
+        if !names.insert(key.get_ref().replace('_', "-")) {
+            return Err((
+                key.span(),
+                format!("`{key}` is given twice, in two spellings; keep one"),
+            ));
+        }
+        all.extend(flags::<T>(key.span(), key.get_ref(), value, folder, also)?);
+    }
+    let parsed = command::<T>().try_get_matches_from(all).and_then(|it| T::from_arg_matches(&it));
+    parsed.map_err(|error| (0..0, error.to_string()))
+}
+
+fn command<T: Args>() -> clap::Command {
+    T::augment_args(clap::Command::new("plan").no_binary_name(true))
+}
+
+/// The flags for one key, which are tried alone so that a mistake has its line.
+fn flags<T: Args>(
     span: Range<usize>,
     key: &str,
     value: &Value<'_>,
+    folder: &Path,
     also: &[&str],
-) -> Result<T, Mistake> {
-    let command = T::augment_args(clap::Command::new("plan").no_binary_name(true));
-    let name = key.replace('_', "-");
+) -> Result<Vec<String>, Mistake> {
+    let (command, name) = (command::<T>(), key.replace('_', "-"));
     let Some(argument) = command.get_arguments().find(|it| it.get_long() == Some(&name)) else {
         let known =
             command.get_arguments().filter_map(clap::Arg::get_long).chain(also.iter().copied());
@@ -123,7 +142,15 @@ fn flag<T: Args + FromArgMatches>(
         return Err((span, unknown("key", key, known) + &hint));
     };
     let mistake = |problem: &str| (value.span(), format!("`{key}`: {problem}"));
-    let values = items(value).iter().map(scalar).collect::<Result<Vec<_>, _>>()?;
+    let placed = |text: String| match text.strip_prefix('@') {
+        Some(path) if FILE_KEYS.contains(&name.as_str()) => {
+            format!("@{}", folder.join(path).display())
+        }
+        _ if name == "ca" => folder.join(text).display().to_string(),
+        _ => text,
+    };
+    let values =
+        items(value).iter().map(|it| scalar(it).map(placed)).collect::<Result<Vec<_>, _>>()?;
     let listed = value.get_ref().is_array() && !TEXT_KEYS.contains(&name.as_str());
     if listed && values.iter().any(|it| it.contains(',')) {
         return Err(mistake("an item of a list may not hold a comma; write numbers like 1024"));
@@ -135,10 +162,13 @@ fn flag<T: Args + FromArgMatches>(
         (_, []) if name == "servers" => vec!["--servers=none".into()],
         (_, []) => return Err(mistake("the list is empty; give a value or leave the key out")),
         (clap::ArgAction::Append, _) => values.iter().map(|it| format!("--{name}={it}")).collect(),
+        _ if value.get_ref().is_array() && ["prepare", "upstream"].contains(&name.as_str()) => {
+            vec![format!("--{name}={}", shell_words::join(values))]
+        }
         _ => vec![format!("--{name}={}", values.join(","))],
     };
-    let parsed = command.try_get_matches_from(flags).and_then(|it| T::from_arg_matches(&it));
-    parsed.map_err(|error| match std::error::Error::source(&error) {
+    let parsed = command.try_get_matches_from(&flags);
+    parsed.map(|_| flags).map_err(|error| match std::error::Error::source(&error) {
         Some(cause) => mistake(&cause.to_string()),
         None => {
             let text = error.to_string();
@@ -181,7 +211,7 @@ fn server(span: Range<usize>, table: &DeTable<'_>, folder: &Path) -> Result<Entr
             }
         }
     }
-    check_entry(&entry).map(|()| entry).map_err(|problem| (span, problem))
+    check_entry(&mut entry).map(|()| entry).map_err(|problem| (span, problem))
 }
 
 /// Says that `word` is unknown, and names the nearest of those `known`.

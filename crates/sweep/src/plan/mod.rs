@@ -2,27 +2,37 @@
 
 mod cells;
 mod choices;
+mod entries;
 mod file;
 mod presets;
+mod requests;
 mod servers;
+mod service;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use onecore_contract::exit::usage;
-use onecore_contract::plan::{Method, Plan};
-use onecore_contract::store;
+use onecore_contract::plan::{CONTROL, Method, Plan};
 use onecore_contract::units::DURATION_MAX;
 use onecore_contract::workload::ClientEngine;
+use onecore_contract::{input, store};
 pub use onecore_testbed::Remote;
-use onecore_workload::{Fixture, recipe};
+use onecore_workload::{Fixture, own, recipe};
 
 use self::choices::Axes;
 pub use self::choices::{AUTO_WARMUP, Choices};
 use self::file::PlanFile;
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
+/// Takes each field from `$over` if it is set there. Every field of the type must be named, so
+/// that a new flag cannot be parsed and then forgotten; those after the `;` are left to the caller.
+macro_rules! overlay {
+    ($type:ident, $base:expr, $over:expr, { $($field:ident),* $(; $($other:ident),*)? }) => {
+        let $type { $($field,)* $($($other,)*)? } = $over;
+        $(if $field.is_some() { $base.$field.clone_from($field); })*
+    };
+}
+use overlay;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(after_help = format!("\
@@ -31,6 +41,8 @@ Presets:
 Examples:
   onecore sweep --connections 256 --sizes 64,16KiB --budget 30s
   onecore sweep --servers epoll,control --server mine='./my-server --port {{port}}'
+  onecore sweep --request 'GET /users/{{n}}' --server old='./old {{port}}' --server new='./new {{port}}'
+  onecore sweep --send 'PING\\r\\n' --reply '+PONG\\r\\n' --attach redis=localhost:6379,pid=1234
   onecore sweep --resume --out results/run-20260101-120000", presets::listing()))]
 pub struct Args {
     /// A TOML file whose keys are these flags, or an earlier run's run.json; flags outrank it
@@ -78,30 +90,19 @@ fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
             "a stored plan is repeated as it is; leave out the flags that change it",
         ));
     }
-    if !run.plan.servers.iter().all(crate::privacy::is_whole) {
+    if !crate::privacy::is_whole(&run.plan) {
         return Err(usage(format!(
-            "{} leaves out private parts of its servers' commands; give the first run's flags again",
+            "{} leaves out private parts of its servers' commands or of its requests; give the first run's flags again",
             path.display()
         )));
     }
+    run.plan.servers.iter_mut().try_for_each(onecore_launch::read_configs).map_err(usage)?;
     let choices = Choices { seed: Some(run.seed), ..flags.clone() };
     Ok(Request { plan: run.plan, choices, placements_fixed: true })
 }
 
 fn read_file(path: &Path) -> anyhow::Result<PlanFile> {
-    let mistake = |problem: &dyn std::fmt::Display| usage(format!("{}: {problem}", path.display()));
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| mistake(&format!("{error}; --plan must name a TOML file")))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(mistake(&"it is over the limit of 1 MiB for a plan"));
-    }
-    // A byte-order mark may say UTF-16, as Windows tools write it.
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed {
-        return Err(mistake(&"it is not Unicode text; save it as UTF-8"));
-    }
+    let text = input::read_text(path, "--plan must name a TOML file").map_err(usage)?;
     let parsed = file::parse(&text, path.parent().unwrap_or(Path::new("")));
     parsed.map_err(|problem| usage(format!("{}, {problem}", path.display())))
 }
@@ -112,8 +113,26 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     }
     let mut user = file.choices.clone();
     user.overlay(flags);
-    let name = user.preset.clone().unwrap_or("quick".into());
+    let (mix, service) = (user.requests.mix().map_err(usage)?, &user.service);
+    if mix.is_some() && (user.axes.traffic.is_some() || user.axes.sizes.is_some()) {
+        return Err(usage(
+            "--traffic and --sizes do not apply to your own requests; leave them out",
+        ));
+    }
+    let name =
+        user.preset.as_deref().or(service.preset(mix.is_some())).unwrap_or("quick").to_owned();
     let PlanFile { mut choices, grids: preset_grids } = presets::load(&name)?;
+    // Our servers are no match for a user's own requests, or for a proxy.
+    if !service.attach.is_empty() {
+        choices.servers = Some(Vec::new());
+    } else if mix.is_some()
+        || service.upstream.is_some()
+        || (service.headroom && !user.server.is_empty())
+    {
+        choices.servers = Some(vec![CONTROL.into()]);
+    }
+    let upstream_traffic = service.upstream.as_ref().and_then(|it| it.traffic);
+    choices.axes.traffic = choices.axes.traffic.or(upstream_traffic.map(|it| vec![it]));
     let (offered, preset_axes) = (std::mem::take(&mut choices.server), choices.axes.clone());
     choices.overlay(&user);
 
@@ -122,6 +141,7 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         let order = if own { [&file.choices.axes, grid] } else { [grid, &file.choices.axes] };
         let mut axes = preset_axes.clone();
         order.into_iter().chain([&flags.axes]).for_each(|layer| axes.overlay(layer));
+        axes.traffic = mix.as_ref().map(|it| vec![own::traffic(it)]).or(axes.traffic);
         axes
     };
     let grids: Vec<_> = match (&file.grids[..], &preset_grids[..]) {
@@ -140,7 +160,7 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     if disk_file_bytes < *onecore_contract::units::MESSAGE_BYTES.end() {
         return Err(usage("--disk-file-size must be 16MiB or more"));
     }
-    let (servers, baseline) = servers::choose(&choices, &offered, recipe.servers)?;
+    let (servers, baseline) = servers::choose(&choices, &offered, &cells)?;
 
     let ns = |time: Option<Duration>, default_ms| {
         time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
@@ -159,6 +179,8 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
         no_check: choices.no_check,
         counters: choices.counters,
+        mix,
+        prepare: service.prepare.clone().unwrap_or_default(),
         slo_ns: ns(choices.slo, 1),
         arrivals: choices.arrivals.unwrap_or_default(),
         metric: choices.metric,
@@ -173,8 +195,9 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         remote_server: choices.remote.server_host.is_some(),
         remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
     };
-    let placements_fixed =
-        user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
+    let placements_fixed = user.axes.placements.is_some()
+        || !service.attach.is_empty()
+        || file.grids.iter().any(|it| it.placements.is_some());
     Ok(Request { plan, choices, placements_fixed })
 }
 
@@ -250,6 +273,47 @@ mod tests {
     fn the_control_copies_the_baseline() {
         let plan = request("server = 'mine=srv {port}'", "baseline = 'mine'").unwrap().plan;
         assert_eq!(plan.servers.last().unwrap().command, ["srv", "{port}"]);
+    }
+
+    #[test]
+    fn tables_make_a_mix_and_share_what_stands_above_them() {
+        let file = "server = 'a=a {port}'\nheader = ['A: 1, 2', 'B: 1']\n[[request]]\nrequest = '/é'\nweight = 9\n\
+            [[request]]\nrequest = 'put /{n}'\nbody = 'x'\nheader = 'b: 2'\nexpect-status = [201, 409]";
+        let plan = request(file, "").unwrap().plan;
+        let json = serde_json::to_value(&plan.mix).unwrap();
+        let [first, second] = [0, 1].map(|at| &json["http"][at]);
+        assert_eq!((&first["target"], &first["weight"]), (&"/%C3%A9".into(), &9.into()));
+        assert_eq!([&second["method"], &second["expect_status"]], ["PUT", "201,409"]);
+        assert_eq!([0, 1].map(|at| &second["headers"][at]["value"]), ["1, 2", "2"]);
+        let names = Vec::from_iter(plan.servers.iter().map(|it| it.name.as_str()));
+        assert_eq!(
+            (names, plan.cells[0].to_string()),
+            (vec!["a", "control"], "32 connections".into())
+        );
+    }
+
+    #[test]
+    fn a_job_that_cannot_work_is_refused_with_the_remedy() {
+        let (mine, running) = ("server = 'a=a {port}'", "attach = 'a=127.0.0.1:1,pid=1'");
+        let cases = [
+            (mine, "send = 'a'", "needs one of --reply"),
+            (mine, "send = 'a'\nreply = 'b'\nreply-bytes = 1", "needs one of --reply"),
+            (mine, "request = '/'\nreply = 'b'", "keep to one kind"),
+            (mine, "tls = true", "say what to send"),
+            (mine, "request = '/'\nserver-name = 'a'", "add --tls"),
+            (mine, "request = '/'\nsizes = 9", "do not apply"),
+            (mine, "upstream = 'http'", "put {upstream_port}"),
+            (mine, "headroom = true\nplacements = 'split'", "fixed --rates"),
+            ("server = 'a=a {port} {upstream_port}'", "", "add --upstream"),
+            ("request = '/'", "", "no server to measure"),
+            (running, "server = 'b=b {port}'", "attach both"),
+            (running, "attach = 'b=127.0.0.1:2,pid=1'", "one pid"),
+            (running, "placements = 'shared'", "--placements split"),
+        ];
+        for (file, flags, remedy) in cases {
+            let problem = request(file, flags).err().unwrap().to_string();
+            assert!(problem.contains(remedy), "{problem}");
+        }
     }
 
     #[test]

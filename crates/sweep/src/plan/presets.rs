@@ -16,8 +16,12 @@ const PRESETS: &[(&str, &str)] = &presets![
     "latency", "http", "files", "disk"
 ];
 
+/// The defaults of the jobs for a user's own service, which are no plans without a server.
+const JOBS: &[(&str, &str)] =
+    &presets!["service", "upstream", "attached", "headroom", "attached-headroom"];
+
 pub fn load(name: &str) -> anyhow::Result<PlanFile> {
-    let Some((_, text)) = PRESETS.iter().find(|(known, _)| *known == name) else {
+    let Some((_, text)) = PRESETS.iter().chain(JOBS).find(|(known, _)| *known == name) else {
         let problem = unknown("preset", name, names());
         return Err(usage(format!("{problem}; `onecore sweep --help` lists them")));
     };

@@ -2,7 +2,8 @@
 
 use onecore_contract::exit::usage;
 use onecore_contract::plan::{CONTROL, Entry};
-use onecore_workload::{BuiltIn, Servers};
+use onecore_contract::workload::Cell;
+use onecore_workload::{BuiltIn, recipe};
 
 use super::choices::Choices;
 use super::file::unknown;
@@ -13,8 +14,10 @@ const SERVERS_MAX: usize = 32;
 pub fn choose(
     choices: &Choices,
     offered: &[Entry],
-    known: &Servers,
+    cells: &[Cell],
 ) -> anyhow::Result<(Vec<Entry>, String)> {
+    let (known, service) = (recipe(&cells[0]).servers, &choices.service);
+    let own = [&choices.server[..], &service.attach].concat();
     let built_in: Vec<_> = known.built_in.iter().map(BuiltIn::entry).collect();
     let control = Entry { name: CONTROL.into(), ..Entry::default() };
     let catalogue: Vec<_> = offered.iter().chain(&built_in).chain([&control]).collect();
@@ -23,7 +26,7 @@ pub fn choose(
         None => built_in.iter().map(|entry| entry.name.as_str()).chain([CONTROL]).collect(),
     };
 
-    let added = |name: &str| choices.server.iter().any(|entry| entry.name == name);
+    let added = |name: &str| own.iter().any(|entry| entry.name == name);
     let mut servers = Vec::new();
     for name in names.into_iter().filter(|name| !["", "none"].contains(name)) {
         match catalogue.iter().find(|entry| entry.name == name) {
@@ -40,11 +43,10 @@ pub fn choose(
     if added(CONTROL) {
         return Err(usage("`control` is the name of the baseline's second copy; choose another"));
     }
-    servers.extend(choices.server.iter().cloned());
+    servers.extend(own.iter().cloned());
     servers.sort_by_key(|entry| entry.name == CONTROL);
-    check(&servers)?;
     if let Some(program) = known.only_program
-        && choices.server.iter().any(|entry| entry.command[0] != program)
+        && own.iter().any(|entry| entry.command.first().is_none_or(|it| it != program))
     {
         return Err(usage(format!(
             "this traffic has no server; an added entry must be `{program}` with its switches"
@@ -55,6 +57,9 @@ pub fn choose(
     if let Some(control) = servers.iter_mut().find(|entry| entry.name == CONTROL) {
         *control = Entry { name: CONTROL.into(), ..baseline.clone() };
     }
+    service.check(&servers, cells).map_err(usage)?;
+    servers.extend(service.references(cells));
+    check(&servers)?;
     Ok((servers, baseline.name))
 }
 

@@ -110,8 +110,13 @@ impl Drafter<'_> {
     /// idleness would be done at every turn, which is fair to the CPU but not to speed.
     fn can_take_turns(&self, cell: &Cell, cpus: &Cpus) -> bool {
         let metric = self.plan.metric_of(cell);
-        let forbids =
-            |it: Habits| it.follows_clock || (it.defers_until_idle && metric != Metric::ServerCpu);
+        // An attached server cannot be frozen.
+        let attaches = self.plan.servers.iter().any(|it| it.attached.is_some());
+        let forbids = |it: Habits| {
+            it.follows_clock
+                || (it.defers_until_idle && metric != Metric::ServerCpu)
+                || (attaches && (it.polls || it.works_in_background))
+        };
         cell.idle == 0
             && metric != Metric::LatencyP99
             && !self.habits().flatten().any(forbids)
@@ -134,6 +139,7 @@ impl Drafter<'_> {
             client_engine: self.plan.client_engine.unwrap_or_default(),
             lead_in_ns: 0,
             long_run_ns: 0,
+            floor_bytes: 0,
         };
         let connect_ns = cell.open_connections() * CONNECT_NS;
         match self.plan.method {

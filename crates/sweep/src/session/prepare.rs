@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use onecore_contract::exit::note;
-use onecore_contract::plan::{CONTROL, Plan};
-use onecore_contract::record::{self, Scheduled};
+use onecore_contract::plan::{CONTROL, Plan, Role};
+use onecore_contract::record::{self, Scheduled, Trial};
 use onecore_contract::workload::{Cell, Placement};
 use onecore_launch::Refusal;
-use onecore_testbed::calls::{Check, Provide};
-use onecore_workload::{Driver, recipe};
+use onecore_testbed::calls::{Check, Interface, Provide};
+use onecore_workload::{Driver, floor, recipe};
 
 use super::Session;
 use crate::layout::Layout;
@@ -72,6 +72,12 @@ impl Session {
                 .get_or_insert("the baseline failed, so its capacity is unknown".into());
             scheduled.restarts = 0;
         }
+        if self.plan.has_headroom() {
+            schedule
+                .iter_mut()
+                .filter(|it| it.skipped.is_none())
+                .try_for_each(|it| self.size_floor(it))?;
+        }
         self.pilot(&mut schedule)?;
         self.revise_estimate(self.began.elapsed() + schedule::total(&schedule));
         self.run.schedule = schedule;
@@ -115,8 +121,11 @@ impl Session {
             ..simplest.cell
         };
         (cell.rate, cell.load_percent) = (None, None);
+        // The scenarios stop and restart a server, and ask more of a proxy than its own behaviour.
+        let is_alone =
+            entry.role == Role::Ranked && entry.attached.is_none() && plan.upstream().is_none();
         let (checked, plain) =
-            (recipe(&cell).servers.checked, Cell::new(Placement::Split, 1, size_bytes));
+            (recipe(&cell).servers.checked && is_alone, Cell::new(Placement::Split, 1, size_bytes));
         // The settings of our own servers are stored, and must not be those of one cell.
         let cell = if entry.is_built_in() { plain } else { cell };
         let scheduled = &Scheduled { cell, separate: false, ..simplest.clone() };
@@ -157,6 +166,9 @@ impl Session {
             }
         }
         let launch = onecore_launch::Launch { batch: false, cell: plain, ..cx.launch(&entry) };
+        if plan.has_headroom() {
+            self.run.servers[at].interface = self.testbed.server.call(Interface { id: life.id })?;
+        }
         self.testbed.stop(life.id)?;
 
         if checked && !plan.no_check {
@@ -190,22 +202,34 @@ impl Session {
     }
 
     fn capacity(&mut self, cell: Cell, like: &Scheduled) -> anyhow::Result<Option<f64>> {
-        let plan = self.plan.clone();
-        let baseline = Vec::from_iter(plan.servers.iter().position(|it| it.name == plan.baseline));
-        let closed = Scheduled {
-            cell,
-            separate: false,
-            rounds: 7,
-            slice_ns: 50 * MS,
-            long_run_ns: 0,
-            ..like.clone()
-        };
-        let mut restart = self.restart(&closed, u32::MAX);
-        let (trials, _) = self.cell(&mut restart, &plan, &closed, &baseline)?;
-        restart.end(&mut self.testbed)?;
+        let closed = Scheduled { cell, rounds: 7, slice_ns: 50 * MS, ..like.clone() };
+        let trial = self.try_baseline(&self.plan.clone(), closed)?;
         let rates: Vec<_> =
-            trials.iter().flat_map(|it| &it.slices).map(|it| it.per_second()).collect();
+            trial.iter().flat_map(|it| &it.slices).map(|it| it.per_second()).collect();
         Ok(onecore_stats::median(&rates))
+    }
+
+    /// Learns the size of the baseline's messages, for our own loops to be sent the like.
+    fn size_floor(&mut self, scheduled: &mut Scheduled) -> anyhow::Result<()> {
+        let brief = Scheduled {
+            rounds: 1,
+            slice_ns: scheduled.slice_ns.min(100 * MS),
+            warmup_ns: 0,
+            ..scheduled.clone()
+        };
+        let trial = self.try_baseline(&Plan { warmup_ns: Some(0), ..self.plan.clone() }, brief)?;
+        let (request, reply) = trial.and_then(|it| it.wire_bytes).unwrap_or_default();
+        scheduled.floor_bytes = floor::size(request, reply);
+        Ok(())
+    }
+
+    /// One trial, which is not stored.
+    fn try_baseline(&mut self, plan: &Plan, like: Scheduled) -> anyhow::Result<Option<Trial>> {
+        let baseline = Vec::from_iter(plan.servers.iter().position(|it| it.name == plan.baseline));
+        let scheduled = Scheduled { separate: false, long_run_ns: 0, ..like };
+        let mut restart = self.restart(&scheduled, u32::MAX);
+        let (mut trials, _) = self.cell(&mut restart, plan, &scheduled, &baseline)?;
+        restart.end(&mut self.testbed).map(|()| trials.pop())
     }
 }
 

@@ -138,6 +138,7 @@ impl Entrant<'_> {
         let mut usage = reading.since(&self.before, self.tally.round_trips);
         usage.setup = self.setup;
         self.tally.trial.usage = Some(usage);
+        self.tally.trial.wire_bytes = self.tally.wire_bytes().filter(|_| cx.plan.has_headroom());
         if self.habits.works_in_background {
             self.tally.trial.whole_cpu_ns = self.tally.whole_cpu_ns();
         }

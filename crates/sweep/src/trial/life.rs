@@ -1,9 +1,10 @@
 //! One server from its start to its stop, and what can be done with it meanwhile.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use onecore_contract::plan::{Entry, Plan};
+use onecore_contract::mix::Mix;
+use onecore_contract::plan::{Entry, Plan, Role};
 use onecore_contract::record::{Habits, Outcome, Scheduled, Setup};
 use onecore_contract::status::Settings;
 use onecore_contract::units::CpuList;
@@ -14,7 +15,7 @@ use onecore_testbed::calls::{
     BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, RunSlice, Start,
 };
 use onecore_testbed::{Testbed, Watched};
-use onecore_workload::{Driver, recipe};
+use onecore_workload::{Exchange, floor, recipe};
 
 use crate::layout::Layout;
 
@@ -51,22 +52,54 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     pub fn launch(&self, entry: &Entry) -> Launch {
-        let Scheduled { cell, cpus, .. } = self.scheduled;
-        Launch {
+        let Scheduled { cell, cpus, floor_bytes, .. } = self.scheduled;
+        let on = |entry: &Entry, server_cpus| Launch {
             ip: self.testbed.ip,
             spare_cpu: cpus.spare,
             batch: cell.placement == Placement::Shared,
-            cell: *cell,
+            cell: if entry.role == Role::Floor { floor::cell(*cell, *floor_bytes) } else { *cell },
             patience: self.plan.start_timeout(),
-            ..Launch::new(entry.clone(), cpus.server.clone())
+            ..Launch::new(entry.clone(), server_cpus)
+        };
+        let upstream = self.plan.upstream().filter(|_| entry.role == Role::Ranked);
+        Launch {
+            upstream: upstream.map(|it| {
+                Box::new(Launch {
+                    ip: Ipv4Addr::LOCALHOST.into(),
+                    ..on(it, self.upstream_cpu(entry))
+                })
+            }),
+            prepare: if entry.role == Role::Floor { Vec::new() } else { self.plan.prepare.clone() },
+            ..on(entry, cpus.server.clone())
         }
+    }
+
+    /// A core of its own if there is one, and otherwise off the proxy's as far as can be.
+    fn upstream_cpu(&self, proxy: &Entry) -> CpuList {
+        let Scheduled { cell, cpus, .. } = self.scheduled;
+        let spare = cpus
+            .spare
+            .filter(|_| cell.placement != Placement::Shared && !proxy.mentions("{spare_cpu}"));
+        let client = cpus.client.last().copied().filter(|_| self.testbed.is_one_machine());
+        CpuList(vec![spare.or(client).unwrap_or(cpus.server[0])])
     }
 
     pub fn watched(&self, entry: &Entry) -> Watched {
         let client = self.scheduled.cpus.client.iter().filter(|_| self.testbed.is_one_machine());
+        let launch = self.launch(entry);
+        let upstream = launch.upstream.iter().flat_map(|it| it.cpus.iter());
         let cpus: CpuList =
-            self.launch(entry).allowed_cpus().iter().chain(client).copied().collect();
+            launch.allowed_cpus().iter().chain(client).chain(upstream).copied().collect();
         Watched { siblings: self.testbed.server_host.siblings_of(&cpus).0, cpus: cpus.0 }
+    }
+
+    /// `None` where there is no client. A proxy is taken to end TLS, so its upstream gets none.
+    fn exchange(&self, role: Role) -> Option<Exchange> {
+        match (role, recipe(&self.scheduled.cell).exchange(self.plan)?) {
+            (Role::Floor, _) => Some(floor::exchange(self.plan, self.scheduled.floor_bytes.max(1))),
+            (Role::Direct, Exchange::Own(mix)) => Some(Exchange::Own(Mix { tls: None, ..mix })),
+            (_, exchange) => Some(exchange),
+        }
     }
 
     /// The cell's own traffic.
@@ -86,6 +119,8 @@ pub struct Life {
     pub settings: Settings,
     /// How long it has been warmed.
     pub warmed: Duration,
+    role: Role,
+    is_attached: bool,
     address: SocketAddr,
     watched: Watched,
 }
@@ -108,6 +143,8 @@ impl Life {
             },
             settings: started.settings,
             warmed: Duration::ZERO,
+            role: entry.role,
+            is_attached: entry.attached.is_some(),
             address: started.address,
             watched: cx.watched(entry),
         })
@@ -116,7 +153,7 @@ impl Life {
     /// Opens the cell's connections, and makes a round trip on each.
     pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
         let Scheduled { cell, cpus, client_engine, .. } = cx.scheduled;
-        let Driver::Client(exchange) = recipe(cell).driver else { return Ok(None) };
+        let Some(exchange) = cx.exchange(self.role) else { return Ok(None) };
         let options = Options {
             target: self.address,
             connections: cell.connections,
@@ -167,7 +204,8 @@ impl Life {
 
     /// A server that would work in the slices of others is frozen outside its own.
     pub fn set_frozen(&self, cx: &mut Context<'_>, frozen: bool) -> anyhow::Result<()> {
-        if cx.scheduled.separate || !(self.habits.polls || self.habits.works_in_background) {
+        let disturbs = self.habits.polls || self.habits.works_in_background;
+        if cx.scheduled.separate || self.is_attached || !disturbs {
             return Ok(());
         }
         cx.testbed.server.call(Freeze { id: self.id, frozen })

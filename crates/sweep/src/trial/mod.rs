@@ -70,7 +70,7 @@ impl Restart {
         }
         let mut turns = Turns { entrants, rng: self.rng.fork() };
         let timing = match recipe(&cx.scheduled.cell).driver {
-            Driver::Client(_) => turns.with_client(cx)?,
+            Driver::Client(_) | Driver::Mix => turns.with_client(cx)?,
             Driver::SelfDriven => turns.self_driven(cx)?,
         };
         turns.entrants.sort_by_key(|entrant| entrant.id);

@@ -17,6 +17,10 @@ pub struct Tally {
     /// The server's CPU clock when it was first read, and when last.
     cpu_ns: Option<(u64, u64)>,
     client_is_watched: bool,
+    /// The CPU time of a proxy's upstream, and the time in which it used that.
+    upstream_ns: Option<(u64, u64)>,
+    /// Sent and received.
+    wire_bytes: (u64, u64),
 }
 
 impl Tally {
@@ -29,6 +33,8 @@ impl Tally {
             watch,
             connect_latency: None,
             cpu_ns: None,
+            upstream_ns: None,
+            wire_bytes: (0, 0),
             client_is_watched,
         }
     }
@@ -48,7 +54,29 @@ impl Tally {
         self.round_trips += lead_in.round_trips + outcome.round_trips;
         let client_ns = if self.client_is_watched { lead_in.cpu_ns + outcome.cpu_ns } else { 0 };
         let server_ns = after.server_cpu_ns.saturating_sub(before.server_cpu_ns);
-        self.watch.add(before.clocks, after.clocks, server_ns + client_ns);
+        let upstream_ns = after
+            .upstream_cpu_ns
+            .zip(before.upstream_cpu_ns)
+            .map(|(after, before)| after.saturating_sub(before));
+        self.watch.add(
+            before.clocks,
+            after.clocks,
+            server_ns + client_ns + upstream_ns.unwrap_or(0),
+        );
+        if let Some(ns) = upstream_ns {
+            let (cpu_ns, wall_ns) = self.upstream_ns.unwrap_or_default();
+            self.upstream_ns = Some((cpu_ns + ns, wall_ns + lead_in.wall_ns + outcome.wall_ns));
+        }
+        self.wire_bytes.0 += lead_in.totals.sent_bytes + outcome.totals.sent_bytes;
+        self.wire_bytes.1 += lead_in.totals.received_bytes + outcome.totals.received_bytes;
+    }
+
+    /// The mean length of a request and of a reply.
+    pub fn wire_bytes(&self) -> Option<(u64, u64)> {
+        self.wire_bytes
+            .0
+            .checked_div(self.round_trips)
+            .zip(self.wire_bytes.1.checked_div(self.round_trips))
     }
 
     /// Takes a stretch's latencies, and how it kept its rate, for the trial's.
@@ -66,6 +94,9 @@ impl Tally {
         Trial {
             latency: self.latency.as_ref().and_then(latency::encode),
             connect_latency: self.connect_latency.as_ref().and_then(latency::encode),
+            upstream_busy: self
+                .upstream_ns
+                .map(|(cpu_ns, wall_ns)| cpu_ns as f64 / wall_ns.max(1) as f64),
             disturbance: self.watch.disturbance(),
             set_aside: self.watch.reason_to_set_aside().map(|it| it.name().into()),
             ..self.trial

@@ -61,6 +61,7 @@ macro_rules! requests {
 
 requests! {
     Survey, UringClient, Scratch, Provide, Redact,
-    Describe, Check, Start, Stop, PostMortem, Confirm, Read, Memory, Freeze, WatchIdle, AwaitQuiet,
+    Describe, Check, Start, Stop, PostMortem, Confirm, Interface, Read, Memory,
+    Freeze, WatchIdle, AwaitQuiet,
     Connect, Disconnect, BeginSlice, Drive, EndSlice, RunSlice, RunToEnd
 }

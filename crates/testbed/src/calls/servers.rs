@@ -78,6 +78,12 @@ call! {
 }
 
 call! {
+    Interface { id: usize } -> Option<String>, |agent| {
+        Ok(agent.server(id)?.interface().map(Into::into))
+    }
+}
+
+call! {
     /// The server must not be frozen.
     Read { id: usize, open_hardware_counters: bool } -> Reading, |agent| {
         let server = agent.server(id)?;

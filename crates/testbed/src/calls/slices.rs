@@ -17,6 +17,7 @@ use crate::clocks::{Clocks, Watched};
 pub struct Mark {
     pub clocks: Clocks,
     pub server_cpu_ns: u64,
+    pub upstream_cpu_ns: Option<u64>,
 }
 
 /// What is done around a slice, where server and client are on one machine.
@@ -85,12 +86,13 @@ call! {
     /// Drops `evict` from the page cache, reads the clocks and lets the server run.
     BeginSlice { id: usize, watched: Watched, evict: Option<Fixture> } -> Mark, |agent| {
         evict.map(|fixture| agent.fixtures.evict(fixture)).transpose()?;
+        let upstream_cpu_ns = agent.server(id)?.upstream_cpu_ns();
         let server_cpu_ns = agent.cpu_ns(id)?;
         let clocks = Clocks::read(&watched, agent.quota.as_ref())?;
         if agent.frozen.contains(&id) {
             agent.server(id)?.thaw();
         }
-        Ok(Mark { clocks, server_cpu_ns })
+        Ok(Mark { clocks, server_cpu_ns, upstream_cpu_ns })
     }
 }
 
@@ -104,7 +106,8 @@ call! {
             agent.server(id)?.freeze();
         }
         let clocks = Clocks::read(&watched, agent.quota.as_ref())?;
-        Ok(Mark { clocks, server_cpu_ns: agent.cpu_ns(id)? })
+        let server_cpu_ns = agent.cpu_ns(id)?;
+        Ok(Mark { clocks, server_cpu_ns, upstream_cpu_ns: agent.server(id)?.upstream_cpu_ns() })
     }
 }
 

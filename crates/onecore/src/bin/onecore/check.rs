@@ -132,7 +132,8 @@ impl Args {
                 .map_err(|error| exit::usage(format!("the command has a {error}")))?,
             words => words.to_vec(),
         };
-        let entry = Entry { name: "server".into(), command, ..Entry::default() };
+        let mut entry = Entry { name: "server".into(), command, ..Entry::default() };
+        onecore_launch::read_configs(&mut entry).map_err(exit::usage)?;
         if !entry.mentions("{port}") && !entry.is_built_in() {
             return Err(exit::usage(
                 "the server is never told its port; put {port} in its command",

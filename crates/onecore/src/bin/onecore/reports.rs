@@ -142,7 +142,7 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
     let is_summary = args.section.as_deref() == Some("summary");
     let format = args.format.unwrap_or(if is_summary { Format::Markdown } else { Format::Table });
     let baseline = args.baseline.as_ref().unwrap_or(&plan.baseline);
-    let names: Vec<_> = plan.servers.iter().map(|entry| entry.name.as_str()).collect();
+    let names: Vec<_> = plan.ranked().map(|entry| entry.name.as_str()).collect();
     if !names.contains(&baseline.as_str()) {
         return Err(exit::usage(format!(
             "this run has no server `{baseline}`; choose from {}",

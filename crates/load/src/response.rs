@@ -1,0 +1,292 @@
+//! Reads HTTP/1.1 responses as RFC 9112 frames them, however their bytes are split.
+
+use std::mem::MaybeUninit;
+
+use onecore_http::Body;
+
+use crate::protocol::{Checked, Closed, SHOWN_BYTES, excerpt};
+
+pub const BODY_BYTES_MAX: usize = 256 << 20;
+const HEAD_BYTES_MAX: usize = 64 << 10;
+const FIELDS_MAX: usize = 1000;
+
+/// With `Connection: close`, it is how some servers end an idle connection.
+const REQUEST_TIMEOUT: u16 = 408;
+
+/// What a response must be like. Errors say what is wrong with it.
+pub trait Expected {
+    /// Whether the request was `HEAD`, whose response has no body whatever its fields say.
+    fn head_only(&self) -> bool {
+        false
+    }
+
+    fn head(&self, head: &Head) -> Result<(), String>;
+
+    /// The next bytes of the body.
+    fn data(&self, progress: &mut Progress, data: &[u8]) -> Result<(), String>;
+
+    fn end(&self, progress: &mut Progress) -> Result<(), String>;
+}
+
+/// How far the check of a body has come.
+#[derive(Default)]
+pub struct Progress {
+    pub seen: usize,
+    /// These two are the check's own, and are cleared for each response.
+    pub kept: Vec<u8>,
+    pub found: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub status: u16,
+    /// `None` where only the end of the stream ends it.
+    pub body: Option<Body>,
+    pub length: Option<u64>,
+    closes: bool,
+}
+
+impl Head {
+    /// Reads a head from the start of `bytes`, if it is whole, and also returns its length.
+    #[inline]
+    pub fn parse(bytes: &[u8], head_only: bool) -> Result<Option<(Self, usize)>, String> {
+        let mut fields = [const { MaybeUninit::uninit() }; FIELDS_MAX];
+        let mut head = httparse::Response::new(&mut []);
+        let parsed = httparse::ParserConfig::default()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_multiple_spaces_in_response_status_delimiters(true)
+            .parse_response_with_uninit_headers(
+                &mut head,
+                &bytes[..bytes.len().min(HEAD_BYTES_MAX)],
+                &mut fields,
+            );
+        match parsed {
+            Ok(httparse::Status::Complete(used)) => Ok(Some((Self::of(&head, head_only)?, used))),
+            Ok(httparse::Status::Partial) if bytes.len() < HEAD_BYTES_MAX => Ok(None),
+            Ok(_) => Err("the response's head is over the limit of 64 KiB".into()),
+            Err(httparse::Error::TooManyHeaders) => {
+                Err("the response is over the limit of 1,000 header fields".into())
+            }
+            Err(error) => Self::parse_later_version(bytes, head_only, error),
+        }
+    }
+
+    /// A later minor version is to be read as 1.1.
+    #[cold]
+    fn parse_later_version(
+        bytes: &[u8],
+        head_only: bool,
+        error: httparse::Error,
+    ) -> Result<Option<(Self, usize)>, String> {
+        let line = bytes.trim_ascii_start();
+        if let Some([b'2'..=b'9', rest @ ..]) = line.strip_prefix(b"HTTP/1.") {
+            let blanks = &bytes[..bytes.len() - line.len()];
+            return Self::parse(&[blanks, b"HTTP/1.1", rest].concat(), head_only);
+        }
+        // The fields are not shown, since they may hold cookies.
+        let line = line.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+        Err(format!("the response is not HTTP/1.1 ({error}), and starts {}", excerpt(line)))
+    }
+
+    #[inline]
+    fn of(head: &httparse::Response<'_, '_>, head_only: bool) -> Result<Self, String> {
+        let (mut length, mut chunked, mut closes, mut keeps) = (Ok(None), None, false, false);
+        for httparse::Header { name, value } in &*head.headers {
+            let items = || {
+                value
+                    .split(|&byte| byte == b',')
+                    .map(<[u8]>::trim_ascii)
+                    .filter(|it| !it.is_empty())
+            };
+            let has = |word: &[u8]| items().any(|item| item.eq_ignore_ascii_case(word));
+            if name.eq_ignore_ascii_case("content-length") {
+                length = length
+                    .and_then(|known| items().try_fold(known, same_length)?.map(Some).ok_or(()));
+            } else if name.eq_ignore_ascii_case("transfer-encoding") {
+                chunked =
+                    items().next_back().map(|it| it.eq_ignore_ascii_case(b"chunked")).or(chunked);
+            } else if name.eq_ignore_ascii_case("connection") {
+                closes |= has(b"close");
+                keeps |= has(b"keep-alive");
+            }
+        }
+        let status = head.code.unwrap_or(0);
+        let length = match chunked {
+            _ if head_only || matches!(status, 100..200 | 204 | 304) => Some(0),
+            Some(_) => None,
+            None => length.map_err(|()| "the response's Content-Length is not one number")?,
+        };
+        let body = length.map(Body::of_length).or((chunked == Some(true)).then(Body::chunked));
+        closes |= head.version == Some(0) && (!keeps || chunked.is_some());
+        Ok(Self { status, body, length, closes })
+    }
+}
+
+/// A length may be repeated, but not contradicted.
+fn same_length(known: Option<u64>, digits: &[u8]) -> Result<Option<u64>, ()> {
+    let length = str::from_utf8(digits)
+        .ok()
+        .filter(|it| !it.starts_with('+'))
+        .and_then(|it| it.parse().ok());
+    length.filter(|&it| known.is_none_or(|known| known == it)).map(Some).ok_or(())
+}
+
+#[derive(Default)]
+pub struct Reader {
+    /// The start of a head that came in pieces.
+    partial: Vec<u8>,
+    head: Option<Head>,
+    /// An interim response has come, so the server has the request.
+    interim: bool,
+    progress: Progress,
+    /// The start of the body, to show with a problem.
+    start: Vec<u8>,
+}
+
+impl Reader {
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        expected: &impl Expected,
+        all: &[u8],
+    ) -> Result<Checked, String> {
+        let mut bytes = all;
+        while self.head.is_none() {
+            let Some(head) = self.read_head(&mut bytes, expected.head_only())? else {
+                return Ok(Checked { used: all.len(), whole: false, last: false });
+            };
+            if head.status < 200 && head.status != 101 {
+                self.interim = true;
+                continue;
+            }
+            match expected.head(&head) {
+                Ok(()) => self.head = Some(head),
+                Err(_) if head.status == REQUEST_TIMEOUT && head.closes => {
+                    return Ok(Checked { used: all.len(), whole: false, last: true });
+                }
+                Err(problem) => {
+                    let data = head.body.map_or(Ok(bytes), |mut body| body.next(&mut bytes));
+                    return Err(with_start(problem, data.unwrap_or_default()));
+                }
+            }
+        }
+        while let Some(head) = &mut self.head
+            && !head.body.is_some_and(|it| it.is_done())
+            && !bytes.is_empty()
+        {
+            let data = match &mut head.body {
+                Some(body) => {
+                    body.next(&mut bytes).map_err(|_| "the body's chunks are malformed")?
+                }
+                None => std::mem::take(&mut bytes),
+            };
+            self.start
+                .extend_from_slice(&data[..data.len().min(SHOWN_BYTES + 1 - self.start.len())]);
+            if self.progress.seen + data.len() > BODY_BYTES_MAX {
+                return Err("the body is over the limit of 256 MiB".into());
+            }
+            expected.data(&mut self.progress, data).map_err(|it| with_start(it, &self.start))?;
+            self.progress.seen += data.len();
+        }
+        let done = self.head.filter(|head| head.body.is_some_and(|it| it.is_done()));
+        if done.is_some() {
+            self.finish(expected)?;
+        }
+        Ok(Checked {
+            used: all.len() - bytes.len(),
+            whole: done.is_some(),
+            last: done.is_some_and(|it| it.closes),
+        })
+    }
+
+    pub(crate) fn closed(&mut self, expected: &impl Expected) -> Result<Closed, String> {
+        match self.head {
+            Some(Head { body: None, .. }) => self.finish(expected).map(|()| Closed::EndedReply),
+            None if self.partial.trim_ascii().is_empty() && !self.interim => {
+                Ok(Closed::BeforeReply)
+            }
+            _ => Ok(Closed::WithinReply),
+        }
+    }
+
+    /// The start of a body that has not ended.
+    pub(crate) fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    #[inline]
+    fn finish(&mut self, expected: &impl Expected) -> Result<(), String> {
+        expected.end(&mut self.progress).map_err(|problem| with_start(problem, &self.start))?;
+        (self.head, self.interim, self.progress.seen, self.progress.found) =
+            (None, false, 0, false);
+        self.progress.kept.clear();
+        self.start.clear();
+        Ok(())
+    }
+
+    /// Takes the head from the front of `bytes`, once it is whole.
+    #[inline]
+    fn read_head(&mut self, bytes: &mut &[u8], head_only: bool) -> Result<Option<Head>, String> {
+        let earlier = self.partial.len();
+        if earlier > 0 {
+            self.partial.extend_from_slice(bytes);
+        }
+        let Some((head, length)) =
+            Head::parse(if earlier > 0 { &self.partial } else { bytes }, head_only)?
+        else {
+            self.partial.extend_from_slice(if earlier > 0 { &[] } else { bytes });
+            return Ok(None);
+        };
+        self.partial.clear();
+        *bytes = &bytes[length - earlier..];
+        Ok(Some(head))
+    }
+}
+
+#[cold]
+fn with_start(problem: String, body: &[u8]) -> String {
+    if body.is_empty() { problem } else { format!("{problem}; the body starts {}", excerpt(body)) }
+}
+
+/// Checks for a body of exactly `length` bytes.
+pub struct Length(pub usize);
+
+impl Length {
+    #[inline]
+    pub fn head(&self, head: &Head) -> Result<(), String> {
+        match head.length.filter(|&length| length != self.0 as u64) {
+            Some(length) => Err(format!("Content-Length is {length}, not {}", self.0)),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn data(&self, progress: &Progress, data: &[u8]) -> Result<(), String> {
+        match progress.seen + data.len() > self.0 {
+            true => Err(format!("the body is longer than {} bytes", self.0)),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn end(&self, progress: &Progress) -> Result<(), String> {
+        match progress.seen < self.0 {
+            true => Err(format!("the body is shorter than {} bytes", self.0)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Checks that `data` is what `body` has at offset `seen`, where it has that many bytes.
+#[inline]
+pub fn compare(body: &[u8], seen: usize, data: &[u8]) -> Result<(), String> {
+    if body[seen..].starts_with(data) {
+        return Ok(());
+    }
+    let right = body[seen..].iter().zip(data).take_while(|(a, b)| a == b).count();
+    Err(format!("wrong byte at offset {} of the body", seen + right))
+}
+
+#[cfg(test)]
+mod tests;

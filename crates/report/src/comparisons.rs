@@ -1,0 +1,313 @@
+//! From one cell's trials to its rows: gathers each comparison's evidence and doubts, and asks the
+//! judge.
+
+use std::collections::{BTreeSet, HashMap};
+
+use onecore_contract::plan::{CONTROL, Entry, Metric, Role};
+use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
+use onecore_contract::workload::{Cell, Placement};
+use onecore_stats::{Estimate, SAMPLES_MIN, Verdict, median};
+use onecore_workload::{floor, recipe};
+
+use crate::analysis::budget_seconds;
+use crate::doubt::Doubt;
+use crate::evidence::{Gauge, Pairs, Sensitivity, counts, cpu_us, is_late};
+use crate::judge::{self, Evidence, Limited, judge};
+use crate::row::{Causes, Row, Speed};
+
+/// A server whose speed is confidently under this share of the baseline's is remarked on.
+const SLOWER_BELOW: f64 = 0.9;
+
+/// At a fixed rate, a server that is busier than this gets its requests in batches. Our idle loops
+/// do not, so their cost is then no floor for it.
+const UNBATCHED_CORES_MAX: f64 = 0.6;
+
+pub struct Analysis<'a> {
+    pub run: &'a Run,
+    pub baseline: &'a str,
+    pub trials: HashMap<(Cell, &'a str), Vec<&'a Trial>>,
+}
+
+/// One server's trials in one cell, and what they show without a comparison.
+struct Series<'a> {
+    entry: &'a Entry,
+    trials: &'a [&'a Trial],
+    /// Those that the figures come from.
+    kept: Vec<&'a Trial>,
+    /// The verdict of one that failed or could not run, and why.
+    void: Option<(Verdict, String)>,
+    /// Those that bear on every comparison with it.
+    doubts: BTreeSet<Doubt>,
+    client_is_busy: bool,
+    client_is_late: bool,
+}
+
+impl Analysis<'_> {
+    fn series<'a>(&'a self, scheduled: &Scheduled, entry: &'a Entry) -> Series<'a> {
+        let cell = &scheduled.cell;
+        let trials = self.trials.get(&(*cell, entry.name.as_str())).map_or(&[][..], Vec::as_slice);
+        let checked = if entry.name == CONTROL { &self.run.plan.baseline } else { &entry.name };
+        let checks = self
+            .run
+            .servers
+            .iter()
+            .filter(|it| it.name == *checked)
+            .flat_map(|it| &it.failed_checks);
+        let failed_check =
+            checks.map(|failure| format!("it fails `onecore check`, in {failure}")).next();
+        let failed = trials.iter().find(|trial| trial.outcome != Outcome::Valid);
+        let void = match (&scheduled.skipped, failed) {
+            (Some(reason), _) => Some((Verdict::Unsupported, reason.clone())),
+            (None, Some(trial)) => Some((
+                if trial.outcome == Outcome::Unsupported {
+                    Verdict::Unsupported
+                } else {
+                    Verdict::Invalid
+                },
+                failed_check.unwrap_or_else(|| trial.problems.join("; ")),
+            )),
+            (None, None) => failed_check.map(|problem| (Verdict::Invalid, problem)),
+        };
+
+        let valid = if failed.is_some() { &[] } else { trials };
+        let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
+        let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
+        let kept = if disturbed { valid.to_vec() } else { undisturbed };
+        let client_is_late =
+            trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
+        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None));
+        let from_device = recipe(cell).from_device_min.zip(causes.from_device);
+        let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
+        let is_capacity = self.run.plan.metric_of(cell) == Metric::Throughput;
+        let held_back =
+            kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
+        let doubts = [
+            (Doubt::UpstreamBound, is_capacity && held_back.count() * 2 > kept.len()),
+            (Doubt::Attached, entry.attached.is_some()),
+            (Doubt::StillWarming, unsettled.count() * 3 > kept.len()),
+            (Doubt::BackgroundWork, kept.iter().any(|it| it.never_quiet)),
+            (Doubt::Saturated, speed.saturated == Some(true)),
+            (Doubt::PageCache, from_device.is_some_and(|(least, share)| share < least)),
+            (Doubt::Disturbed, disturbed && !client_is_late),
+            (
+                Doubt::NotWarmed,
+                self.run.format_version == 1 && !entry.is_built_in() && !scheduled.separate,
+            ),
+        ];
+        Series {
+            entry,
+            trials,
+            void,
+            doubts: doubts
+                .into_iter()
+                .filter_map(|(doubt, holds)| holds.then_some(doubt))
+                .collect(),
+            client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
+            client_is_late,
+            kept,
+        }
+    }
+
+    pub fn cell(&self, scheduled: &Scheduled) -> Vec<Row> {
+        let plan = &self.run.plan;
+        let all: Vec<_> = plan.servers.iter().map(|entry| self.series(scheduled, entry)).collect();
+        let find = |name: &str| all.iter().find(|it| it.entry.name == name && it.void.is_none());
+        let cell = Comparisons {
+            run: self.run,
+            scheduled,
+            metric: plan.metric_of(&scheduled.cell),
+            copies: find(&plan.baseline).zip(find(CONTROL)),
+        };
+        let row = |series: &Series<'_>| {
+            let mut row = cell.figures(series);
+            if series.void.is_some() || series.entry.role != Role::Ranked {
+                return row;
+            }
+            match find(self.baseline) {
+                Some(_) if series.entry.name == self.baseline => {
+                    (row.verdict, row.ratio) = (Verdict::Baseline, (row.trials > 0).then_some(1.0));
+                }
+                Some(baseline) => cell.compare(&mut row, series, baseline),
+                None => {}
+            }
+            for reference in all.iter().filter(|it| it.void.is_none()) {
+                cell.explain(&mut row, series, reference);
+            }
+            row
+        };
+        all.iter().map(row).collect()
+    }
+}
+
+/// What the comparisons within one cell share.
+struct Comparisons<'a> {
+    run: &'a Run,
+    scheduled: &'a Scheduled,
+    metric: Metric,
+    /// The plan's baseline and its control.
+    copies: Option<(&'a Series<'a>, &'a Series<'a>)>,
+}
+
+impl Comparisons<'_> {
+    fn pairs<'a>(&self, baseline: &Series<'a>, contender: &Series<'a>) -> Pairs<'a> {
+        let gauge = match self.scheduled {
+            _ if self.run.format_version == 1 => Gauge::Format1,
+            Scheduled { separate: true, .. } => Gauge::None,
+            _ if baseline.entry.is_built_in() && contender.entry.is_built_in() => Gauge::BuiltIn,
+            Scheduled { cell, .. } if cell.placement == Placement::Shared => Gauge::Client,
+            _ => Gauge::None,
+        };
+        Pairs::new(baseline.trials, contender.trials, gauge)
+    }
+
+    fn control(&self, metric: Metric) -> Option<Estimate> {
+        self.copies.and_then(|(original, copy)| self.pairs(original, copy).ratio(metric))
+    }
+
+    /// The server's own load is no evidence: with less to batch it spends more on each message.
+    fn is_limited(&self, series: &Series<'_>, metric: Metric) -> bool {
+        let cell = &self.scheduled.cell;
+        // Two copies of one server have the same limit, so their evidence is pooled.
+        let name = &series.entry.name;
+        let pooled = match self.copies {
+            Some((original, copy))
+                if self.run.format_version > 1
+                    && [original, copy].iter().any(|it| it.entry.name == *name) =>
+            {
+                [&original.kept[..], &copy.kept].concat()
+            }
+            _ => series.kept.clone(),
+        };
+        series.client_is_late
+            || match metric {
+                _ if cell.placement == Placement::Shared => false,
+                Metric::ServerCpu => false,
+                Metric::Throughput if !cell.is_paced() => {
+                    Sensitivity::shows_limit(Sensitivity::of(&pooled), series.client_is_busy)
+                }
+                // Replies wait for a client that never sleeps, and that wait is in the latency.
+                _ => series.client_is_busy,
+            }
+    }
+
+    /// A server's own figures, and any verdict that needs no comparison.
+    fn figures(&self, series: &Series<'_>) -> Row {
+        let (cell, trials) = (self.scheduled.cell, series.trials);
+        let mut row = Row::empty(&series.entry.name, cell, self.metric);
+        row.trials = trials.len();
+        row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
+        row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
+        if let Some((verdict, problem)) = &series.void {
+            (row.verdict, row.problem) = (*verdict, Some(problem.clone()));
+        }
+        if !series.kept.is_empty() {
+            row.measure(&series.kept);
+            row.dots = trials.iter().map(|trial| (trial.total(), counts(trial))).collect();
+            row.disturbed = !series.kept.iter().all(|trial| counts(trial));
+            row.client_bound = self.is_limited(series, self.metric);
+            row.client_engine =
+                (cell.placement != Placement::Alone).then_some(self.scheduled.client_engine);
+            row.doubts = self.doubts(series).into_iter().collect();
+        }
+        row
+    }
+
+    /// A server's own, and the cell's.
+    fn doubts(&self, series: &Series<'_>) -> BTreeSet<Doubt> {
+        let checkable = recipe(&self.scheduled.cell).servers.checked && !series.entry.is_built_in();
+        let mut doubts = series.doubts.clone();
+        doubts.extend((self.run.plan.no_check && checkable).then_some(Doubt::Unchecked));
+        doubts.extend(
+            self.control(self.metric).is_some_and(judge::differs).then_some(Doubt::ControlDiffers),
+        );
+        doubts
+    }
+
+    fn evidence(&self, series: &Series<'_>, baseline: &Series<'_>, metric: Metric) -> Evidence {
+        let is_capacity = metric == Metric::Throughput && !self.scheduled.cell.is_paced();
+        Evidence {
+            ratio: self.pairs(baseline, series).ratio(metric),
+            // The control is judged by its interval alone, so that it can fail.
+            control: self.control(metric).filter(|_| series.entry.name != CONTROL),
+            limited: match (self.is_limited(series, metric), self.is_limited(baseline, metric)) {
+                (false, false) => Limited::Neither,
+                (true, false) if is_capacity => Limited::Contender,
+                (false, true) if is_capacity => Limited::Baseline,
+                _ => Limited::Both,
+            },
+        }
+    }
+
+    /// Sets a server beside another, if that is a reference. Neither may have a grave doubt.
+    fn explain(&self, row: &mut Row, series: &Series<'_>, reference: &Series<'_>) {
+        let (cell, both) = (&self.scheduled.cell, [series, reference]);
+        if row.doubts.iter().chain(&reference.doubts).any(|it| it.withholds())
+            || both.iter().any(|it| it.client_is_late)
+        {
+            return;
+        }
+        // Otherwise latency is mostly the wait behind other messages.
+        let is_unqueued =
+            cell.in_flight() == 1 || (cell.is_paced() && !both.iter().any(|it| it.client_is_busy));
+        let is_batched = cell.is_paced()
+            && row
+                .speed
+                .server_cores
+                .is_some_and(|it| it > UNBATCHED_CORES_MAX * cell.workers as f64);
+        match reference.entry.role {
+            Role::Direct if is_unqueued => row.service.add_latency(&self.pairs(reference, series)),
+            Role::Floor if floor::applies(cell) && !is_batched => {
+                row.service.add_floor(&self.pairs(reference, series))
+            }
+            _ => {}
+        }
+    }
+
+    fn compare(&self, row: &mut Row, series: &Series<'_>, baseline: &Series<'_>) {
+        let cell = self.scheduled.cell;
+        let mut doubts = &self.doubts(series) | &baseline.doubts;
+        let may_drift = self.run.format_version > 1
+            && !(series.entry.is_built_in() && baseline.entry.is_built_in());
+        doubts.extend(
+            (may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
+        );
+        row.doubts = doubts.into_iter().collect();
+
+        let evidence = self.evidence(series, baseline, self.metric);
+        (row.verdict, row.bound) = judge(evidence, &row.doubts);
+        row.ratio = evidence.ratio.map(|it| it.value);
+        (row.ratio_low, row.ratio_high) = evidence.ratio.and_then(|it| it.interval).unzip();
+        let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
+        let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));
+        let over = cpu.zip(baseline_us).map(|(ratio, us)| us / ratio.value - us);
+        row.service.cpu_us_over_baseline = over.filter(|it| it.is_finite());
+        if row.verdict == Verdict::Unclear && !row.doubts.iter().any(|it| it.withholds()) {
+            let effort =
+                evidence.ratio.and_then(|it| judge::effort_to_settle(it, evidence.control));
+            row.settle_budget_seconds = effort.and_then(|it| budget_seconds(self.run, it));
+        }
+
+        if cell.rate.is_some() && cell.placement != Placement::Shared {
+            let p99 = self.evidence(series, baseline, Metric::LatencyP99);
+            let disputed = p99.control.is_some_and(judge::differs);
+            row.p99_verdict =
+                Some(if disputed { Verdict::Unclear } else { judge(p99, &row.doubts).0 });
+            row.p99_ratio = p99.ratio.map(|it| it.value);
+        }
+
+        // CPU says nothing of a server that has become slower by sleeping.
+        if self.metric == Metric::ServerCpu {
+            let metric = if cell.is_paced() { Metric::LatencyP50 } else { Metric::Throughput };
+            let speed = self.evidence(series, baseline, metric);
+            row.slowdown = speed
+                .ratio
+                .filter(|_| judge(speed, &row.doubts).0 == Verdict::Worse)
+                .map(|it| (metric, it));
+            if row.verdict != Verdict::Worse
+                && row.slowdown.is_some_and(|(_, it)| it.value < SLOWER_BELOW)
+            {
+                row.doubts.push(Doubt::Slower);
+            }
+        }
+    }
+}
