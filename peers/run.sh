@@ -11,4 +11,4 @@ case "${1:--}" in
 *) plan=$1 && shift ;;
 esac
 cargo build --release --locked --manifest-path "$peers/Cargo.toml" --target-dir "$peers/target"
-exec "$peers/../run.sh" --plan "$peers/$plan.toml" "$@"
+PATH=$PATH:/usr/sbin exec "$peers/../run.sh" --plan "$peers/$plan.toml" "$@"

@@ -12,13 +12,18 @@ pub const BUFFER_BYTES: usize = 64 << 10;
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 pub const ACCEPT_REST: Duration = Duration::from_millis(50);
 
-/// Listens on loopback, at the port in the first argument, with our servers' socket options.
-pub fn listener() -> io::Result<TcpListener> {
+/// Raises the descriptor limit, and returns the port in the first argument.
+pub fn prepare() -> io::Result<u16> {
     let port = std::env::args().nth(1).and_then(|port| port.parse().ok());
     let port = port.ok_or_else(|| io::Error::other("give the port as the first argument"))?;
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    Ok(port)
+}
 
+/// Listens on loopback at that port, with our servers' socket options.
+pub fn listener() -> io::Result<TcpListener> {
+    let port = prepare()?;
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;

@@ -57,9 +57,14 @@ pub fn finish(result: anyhow::Result<()>) -> ExitCode {
 /// Writes a result and a newline to stdout.
 pub fn print(result: impl Display) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{result}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::ClosedPipe.into()),
-        other => other.map_err(|error| anyhow::anyhow!("cannot write to stdout: {error}")),
+    writeln!(stdout, "{result}").and_then(|()| stdout.flush()).map_err(from_stdout)
+}
+
+/// What it means that writing to stdout has failed.
+pub fn from_stdout(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::ClosedPipe.into(),
+        _ => anyhow::anyhow!("cannot write to stdout: {error}"),
     }
 }
 

@@ -56,6 +56,10 @@ pub enum Traffic {
     Request,
     /// The plan's own bytes, in any protocol.
     Send,
+    /// `GET` that is relayed to an upstream, which answers with 1 KiB.
+    Proxy,
+    /// Half of that, and half of `File`.
+    Mixed,
 }
 
 /// Servers can be compared only within one of these.
@@ -68,7 +72,7 @@ pub enum Family {
 
 impl Traffic {
     /// Those that can be asked for by name.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Echo,
         Self::Plaintext,
         Self::Post,
@@ -76,6 +80,8 @@ impl Traffic {
         Self::ColdFile,
         Self::Disk,
         Self::BufferedDisk,
+        Self::Proxy,
+        Self::Mixed,
     ];
 
     pub fn name(self) -> &'static str {
@@ -89,22 +95,28 @@ impl Traffic {
             Self::BufferedDisk => "buffered-disk",
             Self::Request => "request",
             Self::Send => "send",
+            Self::Proxy => "proxy",
+            Self::Mixed => "mixed",
         }
     }
 
     pub fn family(self) -> Family {
         match self {
             Self::Echo | Self::Send => Family::Echo,
-            Self::Plaintext | Self::Post | Self::File | Self::ColdFile | Self::Request => {
-                Family::Http
-            }
+            Self::Plaintext
+            | Self::Post
+            | Self::File
+            | Self::ColdFile
+            | Self::Request
+            | Self::Proxy
+            | Self::Mixed => Family::Http,
             Self::Disk | Self::BufferedDisk => Family::Disk,
         }
     }
 
     #[deprecated = "ask `onecore_workload::recipe` for its fixture"]
     pub fn needs_root(self) -> bool {
-        matches!(self, Self::File | Self::ColdFile)
+        matches!(self, Self::File | Self::ColdFile | Self::Mixed)
     }
 
     /// Whether its bytes are meant to come from a device.

@@ -13,8 +13,8 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use io_uring::types::{CancelBuilder, Fd, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
+use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use onecore_contract::status::{Counter, Counters, Settings};
 use onecore_serve::{Control, EventLoop, Work, Worker};
 use onecore_sys::buffer::Buffer;
@@ -130,7 +130,13 @@ impl Server {
         self.tally.entered(submissions.len());
         // This publishes the queue's new tail.
         drop(submissions);
-        let result = self.ring.submit_and_wait(usize::from(self.queued.is_empty()));
+        let (submitter, wanted) = (self.ring.submitter(), usize::from(self.queued.is_empty()));
+        let result = if self.ring.params().is_feature_no_iowait() {
+            // IORING_ENTER_NO_IOWAIT, or this sleep counts as waiting for a disk.
+            submitter.submit_with_args_and_flags(wanted, &SubmitArgs::new(), EnterFlags::NO_IOWAIT)
+        } else {
+            submitter.submit_and_wait(wanted)
+        };
         match result.as_ref().map_err(io::Error::raw_os_error) {
             // A signal, or no room until completions are reaped: the next turn tries again.
             Ok(_) | Err(Some(libc::EINTR | libc::EBUSY | libc::EAGAIN)) => Ok(()),

@@ -10,12 +10,14 @@ use std::time::Instant;
 
 use mio::event::Event;
 use mio::net::TcpStream;
-use onecore_http::{Config, Date, Session, Status, Wants};
+use onecore_http::{Config, Date, INDEX, Relayed, Session, Status, Wants};
+use onecore_serve::FileHints;
 use onecore_sys::buffer::Buffer;
-use onecore_sys::files::{self, Root};
+use onecore_sys::files::{self, Root, Storage};
 use onecore_sys::net;
 
 use crate::pool::{Chunk, Job, Pool, Transfer};
+use crate::upstream::Upstreams;
 
 pub const READ_BYTES: usize = 64 << 10;
 
@@ -23,7 +25,7 @@ pub const READ_BYTES: usize = 64 << 10;
 const STEPS_PER_TURN: usize = 16;
 
 /// Up to this size, one read and one write with the head cost less than a write and `sendfile`.
-const COPY_BYTES_MAX: u64 = 16 << 10;
+const COPY_BYTES_MAX: u64 = 8 << 10;
 const SENDFILE_BYTES: u64 = 2 << 20;
 
 /// What all the connections of a loop use in turn.
@@ -31,6 +33,9 @@ pub struct Shared {
     pub config: Config,
     pub root: Option<Arc<Root>>,
     pub pool: Option<Pool>,
+    pub storage: Storage,
+    pub hints: FileHints,
+    pub upstreams: Option<Upstreams>,
     pub buffer: Buffer,
     /// Responses are built here, and move to their connection only if a write is short.
     pub out: Vec<u8>,
@@ -39,6 +44,13 @@ pub struct Shared {
     pub reads: u64,
     pub writes: u64,
     pub other_calls: u64,
+}
+
+impl Shared {
+    /// Whether a file must be seen to be cached before the loop itself reads it.
+    fn must_probe(&self) -> bool {
+        self.pool.is_some() && self.storage != Storage::Memory
+    }
 }
 
 pub enum Turn {
@@ -55,6 +67,8 @@ pub struct Connection {
     unsent: Vec<u8>,
     sent: usize,
     transfer: Option<Transfer>,
+    /// Its place among the upstreams, while it relays a request.
+    pub upstream: Option<usize>,
     /// The pool has a job of ours, so the key must not be reused.
     pub pooled: bool,
     lingering: bool,
@@ -65,13 +79,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream, now: Instant) -> Self {
+    pub fn new(stream: TcpStream, session: Session, now: Instant) -> Self {
         Self {
             stream,
-            session: Session::default(),
+            session,
             unsent: Vec::new(),
             sent: 0,
             transfer: None,
+            upstream: None,
             pooled: false,
             lingering: false,
             readable: false,
@@ -110,6 +125,7 @@ impl Connection {
             self.active_at = shared.now;
             if self.sent == self.unsent.len() {
                 self.sent = 0;
+                self.session.flushed();
                 let spent = std::mem::take(&mut self.unsent);
                 if let Some(pool) = &mut shared.pool {
                     pool.recycle(spent);
@@ -120,21 +136,32 @@ impl Connection {
         if let Some(transfer) = self.transfer.take() {
             return self.continue_file(transfer, key, shared).map(|()| None);
         }
+        if self.session.is_relaying() || self.upstream.is_some() {
+            if self.relay(key, shared) {
+                return self.send_out(shared).map(|()| None);
+            } else if !self.session.wants_body() {
+                return Ok(Some(Turn::Waiting));
+            }
+        }
         match self.session.wants() {
-            Wants::File(request) => match &mut shared.pool {
-                Some(pool) => {
-                    pool.submit(
-                        key,
-                        Job::Open { path: request.path.clone(), head_only: request.head_only },
-                    );
-                    self.pooled = true;
+            Wants::File(request) => {
+                let root = shared.root.as_ref().expect("files need a root");
+                let opened = match shared.storage {
+                    // There is no asking whether a file is cached.
+                    Storage::Overlay if shared.pool.is_some() => Err(ErrorKind::WouldBlock.into()),
+                    _ => root.find(&request.path, INDEX, shared.pool.is_some()),
+                };
+                match (&mut shared.pool, opened) {
+                    (Some(pool), Err(error)) if error.kind() == ErrorKind::WouldBlock => {
+                        pool.submit(
+                            key,
+                            Job::Open { path: request.path.clone(), head_only: request.head_only },
+                        );
+                        self.pooled = true;
+                    }
+                    (_, opened) => self.start_file(opened, shared)?,
                 }
-                None => {
-                    let opened =
-                        shared.root.as_ref().expect("files need a root").open(&request.path);
-                    self.start_file(opened, shared)?;
-                }
-            },
+            }
             Wants::Close { linger: false } => return Ok(Some(Turn::Closed)),
             Wants::Close { linger: true } if !self.lingering => {
                 shared.other_calls += 1;
@@ -162,6 +189,44 @@ impl Connection {
         self.send_out(shared).map(|()| None)
     }
 
+    /// Does one thing with the upstream, and returns whether there was anything to do.
+    #[inline]
+    fn relay(&mut self, key: usize, shared: &mut Shared) -> bool {
+        let Shared { upstreams: Some(upstreams), buffer, out, date, .. } = shared else {
+            return false;
+        };
+        let next = match self.upstream {
+            None => upstreams.take(key).map(Some),
+            Some(index) if !self.session.is_relaying() => upstreams.settle(index, Relayed::Close),
+            Some(index) => {
+                let upstream = &mut upstreams.all[index];
+                if upstream.send(&mut self.session) {
+                    (shared.writes, self.active_at) = (shared.writes + 1, shared.now);
+                    return true;
+                } else if !std::mem::take(&mut upstream.readable) {
+                    return false;
+                }
+                shared.reads += 1;
+                let relayed = match buffer.receive(&upstream.stream, READ_BYTES) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
+                    Ok(bytes @ [_, ..]) => {
+                        upstream.readable =
+                            bytes.len() == READ_BYTES || upstream.reads_until_eagain;
+                        self.session.upstream_said(bytes, out, date)
+                    }
+                    ended => self.session.upstream_ended(ended.is_ok(), upstream.reused, out, date),
+                };
+                self.active_at = shared.now;
+                upstreams.settle(index, relayed)
+            }
+        };
+        self.upstream = next.unwrap_or_else(|_| {
+            self.session.upstream_ended(false, false, out, date);
+            None
+        });
+        true
+    }
+
     fn write(&self, bytes: &[u8], writes: &mut u64) -> io::Result<usize> {
         *writes += 1;
         net::send(&self.stream, bytes, self.transfer.is_some())
@@ -176,7 +241,14 @@ impl Connection {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             other => other?,
         };
-        self.unsent.extend_from_slice(&shared.out[sent..]);
+        match shared.out.len() - sent {
+            0 => self.session.flushed(),
+            // A large echo is not copied again.
+            left if left > READ_BYTES * 4 => {
+                (self.unsent, self.sent) = (std::mem::take(&mut shared.out), sent)
+            }
+            _ => self.unsent.extend_from_slice(&shared.out[sent..]),
+        }
         Ok(())
     }
 
@@ -187,12 +259,28 @@ impl Connection {
     ) -> io::Result<()> {
         shared.other_calls += if opened.is_ok() { 3 } else { 1 };
         let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
+        let is_cold = match (self.session.wants(), &opened) {
+            (Wants::File(request), Ok((file, length)))
+                if shared.must_probe()
+                    && (COPY_BYTES_MAX + 1..=SENDFILE_BYTES).contains(length) =>
+            {
+                !shared.hints.note(&request.path, *length).is_cached(
+                    file,
+                    shared.now,
+                    &mut shared.other_calls,
+                )
+            }
+            _ => false,
+        };
         let length = self.session.answer_file(length, &mut shared.out, &shared.date);
         let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return Ok(()) };
-        let mut transfer = Transfer { file, offset: 0, length };
+        let mut transfer = Transfer { file, offset: 0, length, is_cold };
         if length <= COPY_BYTES_MAX {
             shared.other_calls += 1;
-            transfer.read(length, &mut shared.out)?;
+            match shared.must_probe() {
+                true => transfer.read_if_cached(&mut shared.out),
+                false => transfer.read(length, &mut shared.out)?,
+            }
         }
         self.transfer = transfer.unless_finished();
         Ok(())
@@ -204,13 +292,17 @@ impl Connection {
         key: usize,
         shared: &mut Shared,
     ) -> io::Result<()> {
-        if let Some(pool) = &mut shared.pool {
+        let most = SENDFILE_BYTES.min(transfer.length - transfer.offset) as usize;
+        transfer.is_cold = transfer.is_cold
+            || shared.must_probe()
+                && transfer.length > SENDFILE_BYTES
+                && !files::is_cached_up_to(&transfer.file, transfer.offset + most as u64);
+        if let Some(pool) = shared.pool.as_mut().filter(|_| transfer.is_cold) {
             pool.submit(key, Job::Continue(transfer));
             self.pooled = true;
             return Ok(());
         }
         shared.writes += 1;
-        let most = SENDFILE_BYTES.min(transfer.length - transfer.offset) as usize;
         let sent = files::send(&self.stream, &transfer.file, &mut transfer.offset, most);
         self.transfer = transfer.unless_finished();
         // The file has shrunk, and only closing can tell the peer that the length was wrong.
@@ -238,11 +330,13 @@ impl Connection {
         Ok(())
     }
 
+    pub fn is_sending(&self) -> bool {
+        !self.unsent.is_empty() || self.transfer.is_some()
+    }
+
     /// Returns whether there is still something to do, such as saying why we close.
     pub fn time_out(&mut self, shared: &Shared) -> bool {
-        let listening = self.unsent.is_empty()
-            && self.transfer.is_none()
-            && self.session.wants() == Wants::Input;
+        let listening = !self.is_sending() && self.session.wants() == Wants::Input;
         if listening {
             self.session.time_out(&mut self.unsent, &shared.date);
             self.active_at = shared.now;

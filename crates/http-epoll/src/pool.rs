@@ -1,4 +1,4 @@
-//! Threads that open and read files, and wake the loop through an eventfd.
+//! Threads that open and read the files that are not cached, and wake the loop through an eventfd.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use mio::Waker;
 use onecore_sys::buffer::ALIGNMENT;
-use onecore_sys::files::Root;
+use onecore_sys::files::{self, Root};
 
 /// They share the loop's CPU, so more would only deepen the disk's queue.
 const THREADS: usize = 8;
@@ -29,9 +29,19 @@ pub struct Transfer {
     pub file: File,
     pub offset: u64,
     pub length: u64,
+    /// Some of it was not in the page cache, so the pool reads all the rest.
+    pub is_cold: bool,
 }
 
 impl Transfer {
+    /// Appends the whole file, unless that would wait for the disk.
+    pub fn read_if_cached(&mut self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + self.length as usize, 0);
+        self.is_cold = !files::read_cached(&self.file, &mut out[start..], 0);
+        if self.is_cold { out.truncate(start) } else { self.offset = self.length }
+    }
+
     /// Appends up to `most` of the next bytes. A file that has shrunk is an error.
     pub fn read(&mut self, most: u64, out: &mut Vec<u8>) -> io::Result<()> {
         let (start, bytes) = (out.len(), most.min(self.length - self.offset));
@@ -113,8 +123,8 @@ fn work(root: &Root, job: Job, mut bytes: Vec<u8>) -> io::Result<Chunk> {
     let mut transfer = match job {
         Job::Continue(transfer) => transfer,
         Job::Open { path, head_only } => {
-            let (file, length) = root.open(&path)?;
-            Transfer { file, offset: if head_only { length } else { 0 }, length }
+            let (file, length) = root.find(&path, onecore_http::INDEX, false)?;
+            Transfer { file, offset: if head_only { length } else { 0 }, length, is_cold: true }
         }
     };
 

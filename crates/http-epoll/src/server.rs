@@ -10,15 +10,16 @@ use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use onecore_contract::status::{Counter, Counters};
-use onecore_http::{Config, Date};
+use onecore_http::{Config, Date, Service, Session};
 use onecore_serve::{ACCEPT_REST, Control, EventLoop, IdleClock, Worker};
 use onecore_sys::buffer::Buffer;
-use onecore_sys::files::Root;
+use onecore_sys::files::{Root, Storage};
 use slab::Slab;
 
 use crate::Files;
 use crate::connection::{Connection, READ_BYTES, Shared, Turn};
 use crate::pool::Pool;
+use crate::upstream::{UPSTREAM, Upstreams};
 
 const LISTENER: Token = Token(usize::MAX);
 const CONTROL: Token = Token(usize::MAX - 1);
@@ -31,6 +32,7 @@ pub struct Server {
     control: Control,
     connections: Slab<Connection>,
     shared: Shared,
+    service: Option<Arc<Service>>,
     /// Connections that need a turn although no edge will come.
     unfinished: Vec<usize>,
     accept_at: Option<Instant>,
@@ -60,6 +62,9 @@ impl Server {
             pool: pooled
                 .map(|root| Pool::new(root, Waker::new(poll.registry(), POOL)?))
                 .transpose()?,
+            storage: root.as_deref().map_or(Ok(Storage::Device), Root::storage)?,
+            hints: Default::default(),
+            upstreams: None,
             config,
             root,
             buffer: Buffer::new(READ_BYTES)?,
@@ -81,7 +86,17 @@ impl Server {
             idle: IdleClock::new(idle),
             accepted: 0,
             waits: 0,
+            service: None,
         })
+    }
+
+    /// Adds the proxy, and the limit on all bodies together.
+    pub fn with_service(mut self, service: Arc<Service>) -> io::Result<Self> {
+        if let Some(proxy) = &service.proxy {
+            self.shared.upstreams =
+                Some(Upstreams::new(proxy.upstream, self.poll.registry().try_clone()?));
+        }
+        Ok(Self { service: Some(service), ..self })
     }
 }
 
@@ -106,9 +121,19 @@ impl EventLoop for Server {
                         return Ok(self.counters());
                     }
                     CONTROL => {}
+                    Token(token) if token & UPSTREAM != 0 => {
+                        if let Some(key) =
+                            self.shared.upstreams.as_mut().and_then(|it| it.notice(event))
+                        {
+                            self.serve(key);
+                        }
+                    }
+                    // An event of its upstream's may have closed it.
                     Token(key) => {
-                        self.connections[key].notice(event);
-                        self.serve(key);
+                        if let Some(connection) = self.connections.get_mut(key) {
+                            connection.notice(event);
+                            self.serve(key);
+                        }
                     }
                 }
             }
@@ -156,8 +181,12 @@ impl Server {
     }
 
     fn close(&mut self, key: usize) {
-        if self.connections.remove(key).listed {
+        let connection = self.connections.remove(key);
+        if connection.listed {
             self.unfinished.retain(|&listed| listed != key);
+        }
+        if let Some((upstreams, index)) = self.shared.upstreams.as_mut().zip(connection.upstream) {
+            upstreams.close(index);
         }
         self.shared.other_calls += 1;
     }
@@ -174,10 +203,17 @@ impl Server {
     fn time_out(&mut self, cutoff: Instant) {
         let overdue = self.connections.iter().filter(|(_, it)| it.active_at < cutoff && !it.pooled);
         for key in overdue.map(|(key, _)| key).collect::<Vec<_>>() {
-            if self.connections[key].time_out(&self.shared) {
-                self.serve(key)
-            } else {
-                self.close(key)
+            // A socket gives no edge until a third of its buffer is free, so a slow reader's
+            // progress shows only in a write.
+            if self.connections[key].is_sending() {
+                self.serve(key);
+            }
+            let overdue =
+                self.connections.get_mut(key).filter(|it| it.active_at < cutoff && !it.pooled);
+            match overdue.map(|it| it.time_out(&self.shared)) {
+                Some(true) => self.serve(key),
+                Some(false) => self.close(key),
+                None => {}
             }
         }
     }
@@ -205,13 +241,15 @@ impl Server {
             Token(entry.key()),
             Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY,
         )?;
-        entry.insert(Connection::new(stream, self.shared.now));
+        let session = self.service.clone().map(Session::new).unwrap_or_default();
+        entry.insert(Connection::new(stream, session, self.shared.now));
         Ok(())
     }
 
     /// The calls of a pool's threads and their locks are not counted, so then there is no total.
     fn counters(&self) -> Counters {
         let Shared { reads, writes, other_calls, .. } = self.shared;
+        let other_calls = other_calls + self.shared.upstreams.as_ref().map_or(0, |it| it.calls);
         let syscalls = self
             .shared
             .pool

@@ -10,8 +10,13 @@
 //! 4. A read of one more byte, which must find the end.
 //! 5. `close`.
 //!
-//! Anything else, such as a larger file, is looked up again with ordinary calls, and then
-//! streamed through the ring a buffer at a time.
+//! Links are dear, so a small file that has been seen before is first tried without: an open, a
+//! read and a close that may not wait, and so run in order as they are submitted. The read asks for
+//! a byte more than the file had, and counts only if it gets just that length.
+//!
+//! Anything else, such as a larger file, is looked up with ordinary calls. A ring has no
+//! `sendfile`, and its splice always goes to a worker thread, so the loop itself calls `sendfile` for
+//! what is in the page cache. The rest is read through the ring, a buffer at a time.
 
 use std::fs::File;
 use std::io;
@@ -23,6 +28,9 @@ use onecore_sys::memory::Mapping;
 /// Room before the file's bytes for the response's head, so that both go in one send.
 pub const HEAD_ROOM: usize = 4096;
 pub const DATA_BYTES: usize = 128 << 10;
+
+/// Up to this size, copying a file costs less than `sendfile`.
+pub const SMALL_BYTES: usize = 8 << 10;
 
 /// Under half of the usual locked-memory limit of 8 MiB, shared among the workers.
 const REGISTERED: usize = 24;
@@ -53,7 +61,13 @@ impl BufferPool {
         };
         let registered =
             (0..REGISTERED.div_ceil(workers)).map(buffer).collect::<io::Result<Vec<_>>>()?;
-        ring.register_buffers(registered.iter().map(|buffer| &buffer.memory))?;
+        if let Err(refusal) = ring.register_buffers(registered.iter().map(|buffer| &buffer.memory))
+        {
+            onecore_contract::exit::note(format_args!(
+                "warning: reading files into ordinary memory, because {refusal}"
+            ));
+            return Ok(Self::default());
+        }
         Ok(Self { registered, ..Self::default() })
     }
 
@@ -90,6 +104,11 @@ pub enum Source {
     Chain {
         file_slot: u32,
         outcome: ChainOutcome,
+    },
+    /// The file had this length, and is being read without a chain. Only failures are noted.
+    Known {
+        length: usize,
+        failed: bool,
     },
     /// This range of the file has not been read yet.
     Stream(File, Range<u64>),

@@ -1,12 +1,13 @@
 //! HTTP and static files on one io_uring: sockets and files share the ring.
 //!
-//! `server` is the loop, `connection` decides what a socket does next, `files` fetches and
-//! streams files, and `requests` turns all of that into ring entries.
+//! `server` is the loop, `connection` decides what a socket does next, `files` holds what files
+//! need, `upstream` holds a proxy's connections, and `requests` turns all of that into ring entries.
 
 mod connection;
 mod files;
 mod requests;
 mod server;
 mod token;
+mod upstream;
 
 pub use server::{Server, check_support};

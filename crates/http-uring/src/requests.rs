@@ -3,7 +3,8 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
 
 use io_uring::opcode;
@@ -12,10 +13,16 @@ use io_uring::types::{DestinationSlot, Fd, Fixed, OpenHow};
 use onecore_ring::{Pool, Ring, Sockets, net_flags};
 use onecore_sys::files::Root;
 
-use crate::files::{DATA_BYTES, FileBuffer, HEAD_ROOM};
+use crate::files::{FileBuffer, HEAD_ROOM, SMALL_BYTES};
 use crate::token::Kind;
 
 static OPEN_HOW: OpenHow = OpenHow::new().flags(Root::OPEN_FLAGS).resolve(Root::RESOLVE_FLAGS);
+
+static OPEN_CACHED: OpenHow =
+    OpenHow::new().flags(Root::OPEN_FLAGS).resolve(Root::RESOLVE_FLAGS | libc::RESOLVE_CACHED);
+
+/// The direct descriptor for [`Requests::fetch_known`], which is free again before the next one.
+pub const PASSING_SLOT: u32 = 0;
 
 /// Reads from the file's own position, and moves it on.
 const AT_POSITION: u64 = u64::MAX;
@@ -36,11 +43,39 @@ impl Requests {
     }
 
     pub fn receive(&mut self, slot: u32) {
-        let receive =
-            opcode::Recv::new(Fixed(slot), ptr::null_mut(), 0).ioprio(net_flags::MULTISHOT);
-        let receive = receive.buf_group(Pool::GROUP).build().flags(Flags::BUFFER_SELECT);
+        let entry = receive(slot as i32).flags(self.sockets.flags());
         // SAFETY: it receives into the pool, which lasts as long as the ring.
-        unsafe { self.push(receive, Kind::Receive, slot) };
+        unsafe { self.push(entry, Kind::Receive, slot) };
+    }
+
+    pub fn receive_upstream(&mut self, index: u32, stream: &TcpStream) {
+        // SAFETY: it receives into the pool, which lasts as long as the ring.
+        unsafe { self.push(receive(stream.as_raw_fd()), Kind::UpstreamReceive, index) };
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Requests::send`].
+    #[inline]
+    pub unsafe fn send_upstream(&mut self, index: u32, stream: &TcpStream, bytes: &[u8]) {
+        let send = opcode::Send::new(Fd(stream.as_raw_fd()), bytes.as_ptr(), bytes.len() as u32);
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { self.push(send.build(), Kind::UpstreamSend, index) };
+    }
+
+    /// For ordinary calls.
+    ///
+    /// # Safety
+    ///
+    /// `slot` must be open for as long as the result is used.
+    pub unsafe fn socket(&self, slot: u32) -> BorrowedFd<'_> {
+        assert!(self.sockets.flags().is_empty(), "a direct descriptor takes no ordinary call");
+        // SAFETY: such a slot is a descriptor, and the caller vouches for it.
+        unsafe { BorrowedFd::borrow_raw(slot as i32) }
+    }
+
+    pub fn await_writable(&mut self, slot: u32) {
+        self.ring.watch_writable(Fd(slot as i32), Kind::Writable.token(slot));
     }
 
     pub fn cancel(&mut self, kind: Kind, slot: u32) {
@@ -52,15 +87,15 @@ impl Requests {
     /// `bytes` must stay where and as they are until the send has completed or the ring is dropped.
     #[inline]
     pub unsafe fn send(&mut self, slot: u32, bytes: &[u8]) {
-        let send = opcode::Send::new(Fixed(slot), bytes.as_ptr(), bytes.len() as u32);
+        let send = opcode::Send::new(Fd(slot as i32), bytes.as_ptr(), bytes.len() as u32);
         // SAFETY: the caller vouches for the bytes.
-        unsafe { self.push(send.build(), Kind::Send, slot) };
+        unsafe { self.push(send.build().flags(self.sockets.flags()), Kind::Send, slot) };
     }
 
     pub fn shut_down(&mut self, slot: u32) {
-        let shutdown = opcode::Shutdown::new(Fixed(slot), libc::SHUT_WR);
+        let shutdown = opcode::Shutdown::new(Fd(slot as i32), libc::SHUT_WR);
         // SAFETY: a shutdown points to no memory.
-        unsafe { self.push(shutdown.build(), Kind::Shutdown, slot) };
+        unsafe { self.push(shutdown.build().flags(self.sockets.flags()), Kind::Shutdown, slot) };
     }
 
     /// # Safety
@@ -76,7 +111,7 @@ impl Requests {
         buffer: &FileBuffer,
     ) {
         // SAFETY: the caller vouches for the buffer.
-        unsafe { self.push(read(file.as_raw_fd(), offset, bytes, buffer), Kind::Stream, slot) };
+        unsafe { self.push(read(file.as_raw_fd(), offset, bytes, 0, buffer), Kind::Stream, slot) };
     }
 
     /// Five entries, with five completions. A short read breaks an ordinary link, so the reads
@@ -100,7 +135,7 @@ impl Requests {
         let read_end =
             opcode::Read::new(Fixed(file_slot), buffer.memory.start(), 1).offset(AT_POSITION);
         let whole =
-            read(file_slot as i32, AT_POSITION, DATA_BYTES, buffer).flags(Flags::FIXED_FILE);
+            read(file_slot as i32, AT_POSITION, SMALL_BYTES, 0, buffer).flags(Flags::FIXED_FILE);
         self.ring.keep_together(5);
         // SAFETY: `OPEN_HOW` is a static, and the caller vouches for the rest.
         unsafe {
@@ -112,20 +147,62 @@ impl Requests {
         }
     }
 
-    /// For a chain that broke between its open and its close.
+    /// Three entries that may not wait. The read always completes, and before it a failed open.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Requests::fetch`], until the read has completed.
+    #[inline]
+    pub unsafe fn fetch_known(
+        &mut self,
+        slot: u32,
+        root: &Root,
+        path: &CStr,
+        length: usize,
+        buffer: &FileBuffer,
+    ) {
+        let destination = DestinationSlot::try_from_slot_target(PASSING_SLOT).ok();
+        let open = opcode::OpenAt2::new(Fd(root.as_fd().as_raw_fd()), path.as_ptr(), &OPEN_CACHED);
+        let whole = read(PASSING_SLOT as i32, 0, length + 1, libc::RWF_NOWAIT, buffer);
+        // SAFETY: `OPEN_CACHED` is a static, and the caller vouches for the rest.
+        unsafe {
+            self.push(
+                open.file_index(destination).build().flags(Flags::SKIP_SUCCESS),
+                Kind::NotOpened,
+                slot,
+            );
+            self.push(whole.flags(Flags::FIXED_FILE), Kind::Read, slot);
+        }
+        self.close_file(PASSING_SLOT);
+    }
+
     pub fn close_file(&mut self, file_slot: u32) {
         // SAFETY: a close points to no memory.
-        unsafe { self.push(opcode::Close::new(Fixed(file_slot)).build(), Kind::Ignored, 0) };
+        unsafe {
+            self.push(
+                opcode::Close::new(Fixed(file_slot)).build().flags(Flags::SKIP_SUCCESS),
+                Kind::Ignored,
+                0,
+            )
+        };
     }
 }
 
-fn read(fd: i32, offset: u64, bytes: usize, buffer: &FileBuffer) -> Entry {
+fn receive(fd: i32) -> Entry {
+    let receive = opcode::Recv::new(Fd(fd), ptr::null_mut(), 0).ioprio(net_flags::MULTISHOT);
+    receive.buf_group(Pool::GROUP).build().flags(Flags::BUFFER_SELECT)
+}
+
+fn read(fd: i32, offset: u64, bytes: usize, flags: i32, buffer: &FileBuffer) -> Entry {
     assert!(HEAD_ROOM + bytes <= buffer.memory.bytes());
     let start = buffer.memory.start().wrapping_add(HEAD_ROOM);
     match buffer.index {
-        Some(index) => {
-            opcode::ReadFixed::new(Fd(fd), start, bytes as u32, index).offset(offset).build()
+        Some(index) => opcode::ReadFixed::new(Fd(fd), start, bytes as u32, index)
+            .offset(offset)
+            .rw_flags(flags)
+            .build(),
+        None => {
+            opcode::Read::new(Fd(fd), start, bytes as u32).offset(offset).rw_flags(flags).build()
         }
-        None => opcode::Read::new(Fd(fd), start, bytes as u32).offset(offset).build(),
     }
 }

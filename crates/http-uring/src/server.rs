@@ -6,17 +6,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use io_uring::cqueue;
 use onecore_contract::status::{Counter, Counters};
-use onecore_http::{Config, Date};
+use onecore_http::{Config, Date, Service, Session};
 use onecore_ring::{
     Completion, Feature, Ledger, Pool, Ring, Setup, Shape, Sockets, Support, TaskRun, Wait,
 };
 use onecore_serve::{Control, EventLoop, IdleClock, Worker};
-use onecore_sys::files::Root;
+use onecore_sys::files::{Root, Storage};
 
 use crate::connection::{Connection, Receiving, Shared};
 use crate::files::BufferPool;
-use crate::requests::Requests;
+use crate::requests::{PASSING_SLOT, Requests};
 use crate::token::Kind;
+use crate::upstream::Upstreams;
 
 /// Chains in flight at once. Further files are looked up with ordinary calls.
 const FILE_SLOTS: u32 = 1024;
@@ -37,6 +38,7 @@ pub struct Server {
     pool: Pool,
     ledger: Ledger,
     control: Control,
+    service: Option<Arc<Service>>,
     /// By slot.
     connections: Vec<Option<Connection>>,
     open: usize,
@@ -44,6 +46,8 @@ pub struct Server {
     touched: Vec<u32>,
     /// Those that found the pool empty and had got nothing. They are armed first.
     starved: Vec<u32>,
+    /// Upstreams that had a completion in this turn while they had no owner.
+    untended: Vec<u32>,
     idle: IdleClock,
     receives: u64,
     empty_pools: u64,
@@ -73,6 +77,11 @@ impl EventLoop for Server {
                         .requests
                         .ring
                         .watch(self.control.as_fd(), Kind::Control.token(0)),
+                    (Kind::UpstreamReceive, index) => self.upstream_received(index, &completion),
+                    (Kind::UpstreamSend, index) => {
+                        self.shared.upstreams.get(index).send_completed(completion.result());
+                        self.touch_upstream(index, completion.result());
+                    }
                     (Kind::Ignored, _) => {}
                     (kind, slot) => {
                         occupant(&mut self.connections, slot).completed(
@@ -94,6 +103,31 @@ fn occupant(connections: &mut [Option<Connection>], slot: u32) -> &mut Connectio
     connections[slot as usize].as_mut().expect("a connection outlives its requests")
 }
 
+/// Shows `take` the bytes that a receive has brought, if any, and counts 1 if there were.
+#[inline]
+fn lend(
+    pool: &Pool,
+    ledger: &mut Ledger,
+    completion: &Completion,
+    take: impl FnOnce(&[u8]),
+) -> u64 {
+    let (bytes, flags) = (completion.result().max(0) as u32, completion.flags());
+    let Some(mut buffer) = cqueue::buffer_select(flags) else { return 0 };
+    let span = ledger.take(&mut buffer, bytes, cqueue::buffer_more(flags));
+    if bytes > 0 {
+        // SAFETY: the span is held until it is released below.
+        #[allow(unsafe_code)]
+        take(unsafe { pool.bytes(span) });
+    }
+    ledger.release(span);
+    1
+}
+
+/// Whether a stream has more to come after a receive that ended so.
+fn goes_on(result: i32) -> bool {
+    result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED)
+}
+
 impl Server {
     pub fn new(
         worker: Worker,
@@ -112,11 +146,13 @@ impl Server {
         let ring = Ring::new(setup)?;
         let mut sockets =
             Sockets::new(worker.listener, Kind::Accept.token(0), Kind::Ignored.token(0));
-        let file_slots = sockets.make_direct(
-            &ring,
-            worker.backlog,
-            if root.is_some() { FILE_SLOTS } else { 0 },
-        )?;
+        // `sendfile` needs an ordinary descriptor.
+        let file_slots = if root.is_some() {
+            sockets.make_nonblocking();
+            Sockets::table_for_files(&ring, FILE_SLOTS)?
+        } else {
+            sockets.make_direct(&ring, worker.backlog, 0)?
+        };
         let (buffers, buffer_bytes) = if incremental { (4, 64 << 10) } else { (64, 8 << 10) };
         let shape = Shape { buffers, buffer_bytes, incremental };
         Ok(Self {
@@ -129,9 +165,12 @@ impl Server {
                     BufferPool::default()
                 },
                 requests: Requests { ring, sockets },
+                storage: root.as_deref().map_or(Ok(Storage::Device), Root::storage)?,
+                hints: Default::default(),
+                upstreams: Upstreams::default(),
                 config,
                 root,
-                file_slots: file_slots.rev().collect(),
+                file_slots: file_slots.rev().filter(|&slot| slot != PASSING_SLOT).collect(),
                 date: Date::at(0),
                 now: Instant::now(),
                 chains: 0,
@@ -143,40 +182,71 @@ impl Server {
             open: 0,
             touched: Vec::new(),
             starved: Vec::new(),
+            untended: Vec::new(),
+            service: None,
             idle: IdleClock::new(idle),
             receives: 0,
             empty_pools: 0,
         })
     }
 
+    /// Adds the proxy, and the limit on all bodies together.
+    pub fn with_service(mut self, service: Arc<Service>) -> Self {
+        self.shared.upstreams.address = service.proxy.as_ref().map(|it| it.upstream);
+        Self { service: Some(service), ..self }
+    }
+
     fn accepted(&mut self, completion: &Completion) {
         let Some(slot) = self.shared.requests.sockets.accepted(completion) else { return };
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
-        self.connections[slot as usize] = Some(Connection::new(slot, self.shared.now));
+        let session = self.service.clone().map(Session::new).unwrap_or_default();
+        self.connections[slot as usize] = Some(Connection::new(slot, session, self.shared.now));
         self.open += 1;
         self.touched.push(slot);
     }
 
     fn received(&mut self, slot: u32, completion: &Completion) {
-        let (connection, result, flags) =
-            (occupant(&mut self.connections, slot), completion.result(), completion.flags());
-        if let Some(mut buffer) = cqueue::buffer_select(flags) {
-            let span =
-                self.ledger.take(&mut buffer, result.max(0) as u32, cqueue::buffer_more(flags));
-            // SAFETY: the span is held until it is released below.
-            #[allow(unsafe_code)]
-            let bytes = unsafe { self.pool.bytes(span) };
-            connection.received(bytes, &self.shared);
-            self.ledger.release(span);
-            self.receives += 1;
-        }
-        if !cqueue::more(flags) {
-            let goes_on = result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED);
-            connection.receiving = if goes_on { Receiving::Unarmed } else { Receiving::Ended };
+        let (connection, result) = (occupant(&mut self.connections, slot), completion.result());
+        self.receives += lend(&self.pool, &mut self.ledger, completion, |bytes| {
+            connection.received(bytes, &self.shared)
+        });
+        if !cqueue::more(completion.flags()) {
+            connection.receiving =
+                if goes_on(result) { Receiving::Unarmed } else { Receiving::Ended };
         }
         let starved = result == -libc::ENOBUFS && self.touched.last() != Some(&slot);
         self.empty_pools += u64::from(result == -libc::ENOBUFS);
         if starved { &mut self.starved } else { &mut self.touched }.push(slot);
+    }
+
+    fn upstream_received(&mut self, index: u32, completion: &Completion) {
+        let (upstream, result) = (self.shared.upstreams.get(index), completion.result());
+        self.receives +=
+            lend(&self.pool, &mut self.ledger, completion, |bytes| match upstream.owner {
+                Some(slot) => occupant(&mut self.connections, slot).upstream_said(
+                    upstream,
+                    bytes,
+                    &self.shared.date,
+                ),
+                None => upstream.held.extend_from_slice(bytes),
+            });
+        if !cqueue::more(completion.flags()) {
+            (upstream.is_receiving, upstream.ended) =
+                (false, (!goes_on(result)).then_some(result == 0));
+        }
+        self.empty_pools += u64::from(result == -libc::ENOBUFS);
+        self.touch_upstream(index, result);
+    }
+
+    #[inline]
+    fn touch_upstream(&mut self, index: u32, result: i32) {
+        let Some(slot) = self.shared.upstreams.get(index).owner else {
+            return self.untended.push(index);
+        };
+        if result > 0 {
+            occupant(&mut self.connections, slot).active_at = self.shared.now;
+        }
+        self.touched.push(slot);
     }
 
     fn time_out(&mut self) {
@@ -190,6 +260,9 @@ impl Server {
     }
 
     fn advance(&mut self) {
+        for index in self.untended.drain(..) {
+            self.shared.upstreams.tend(index, &mut self.shared.requests);
+        }
         self.touched.dedup();
         for slot in self.starved.drain(..).chain(self.touched.drain(..)) {
             let closed =
@@ -201,7 +274,10 @@ impl Server {
     fn counters(&self) -> Counters {
         let Shared { requests, buffers, chains, lookups, other_calls, .. } = &self.shared;
         requests.ring.counters().with([requests.sockets.counter()]).and([
-            (Counter::Syscalls, requests.ring.syscalls() + other_calls),
+            (
+                Counter::Syscalls,
+                requests.ring.syscalls() + other_calls + self.shared.upstreams.calls,
+            ),
             (Counter::Receives, self.receives),
             (Counter::EmptyPools, self.empty_pools),
             (Counter::FileChains, *chains),

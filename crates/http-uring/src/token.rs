@@ -8,9 +8,16 @@ pub enum Kind {
     Ignored,
     Receive,
     Send,
+    /// The socket has room for `sendfile` again.
+    Writable,
     Shutdown,
+    /// These two name a connection to the upstream, and not a slot.
+    UpstreamReceive,
+    UpstreamSend,
     /// One chunk of a large file.
     Stream,
+    /// The open of a known file has failed; the read completes too, and later.
+    NotOpened,
     /// The five linked steps that fetch a small file.
     Open,
     Advise,
@@ -20,10 +27,24 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 12] = {
+    const ALL: [Self; 16] = {
         use Kind::*;
         [
-            Accept, Control, Ignored, Receive, Send, Shutdown, Stream, Open, Advise, Read, ReadEnd,
+            Accept,
+            Control,
+            Ignored,
+            Receive,
+            Send,
+            Writable,
+            Shutdown,
+            UpstreamReceive,
+            UpstreamSend,
+            Stream,
+            NotOpened,
+            Open,
+            Advise,
+            Read,
+            ReadEnd,
             CloseFile,
         ]
     };

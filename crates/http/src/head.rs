@@ -1,17 +1,27 @@
 //! A request's line and header fields: what it asks for, and how its body is framed (RFC 9112).
 
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::mem::MaybeUninit;
 
+use percent_encoding::percent_decode_str;
+
 use crate::response::Afterwards;
-use crate::{Body, Config, HEAD_BYTES_MAX, HEADERS_MAX, Status};
+use crate::{Body, Config, HEAD_BYTES_MAX, HEADERS_MAX, INDEX, Proxy, Status, relay};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
     Plaintext,
     Echo,
-    /// Relative to the root.
-    File(CString, &'static str),
+    /// `OPTIONS *`.
+    Options,
+    /// The path relative to the root, its type, and the query with its `?`.
+    File(CString, &'static str, String),
+    /// The head for the upstream has been written.
+    Upstream {
+        idempotent: bool,
+        chunked: bool,
+    },
     /// With the methods that would have been allowed, if it is the method that is wrong.
     Refuse(Status, Option<&'static str>),
 }
@@ -20,13 +30,22 @@ pub enum Route {
 pub struct Head {
     pub route: Route,
     pub head_only: bool,
+    /// Not HTTP/1.0.
+    pub modern: bool,
     pub afterwards: Afterwards,
     pub body: Body,
     pub expects_continue: bool,
 }
 
+/// The proxy, and where to write a head that is for its upstream.
+pub type Relaying<'a> = Option<(&'a Proxy, &'a mut Vec<u8>)>;
+
 /// Takes a whole head from the front of `input`. An error means that the connection cannot go on.
-pub fn parse(input: &mut &[u8], config: &Config) -> Result<Option<Head>, Status> {
+pub fn parse(
+    input: &mut &[u8],
+    config: &Config,
+    relaying: Relaying<'_>,
+) -> Result<Option<Head>, Status> {
     // Only whole lines within the limit are judged, so the outcome is the same for every split.
     let window = &input[..input.len().min(HEAD_BYTES_MAX)];
     let lines = &window[..window.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)];
@@ -34,7 +53,7 @@ pub fn parse(input: &mut &[u8], config: &Config) -> Result<Option<Head>, Status>
     let mut request = httparse::Request::new(&mut []);
     match request.parse_with_uninit_headers(lines, &mut fields) {
         Ok(httparse::Status::Complete(length)) => {
-            let head = interpret(&request, config)?;
+            let head = interpret(&request, config, relaying)?;
             *input = &input[length..];
             Ok(Some(head))
         }
@@ -43,19 +62,51 @@ pub fn parse(input: &mut &[u8], config: &Config) -> Result<Option<Head>, Status>
         Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
             Err(Status::HEAD_TOO_LARGE)
         }
-        Err(httparse::Error::Version) if names_another_version(lines) => {
-            Err(Status::VERSION_NOT_SUPPORTED)
-        }
+        Err(httparse::Error::Version) => parse_other_version(input, config, relaying),
         Err(_) => Err(Status::BAD_REQUEST),
     }
 }
 
-fn names_another_version(lines: &[u8]) -> bool {
-    let first = lines.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
-    matches!(first, [.., b' ', b'H', b'T', b'T', b'P', b'/', b'0' | b'2'..=b'9', b'.', b'0'..=b'9'])
+/// A later minor version is to be read as 1.1.
+#[cold]
+fn parse_other_version(
+    input: &mut &[u8],
+    config: &Config,
+    relaying: Relaying<'_>,
+) -> Result<Option<Head>, Status> {
+    let first = input.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+    match first {
+        [.., b' ', b'H', b'T', b'T', b'P', b'/', b'1', b'.', b'2'..=b'9'] => {
+            let mut copy = input[..input.len().min(HEAD_BYTES_MAX)].to_vec();
+            copy[first.len() - 1] = b'1';
+            let mut rest = &copy[..];
+            let head = parse(&mut rest, config, relaying)?;
+            *input = &input[copy.len() - rest.len()..];
+            Ok(head)
+        }
+        [.., b' ', b'H', b'T', b'T', b'P', b'/', b'0' | b'2'..=b'9', b'.', b'0'..=b'9'] => {
+            Err(Status::VERSION_NOT_SUPPORTED)
+        }
+        _ => Err(Status::BAD_REQUEST),
+    }
 }
 
-fn items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// A host and perhaps a port, as in a URL.
+fn is_authority(value: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_~%!$&'()*+,;=".contains(byte);
+    let rest = match value {
+        [b'[', inside @ ..] => {
+            match inside.iter().position(|byte| !is_plain(byte) && *byte != b':') {
+                Some(end) if inside[end] == b']' => &inside[end + 1..],
+                _ => return false,
+            }
+        }
+        _ => &value[value.iter().take_while(|byte| is_plain(byte)).count()..],
+    };
+    rest.strip_prefix(b":").map_or(rest.is_empty(), |port| port.iter().all(u8::is_ascii_digit))
+}
+
+pub fn items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
@@ -76,6 +127,9 @@ impl Fields {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if is("host") {
             self.hosts += 1;
+            if !is_authority(value) {
+                return Err(Status::BAD_REQUEST);
+            }
         } else if is("content-length") {
             for item in items(value) {
                 let length =
@@ -111,15 +165,26 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }
 
-fn interpret(request: &httparse::Request<'_, '_>, config: &Config) -> Result<Head, Status> {
+fn interpret(
+    request: &httparse::Request<'_, '_>,
+    config: &Config,
+    relaying: Relaying<'_>,
+) -> Result<Head, Status> {
     let mut fields = Fields::default();
     request.headers.iter().try_for_each(|field| fields.add(field.name, field.value))?;
     let modern = request.version == Some(1);
     if fields.hosts > 1 || (modern && fields.hosts == 0) {
         return Err(Status::BAD_REQUEST);
     }
+    let (method, target) =
+        (request.method.unwrap_or_default(), Target::of(request.path.unwrap_or_default()));
+    // A relayed body is never held, so it has no limit.
+    let relaying =
+        relaying.zip(target).filter(|((proxy, _), it)| it.path.starts_with(&proxy.prefix));
     let body = match (fields.codings, fields.length) {
-        (0, Some(length)) if length > config.body_bytes_max => return Err(Status::BODY_TOO_LARGE),
+        (0, Some(length)) if length > config.body_bytes_max && relaying.is_none() => {
+            return Err(Status::BODY_TOO_LARGE);
+        }
         (0, length) => Body::of_length(length.unwrap_or(0)),
         (_, length) if length.is_some() || !modern || !fields.chunked_last => {
             return Err(Status::BAD_REQUEST);
@@ -127,9 +192,24 @@ fn interpret(request: &httparse::Request<'_, '_>, config: &Config) -> Result<Hea
         (1, _) => Body::chunked(),
         _ => return Err(Status::NOT_IMPLEMENTED),
     };
-    let method = request.method.unwrap_or_default();
+    let route = match (relaying, target) {
+        (Some((_, target)), _) if target.may_leave_its_prefix() => {
+            Route::Refuse(Status::BAD_REQUEST, None)
+        }
+        (Some(((proxy, out), target)), _) => {
+            let chunked = fields.codings > 0;
+            relay::write_request(request, target, proxy, chunked, fields.length, out);
+            let idempotent =
+                matches!(method, "GET" | "HEAD" | "PUT" | "DELETE" | "OPTIONS" | "TRACE");
+            Route::Upstream { idempotent, chunked }
+        }
+        (None, Some(target)) => route(method, target, config),
+        (None, None) if (method, request.path) == ("OPTIONS", Some("*")) => Route::Options,
+        (None, None) => Route::Refuse(Status::BAD_REQUEST, None),
+    };
     Ok(Head {
-        route: route(method, request.path.unwrap_or_default(), config),
+        route,
+        modern,
         head_only: method == "HEAD",
         afterwards: match (modern, fields.close, fields.keep_alive) {
             (true, false, _) => Afterwards::Persist,
@@ -141,20 +221,47 @@ fn interpret(request: &httparse::Request<'_, '_>, config: &Config) -> Result<Hea
     })
 }
 
-fn route(method: &str, target: &str, config: &Config) -> Route {
-    let target = target.split_once('?').map_or(target, |(path, _)| path);
-    let path = match target.strip_prefix('/') {
-        Some(path) => path,
-        None => match target.split_once("://") {
-            Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
-            None => return Route::Refuse(Status::BAD_REQUEST, None),
-        },
-    };
+/// A request's target, in parts.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// Given only in the absolute form.
+    pub authority: Option<&'a str>,
+    /// It starts with a slash.
+    pub path: &'a str,
+    /// With its `?`, or empty.
+    pub query: &'a str,
+}
+
+impl<'a> Target<'a> {
+    #[inline]
+    fn of(target: &'a str) -> Option<Self> {
+        let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+        if path.starts_with('/') {
+            return Some(Self { authority: None, path, query });
+        }
+        let rest = path.split_once("://")?.1;
+        let (authority, path) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
+        is_authority(authority.as_bytes()).then_some(Self {
+            authority: Some(authority),
+            path,
+            query,
+        })
+    }
+
+    /// Whether an upstream could read a segment of the path as `..`.
+    fn may_leave_its_prefix(&self) -> bool {
+        let path: Cow<'_, [u8]> = percent_decode_str(self.path).into();
+        path.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"..")
+    }
+}
+
+fn route(method: &str, target: Target<'_>, config: &Config) -> Route {
+    let path = &target.path[1..];
     match (path, method) {
         ("echo", "POST") => Route::Echo,
         ("echo", _) => Route::Refuse(Status::METHOD_NOT_ALLOWED, Some("POST")),
         ("plaintext", "GET" | "HEAD") => Route::Plaintext,
-        (_, "GET" | "HEAD") if config.serves_files => file(path),
+        (_, "GET" | "HEAD") if config.serves_files => file(path, target.query),
         _ if config.serves_files || path == "plaintext" => {
             Route::Refuse(Status::METHOD_NOT_ALLOWED, Some("GET, HEAD"))
         }
@@ -164,17 +271,17 @@ fn route(method: &str, target: &str, config: &Config) -> Route {
 
 /// The path is only decoded here. Keeping it beneath the root is left to the kernel, which
 /// alone can do that without a race against symbolic links.
-fn file(path: &str) -> Route {
-    let decoded = percent_encoding::percent_decode_str(path).skip_while(|&byte| byte == b'/');
+fn file(path: &str, query: &str) -> Route {
+    let decoded = percent_decode_str(path).skip_while(|&byte| byte == b'/');
     let mut path = Vec::with_capacity(path.len() + 1);
     path.extend(decoded);
     if path.last().is_none_or(|&last| last == b'/') {
-        path.extend(b"index.html");
+        path.extend(INDEX.as_bytes());
     }
     let extension = path.rsplit(|&byte| byte == b'.').next().filter(|it| it.len() < path.len());
     let kind = extension.and_then(|it| mime_guess::from_ext(str::from_utf8(it).ok()?).first_raw());
     match CString::new(path) {
-        Ok(path) => Route::File(path, kind.unwrap_or(crate::response::BYTES)),
+        Ok(path) => Route::File(path, kind.unwrap_or(crate::response::BYTES), query.into()),
         Err(_) => Route::Refuse(Status::BAD_REQUEST, None),
     }
 }

@@ -4,15 +4,23 @@
 
 mod body;
 mod head;
+mod relay;
+pub mod reply;
 mod response;
+mod service;
 mod session;
 
 pub use body::Body;
+pub use relay::Relayed;
 pub use response::{Date, Status};
+pub use service::{Proxy, Service};
 pub use session::{FileRequest, Session, Wants};
 
 /// The body of `GET /plaintext`.
 pub const PLAINTEXT: &[u8] = b"Hello, World!";
+
+/// The file that a folder stands for.
+pub const INDEX: &str = "index.html";
 
 /// The most that a request's line and header fields may take, and its trailer fields too.
 pub const HEAD_BYTES_MAX: usize = 16 << 10;
@@ -34,9 +42,15 @@ pub fn transcript(input: &[u8], mut cuts: impl FnMut() -> usize) -> (Vec<u8>, bo
     while !rest.is_empty() {
         let piece = rest.split_off(..cuts().clamp(1, rest.len())).unwrap_or_default();
         session.receive(piece, &mut out, &config, &date);
-        while let Wants::File(request) = session.wants() {
-            out.extend(request.path.as_bytes());
-            session.answer_file(Ok(0), &mut out, &date);
+        loop {
+            match session.wants() {
+                Wants::File(request) => {
+                    out.extend(request.path.as_bytes());
+                    session.answer_file(Ok(0), &mut out, &date);
+                }
+                Wants::Input if session.unexamined_bytes() > 0 => {}
+                _ => break,
+            }
             session.receive(&[], &mut out, &config, &date);
         }
     }

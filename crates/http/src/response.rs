@@ -12,6 +12,7 @@ pub struct Status(pub(crate) &'static str);
 
 impl Status {
     pub const OK: Self = Self("200 OK");
+    pub const MOVED: Self = Self("301 Moved Permanently");
     pub const BAD_REQUEST: Self = Self("400 Bad Request");
     pub const FORBIDDEN: Self = Self("403 Forbidden");
     pub const NOT_FOUND: Self = Self("404 Not Found");
@@ -22,7 +23,9 @@ impl Status {
     pub const EXPECTATION_FAILED: Self = Self("417 Expectation Failed");
     pub const HEAD_TOO_LARGE: Self = Self("431 Request Header Fields Too Large");
     pub const NOT_IMPLEMENTED: Self = Self("501 Not Implemented");
+    pub const BAD_GATEWAY: Self = Self("502 Bad Gateway");
     pub const UNAVAILABLE: Self = Self("503 Service Unavailable");
+    pub const GATEWAY_TIMEOUT: Self = Self("504 Gateway Timeout");
     pub const VERSION_NOT_SUPPORTED: Self = Self("505 HTTP Version Not Supported");
 
     /// For a file that could not be opened.
@@ -33,6 +36,7 @@ impl Status {
             }
             // The second is how the kernel says that the path leaves the root.
             ErrorKind::PermissionDenied | ErrorKind::CrossesDevices => Self::FORBIDDEN,
+            ErrorKind::IsADirectory => Self::MOVED,
             _ => Self::UNAVAILABLE,
         }
     }
@@ -47,10 +51,22 @@ pub enum Afterwards {
     Close,
 }
 
+impl Afterwards {
+    /// What ends a head whose last field has no line ending yet.
+    #[inline]
+    pub fn ending(self) -> &'static str {
+        match self {
+            Self::Persist => "\r\n\r\n",
+            Self::SayKeepAlive => "\r\nConnection: keep-alive\r\n\r\n",
+            Self::Close => "\r\nConnection: close\r\n\r\n",
+        }
+    }
+}
+
 /// The `Date` field, formatted at most once a second.
 pub struct Date {
     second: u64,
-    text: String,
+    pub(crate) text: String,
 }
 
 impl Date {
@@ -69,9 +85,11 @@ impl Date {
 
 pub struct Response<'a> {
     pub status: Status,
-    pub content_type: &'a str,
+    /// The type, and any parameter.
+    pub content_type: [&'a str; 2],
     pub length: u64,
-    pub allow: Option<&'a str>,
+    /// The name and the value of one further field.
+    pub field: Option<(&'a str, &'a str)>,
     pub afterwards: Afterwards,
 }
 
@@ -87,16 +105,29 @@ impl Response<'_> {
             "\r\nDate: ",
             &date.text,
             "\r\nContent-Type: ",
-            self.content_type,
+            self.content_type[0],
+            self.content_type[1],
         ]);
         write(&["\r\nContent-Length: ", digits.format(self.length)]);
-        if let Some(methods) = self.allow {
-            write(&["\r\nAllow: ", methods]);
+        if let Some((name, value)) = self.field {
+            write(&["\r\n", name, ": ", value]);
         }
-        write(&[match self.afterwards {
-            Afterwards::Persist => "\r\n\r\n",
-            Afterwards::SayKeepAlive => "\r\nConnection: keep-alive\r\n\r\n",
-            Afterwards::Close => "\r\nConnection: close\r\n\r\n",
-        }]);
+        write(&[self.afterwards.ending()]);
+    }
+}
+
+/// A response whose body is its status line.
+pub fn refuse(
+    status: Status,
+    field: Option<(&str, &str)>,
+    head_only: bool,
+    afterwards: Afterwards,
+    out: &mut Vec<u8>,
+    date: &Date,
+) {
+    let length = status.0.len() as u64 + 1;
+    Response { status, content_type: [TEXT, ""], length, field, afterwards }.write_head(out, date);
+    if !head_only {
+        out.extend(status.0.bytes().chain([b'\n']));
     }
 }

@@ -11,6 +11,10 @@ fn cases() -> Vec<(String, &'static str, bool)> {
     let bad = [
         "GET /plaintext HTTP/1.1\r\n\r\n".into(),
         format!("{GET}Host: b\r\n\r\n"),
+        "GET / HTTP/1.1\r\nHost: a b\r\n\r\n".into(),
+        "GET / HTTP/1.1\r\nHost: a:80x\r\n\r\n".into(),
+        "GET / HTTP/1.1\r\nHost: [::1\r\n\r\n".into(),
+        "GET / HTTP/1.1\r\nHost: user@a\r\n\r\n".into(),
         format!("{GET}Name : value\r\n\r\n"),
         format!("{GET}Name: value\r\n folded\r\n\r\n"),
         format!("{POST}Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"),
@@ -59,6 +63,12 @@ fn cases() -> Vec<(String, &'static str, bool)> {
             "a b/é.HTMLHTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 1970 00:00:00 GMT\r\nContent-Type: text/html",
             false,
         ),
+        (
+            "OPTIONS * HTTP/1.1\r\nHost: [::1]:80\r\n\r\n".into(),
+            "Content-Length: 0\r\nAllow: GET",
+            false,
+        ),
+        ("GET /plaintext HTTP/1.2\r\nHost:\r\n\r\n".into(), "HTTP/1.1 200 OK", false),
         ("GET /a/ HTTP/1.1\r\nHost: a\r\n\r\n".into(), "a/index.html", false),
         ("GET /a%00 HTTP/1.1\r\nHost: a\r\n\r\n".into(), "400 ", false),
         ("GET /echo HTTP/1.1\r\nHost: a\r\n\r\n".into(), "Allow: POST", false),

@@ -64,8 +64,9 @@ impl Launch {
 
     /// Why this entry cannot do what is asked of it, if it cannot.
     pub(crate) fn impossibility(&self) -> Option<Problem> {
-        let (entry, black_box) =
-            (&self.entry, !self.entry.is_built_in() && self.upstream.is_none());
+        // Behind `--upstream`, the work and the files are the upstream's.
+        let only_relays = self.upstream.is_some() && recipe(&self.cell).upstream.is_none();
+        let (entry, black_box) = (&self.entry, !self.entry.is_built_in() && !only_relays);
         let works = entry.mentions("{work}") || entry.mentions("{work_ns}");
         if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
             Some(Problem::NoSpareCpu)
@@ -124,7 +125,8 @@ impl Launch {
         if self.entry.is_built_in() {
             let (listen, cpus) =
                 (SocketAddr::new(self.ip, port).to_string(), self.cpus.to_string());
-            command.args(recipe(&self.cell).built_in_args(&listen, &cpus, &self.files));
+            let arguments = recipe(&self.cell).built_in_args(&listen, &cpus, &self.files);
+            command.args(arguments.iter().map(|word| filled(word)));
         }
         Ok((command, folder))
     }

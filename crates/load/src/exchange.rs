@@ -1,7 +1,8 @@
 //! Chooses the protocol for a workload's exchange.
 
+use onecore_contract::mix::{Bytes, ExpectBody, HttpRequest, Mix, Requests, Statuses};
 use onecore_contract::workload::ClientEngine;
-use onecore_workload::Exchange;
+use onecore_workload::{Exchange, proxy};
 
 use crate::client::Client;
 use crate::echo::Echo;
@@ -35,12 +36,43 @@ pub fn connect(
             };
             crate::mix::connect(engine, options, &mix, &host).map(|(client, _)| client)
         }
+        Exchange::Proxied { count, size_bytes } => {
+            let mut contents = served_contents(size_bytes);
+            let file = |number| {
+                get(
+                    1,
+                    &http::file_name(number),
+                    http::file_contents(&mut contents, number, <[u8]>::to_vec),
+                )
+            };
+            let requests =
+                (0..count).map(file).chain([get(count.max(1), proxy::PATH, proxied_contents())]);
+            let mix = Mix { requests: Requests::Http(requests.collect()), keys: 1, tls: None };
+            connect(engine, options, &Exchange::Own(mix))
+        }
         Exchange::Files { count, size_bytes } => http(http::Exchange::Files {
             count,
             connections: options.connections as u32,
             contents: served_contents(size_bytes),
         }),
     }
+}
+
+fn get(weight: u32, path: &str, body: Vec<u8>) -> HttpRequest {
+    HttpRequest {
+        weight: weight.into(),
+        method: "GET".into(),
+        target: format!("/{path}"),
+        headers: Vec::new(),
+        body: None,
+        expect_status: Statuses::ok(),
+        expect_body: ExpectBody::Exactly(Bytes(body)),
+    }
+}
+
+/// What the upstream of the built-in workloads answers with.
+pub fn proxied_contents() -> Vec<u8> {
+    http::file_contents(&mut served_contents(proxy::REPLY_BYTES), u32::MAX, <[u8]>::to_vec)
 }
 
 /// For [`http::file_contents`]. It is the same on every machine, so that a client elsewhere can

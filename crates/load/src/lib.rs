@@ -32,7 +32,7 @@ mod worker;
 
 pub use client::Client;
 pub use echo::Echo;
-pub use exchange::{connect, served_contents};
+pub use exchange::{connect, proxied_contents, served_contents};
 pub use options::{Options, Phase};
 pub use outcome::{Outcome, Totals};
 pub use pace::Rate;

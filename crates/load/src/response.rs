@@ -1,14 +1,10 @@
 //! Reads HTTP/1.1 responses as RFC 9112 frames them, however their bytes are split.
 
-use std::mem::MaybeUninit;
-
-use onecore_http::Body;
+pub use onecore_http::reply::Head;
 
 use crate::protocol::{Checked, Closed, SHOWN_BYTES, excerpt};
 
 pub const BODY_BYTES_MAX: usize = 256 << 20;
-const HEAD_BYTES_MAX: usize = 64 << 10;
-const FIELDS_MAX: usize = 1000;
 
 /// With `Connection: close`, it is how some servers end an idle connection.
 const REQUEST_TIMEOUT: u16 = 408;
@@ -35,101 +31,6 @@ pub struct Progress {
     /// These two are the check's own, and are cleared for each response.
     pub kept: Vec<u8>,
     pub found: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Head {
-    pub status: u16,
-    /// `None` where only the end of the stream ends it.
-    pub body: Option<Body>,
-    pub length: Option<u64>,
-    closes: bool,
-}
-
-impl Head {
-    /// Reads a head from the start of `bytes`, if it is whole, and also returns its length.
-    #[inline]
-    pub fn parse(bytes: &[u8], head_only: bool) -> Result<Option<(Self, usize)>, String> {
-        let mut fields = [const { MaybeUninit::uninit() }; FIELDS_MAX];
-        let mut head = httparse::Response::new(&mut []);
-        let parsed = httparse::ParserConfig::default()
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_multiple_spaces_in_response_status_delimiters(true)
-            .parse_response_with_uninit_headers(
-                &mut head,
-                &bytes[..bytes.len().min(HEAD_BYTES_MAX)],
-                &mut fields,
-            );
-        match parsed {
-            Ok(httparse::Status::Complete(used)) => Ok(Some((Self::of(&head, head_only)?, used))),
-            Ok(httparse::Status::Partial) if bytes.len() < HEAD_BYTES_MAX => Ok(None),
-            Ok(_) => Err("the response's head is over the limit of 64 KiB".into()),
-            Err(httparse::Error::TooManyHeaders) => {
-                Err("the response is over the limit of 1,000 header fields".into())
-            }
-            Err(error) => Self::parse_later_version(bytes, head_only, error),
-        }
-    }
-
-    /// A later minor version is to be read as 1.1.
-    #[cold]
-    fn parse_later_version(
-        bytes: &[u8],
-        head_only: bool,
-        error: httparse::Error,
-    ) -> Result<Option<(Self, usize)>, String> {
-        let line = bytes.trim_ascii_start();
-        if let Some([b'2'..=b'9', rest @ ..]) = line.strip_prefix(b"HTTP/1.") {
-            let blanks = &bytes[..bytes.len() - line.len()];
-            return Self::parse(&[blanks, b"HTTP/1.1", rest].concat(), head_only);
-        }
-        // The fields are not shown, since they may hold cookies.
-        let line = line.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        Err(format!("the response is not HTTP/1.1 ({error}), and starts {}", excerpt(line)))
-    }
-
-    #[inline]
-    fn of(head: &httparse::Response<'_, '_>, head_only: bool) -> Result<Self, String> {
-        let (mut length, mut chunked, mut closes, mut keeps) = (Ok(None), None, false, false);
-        for httparse::Header { name, value } in &*head.headers {
-            let items = || {
-                value
-                    .split(|&byte| byte == b',')
-                    .map(<[u8]>::trim_ascii)
-                    .filter(|it| !it.is_empty())
-            };
-            let has = |word: &[u8]| items().any(|item| item.eq_ignore_ascii_case(word));
-            if name.eq_ignore_ascii_case("content-length") {
-                length = length
-                    .and_then(|known| items().try_fold(known, same_length)?.map(Some).ok_or(()));
-            } else if name.eq_ignore_ascii_case("transfer-encoding") {
-                chunked =
-                    items().next_back().map(|it| it.eq_ignore_ascii_case(b"chunked")).or(chunked);
-            } else if name.eq_ignore_ascii_case("connection") {
-                closes |= has(b"close");
-                keeps |= has(b"keep-alive");
-            }
-        }
-        let status = head.code.unwrap_or(0);
-        let length = match chunked {
-            _ if head_only || matches!(status, 100..200 | 204 | 304) => Some(0),
-            Some(_) => None,
-            None => length.map_err(|()| "the response's Content-Length is not one number")?,
-        };
-        let body = length.map(Body::of_length).or((chunked == Some(true)).then(Body::chunked));
-        closes |= head.version == Some(0) && (!keeps || chunked.is_some());
-        Ok(Self { status, body, length, closes })
-    }
-}
-
-/// A length may be repeated, but not contradicted.
-fn same_length(known: Option<u64>, digits: &[u8]) -> Result<Option<u64>, ()> {
-    let length = str::from_utf8(digits)
-        .ok()
-        .filter(|it| !it.starts_with('+'))
-        .and_then(|it| it.parse().ok());
-    length.filter(|&it| known.is_none_or(|known| known == it)).map(Some).ok_or(())
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! The command line of `http-serve`, which chooses one of the two HTTP loops.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +8,11 @@ use std::time::Duration;
 use onecore_contract::exit::{self, unsupported, usage};
 use onecore_contract::status::Settings;
 use onecore_contract::units;
-use onecore_http::{Config, HEAD_BYTES_MAX};
+use onecore_http::{Config, HEAD_BYTES_MAX, Proxy, Service};
 use onecore_serve::ServerArgs;
-use onecore_sys::files::Root;
+use onecore_sys::files::{Root, Storage};
 
-/// An HTTP/1.1 server on epoll or io_uring: GET /plaintext, POST /echo, and files
+/// An HTTP/1.1 server on epoll or io_uring: GET /plaintext, POST /echo, files, and a proxy
 #[derive(Debug, clap::Parser)]
 #[command(
     name = "http-serve",
@@ -19,7 +20,8 @@ use onecore_sys::files::Root;
     after_help = "\
 Examples:
   http-serve --backend uring
-  http-serve --backend epoll --files pool --root ./site --listen 127.0.0.1:8080"
+  http-serve --backend epoll --files pool --root ./site --listen 127.0.0.1:8080
+  http-serve --root ./site --upstream 127.0.0.1:3000 --proxy-prefix /api/"
 )]
 pub struct Args {
     #[arg(long, default_value = "auto")]
@@ -30,6 +32,15 @@ pub struct Args {
     /// How the epoll backend reads files [default: sendfile]
     #[arg(long)]
     files: Option<Files>,
+    /// Relay some requests to this server
+    #[arg(long, value_name = "HOST:PORT", value_parser = onecore_load::cli::address)]
+    upstream: Option<SocketAddr>,
+    /// Those whose path starts with this [default: /]
+    #[arg(long, value_name = "PATH", requires = "upstream", value_parser = prefix)]
+    proxy_prefix: Option<String>,
+    /// The most that all bodies, and their unsent echoes, may hold together; beyond it, 503 [default: 256MiB, or --body-limit]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    body_total: Option<u64>,
     /// The largest request body, up to 1GiB; a larger one gets 413
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = units::size)]
     body_limit: u64,
@@ -50,10 +61,16 @@ enum Backend {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Files {
-    /// On a pool of threads
+    /// On the loop where they are cached, and otherwise on a pool of threads
     Pool,
     /// On the loop itself, with sendfile
     Sendfile,
+}
+
+fn prefix(text: &str) -> Result<String, &'static str> {
+    let is_path =
+        text.starts_with('/') && text.bytes().all(|it| it.is_ascii_graphic() && it != b'?');
+    if is_path { Ok(text.into()) } else { Err("write it like /api/, percent-encoded") }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -67,7 +84,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let root = args.root.as_deref().map(open_root).transpose()?;
     let config = Config { serves_files: root.is_some(), body_bytes_max: args.body_limit };
+    let proxy = args.upstream.map(|upstream| Proxy {
+        upstream,
+        prefix: args.proxy_prefix.clone().unwrap_or("/".into()),
+    });
+    let body_total = args.body_total.unwrap_or(args.body_limit.max(256 << 20));
+    let service = Arc::new(Service::new(proxy, body_total));
+    let storage = root.as_deref().map(Root::storage).transpose()?;
     let mut settings = Settings::from_iter([
+        ("body_bytes_total".into(), body_total.into()),
+        ("proxy_prefix".into(), service.proxy.as_ref().map(|it| it.prefix.clone()).into()),
         ("head_bytes_max".into(), HEAD_BYTES_MAX.into()),
         ("body_bytes_max".into(), args.body_limit.into()),
         ("idle_timeout_ms".into(), (args.idle_timeout.as_millis() as u64).into()),
@@ -82,6 +108,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match (args.backend != Backend::Epoll).then(onecore_http_uring::check_support) {
         Some(Ok(incremental)) => {
             describe("uring", "io_uring", "ring");
+            let hybrid = storage.map(|it| match it {
+                Storage::Device => "sendfile on the loop for cached files over 8 KiB",
+                Storage::Memory | Storage::Overlay => {
+                    "ordinary calls on the loop for all files on this filesystem"
+                }
+            });
+            settings.insert("hybrid".into(), hybrid.into());
             settings.insert("incremental_buffers".into(), incremental.into());
             onecore_serve::run(&args.server, settings, |worker| {
                 onecore_http_uring::Server::new(
@@ -91,6 +124,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     incremental,
                     args.idle_timeout,
                 )
+                .map(|it| it.with_service(service.clone()))
             })
         }
         Some(Err(refusal)) if args.backend == Backend::Uring => Err(refusal),
@@ -111,7 +145,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     root.clone(),
                     files,
                     args.idle_timeout,
-                )?)
+                )?
+                .with_service(service.clone())?)
             })
         }
     }

@@ -30,8 +30,9 @@ pub fn warnings(report: &Report) -> Vec<String> {
         denied.map(|why| format!("The client ran on epoll, since io_uring cannot be used: {why}")),
     );
     notes.extend(run.host.irq_time_accounting.then(|| interrupts.into()));
-    notes.extend(run.scratch_filesystem.as_ref().filter(|it| ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name))).map(|it| {
-        format!("The files were on {it}, where io_uring may hand its reads to a worker thread; use --scratch on ext4 or XFS.")
+    let unprobed = |it: &&String| ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name));
+    notes.extend(run.scratch_filesystem.as_ref().filter(unprobed).map(|it| {
+        format!("The files were on {it}, where the io_uring server reads them with ordinary calls; use --scratch on ext4 or XFS to measure the ring.")
     }));
     notes
 }

@@ -48,7 +48,7 @@ impl Feature {
         (Self::RewoundBuffers, "rewound buffers", "6.12"),
         (Self::Bundles, "receive bundles", "6.10"),
         (Self::PollFirst, "poll-first", "5.19"),
-        (Self::SkipCompletions, "skipped completions", "5.17"),
+        (Self::SkipCompletions, "skipped completions", "6.1"),
         (Self::ZeroCopySend, "zero-copy send", "6.0"),
         (Self::BatchedWait, "batched waiting", "6.12"),
         (Self::SqPoll, "SQPOLL", "5.13"),
@@ -107,7 +107,10 @@ impl Support {
             Feature::IncrementalBuffers => self.takes_buffer_ring(crate::pool::INCREMENTAL).is_ok(),
             Feature::RewoundBuffers => rewinds_a_buffer().unwrap_or(false),
             Feature::Bundles => params.is_feature_recvsend_bundle(),
-            Feature::SkipCompletions => params.is_feature_skip_cqe_on_success(),
+            // The flag is older, but a short send that it reports had a wrong count until 6.1.
+            Feature::SkipCompletions => {
+                params.is_feature_skip_cqe_on_success() && self.has(Feature::DeferTaskRun)
+            }
             Feature::BatchedWait => params.is_feature_min_timeout(),
         }
     }
@@ -116,6 +119,11 @@ impl Support {
     pub fn require(&self, feature: Feature, remedy: &str) -> anyhow::Result<()> {
         if self.has(feature) {
             return Ok(());
+        }
+        if feature == Feature::RegisteredSend
+            && let Err(error) = sends_from_registered_buffer()
+        {
+            return Err(refusal("registering a buffer", &error));
         }
         Err(unsupported(format!(
             "this kernel ({}) lacks {} (EINVAL), which needs Linux {}; upgrade it, or {remedy}",

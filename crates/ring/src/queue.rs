@@ -66,6 +66,8 @@ pub struct Ring {
     /// Entries that found the submission queue full, in order.
     waiting: VecDeque<squeue::Entry>,
     polled: bool,
+    /// Without `NO_IOWAIT`, sleep counts as waiting for a disk, which also steers CPU frequency.
+    enter_flags: EnterFlags,
     settled: bool,
     tally: Tally,
     /// Memory that the kernel may use for as long as any request is left.
@@ -114,7 +116,16 @@ impl Ring {
                 .register_ring_fd()
                 .map_err(|error| refusal("registering the ring", &error))?;
         }
+        if !matches!(setup.task_run, TaskRun::Poller(_)) {
+            // On Linux 6.1 the ring's worker threads would otherwise ignore the pin.
+            submitter
+                .register_iowq_aff(&onecore_sys::cpu::allowed_set()?)
+                .map_err(|error| refusal("pinning the ring's workers", &error))?;
+        }
+        let mut enter_flags = EnterFlags::empty();
+        enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
         Ok(Self {
+            enter_flags,
             submitter,
             submissions,
             completions,
@@ -198,6 +209,13 @@ impl Ring {
         unsafe { self.push(poll.build().user_data(token)) };
     }
 
+    /// The same for when `fd` is writable.
+    pub fn watch_writable(&mut self, fd: Fd, token: u64) {
+        let poll = opcode::PollAdd::new(fd, libc::POLLOUT as u32);
+        // SAFETY: a poll points to no memory.
+        unsafe { self.push(poll.build().user_data(token)) };
+    }
+
     /// Cancels the request with token `target`. Only a failed attempt completes, with `token`.
     pub fn cancel(&mut self, target: u64, token: u64) {
         let cancel = opcode::AsyncCancel::new(target).build().flags(squeue::Flags::SKIP_SUCCESS);
@@ -231,7 +249,7 @@ impl Ring {
         self.tally.submission_peak = self.tally.submission_peak.max(queued);
 
         let overflowed = self.submissions.cq_overflow();
-        let mut flags = EnterFlags::empty();
+        let mut flags = self.enter_flags;
         flags.set(EnterFlags::GETEVENTS, wait != Wait::No || overflowed);
         if self.polled {
             flags.set(EnterFlags::SQ_WAKEUP, self.submissions.need_wakeup());

@@ -33,6 +33,7 @@ pub struct Sockets {
     accept_token: u64,
     ignored_token: u64,
     accepted: u64,
+    socket_flags: i32,
 }
 
 /// The kernel accepts a connection before it looks for a slot, and drops it if there is none.
@@ -46,7 +47,29 @@ impl Sockets {
     /// Accepts complete with `accept_token`; failed closes and cancellations with `ignored_token`.
     pub fn new(listener: TcpListener, accept_token: u64, ignored_token: u64) -> Self {
         let accept = Accept::Unarmed;
-        Self { listener, accept, table: None, accept_token, ignored_token, accepted: 0 }
+        Self {
+            listener,
+            accept,
+            table: None,
+            accept_token,
+            ignored_token,
+            accepted: 0,
+            socket_flags: 0,
+        }
+    }
+
+    /// For sockets that also get ordinary calls. Requests on the ring still wait.
+    pub fn make_nonblocking(&mut self) {
+        self.socket_flags = libc::SOCK_NONBLOCK;
+    }
+
+    /// Makes a table of up to `wanted` direct descriptors that is not for sockets.
+    pub fn table_for_files(ring: &Ring, wanted: u32) -> anyhow::Result<std::ops::Range<u32>> {
+        let slots = u64::from(wanted).min(onecore_sys::limits::raise_descriptors()) as u32;
+        let registered = ring.submitter.register_files_sparse(slots);
+        registered
+            .map(|()| 0..slots)
+            .map_err(|error| crate::refusal::refusal("registering a file table", &error))
     }
 
     /// Switches to direct descriptors, with as many slots as the descriptor limit allows.
@@ -95,7 +118,10 @@ impl Sockets {
         let listener = Fd(self.listener.as_raw_fd());
         let entry = if multishot {
             self.accept = Accept::Multishot;
-            opcode::AcceptMulti::new(listener).allocate_file_index(self.table.is_some()).build()
+            opcode::AcceptMulti::new(listener)
+                .flags(self.socket_flags)
+                .allocate_file_index(self.table.is_some())
+                .build()
         } else if self.table.as_ref().is_some_and(|table| table.free > 0) {
             self.accept = Accept::Ending;
             let accept = opcode::Accept::new(listener, ptr::null_mut(), ptr::null_mut());

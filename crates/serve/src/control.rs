@@ -1,14 +1,16 @@
 //! Signals as a readable descriptor, so that a loop checks for nothing while it serves.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use onecore_contract::exit;
 use onecore_contract::status::{Counter, Counters, Status};
+use onecore_sys::net;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 /// One worker's view of SIGINT and SIGTERM (stop) and SIGUSR1 (print counters).
@@ -39,7 +41,7 @@ impl Control {
         if self.report.swap(false, Ordering::SeqCst) {
             let counters = with_process_counters(self.worker, counters());
             // Nobody reading the counters is no reason to stop serving.
-            let _ = announce(&Status::Counters { worker: self.worker, counters });
+            let _ = announce(&Status::Counters { worker: self.worker, counters }, Duration::ZERO);
         }
         match self.stop.load(Ordering::SeqCst) {
             true => ControlFlow::Break(()),
@@ -60,6 +62,17 @@ pub(crate) fn with_process_counters(worker: usize, counters: Counters) -> Counte
     counters.and((worker == 0).then(switches))
 }
 
-pub(crate) fn announce(status: &Status) -> anyhow::Result<()> {
-    exit::print(serde_json::to_string(status)?)
+/// A line that stdout has no room for within `timeout` is dropped, so that a full pipe can keep a
+/// server neither from serving nor from stopping.
+pub(crate) fn announce(status: &Status, timeout: Duration) -> anyhow::Result<()> {
+    /// What a pipe that is writable takes without blocking.
+    const PIPE_BUF: usize = 4096;
+    let (line, mut stdout) = (serde_json::to_string(status)? + "\n", io::stdout().lock());
+    for piece in line.as_bytes().chunks(PIPE_BUF) {
+        if !net::wait_writable(stdout.as_fd(), timeout)? {
+            break;
+        }
+        stdout.write_all(piece).and_then(|()| stdout.flush()).map_err(exit::from_stdout)?;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Context;
 use onecore_contract::exit;
@@ -12,6 +13,9 @@ use onecore_sys::{cgroup, cpu, limits};
 
 use crate::control::{Control, announce, with_process_counters};
 use crate::listener;
+
+/// How long the first line and the last wait for room in a pipe.
+const STDOUT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ServerArgs {
@@ -76,7 +80,7 @@ pub fn run<L: EventLoop>(
     };
     let mut workers = run_all(workers, &pinned, &ready)?;
     workers[0] = with_process_counters(0, std::mem::take(&mut workers[0]));
-    announce(&Status::Stopped { counters: workers.iter().sum(), workers })
+    announce(&Status::Stopped { counters: workers.iter().sum(), workers }, STDOUT_WAIT)
 }
 
 fn chosen_cpus(args: &ServerArgs) -> anyhow::Result<CpuList> {
@@ -115,7 +119,7 @@ fn run_all<W: Send, L: EventLoop>(
         }
         let first = build(workers.remove(0)).and_then(|event_loop| {
             if all_built.iter().take(threads.len()).all(|ok| ok) {
-                announce(ready)?;
+                announce(ready, STDOUT_WAIT)?;
             }
             event_loop.run()
         });

@@ -10,6 +10,15 @@ pub fn allowed() -> io::Result<Vec<usize>> {
     allowed_for(0)
 }
 
+/// The same in the kernel's own form.
+pub fn allowed_set() -> io::Result<libc::cpu_set_t> {
+    // SAFETY: `cpu_set_t` is plain data, for which all zeros is valid.
+    let mut set: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel writes at most the size of `set`.
+    crate::checked(unsafe { libc::sched_getaffinity(0, size_of_val(&set), &mut set) })?;
+    Ok(set)
+}
+
 /// The CPUs that thread `tid` may run on, in rising order.
 pub fn allowed_for(tid: u32) -> io::Result<Vec<usize>> {
     let set = sched_getaffinity(Pid::from_raw(tid as i32))?;

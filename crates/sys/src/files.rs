@@ -1,6 +1,6 @@
 //! Files: opening them safely beneath a folder, sending them, and their place in the page cache.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,22 +25,68 @@ impl Root {
 
     /// A regular file and its length, in two system calls. Anything else is not found.
     pub fn open(&self, path: &CStr) -> io::Result<(File, u64)> {
-        let flags = OFlags::from_bits_retain(Self::OPEN_FLAGS as u32) | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::from_bits_retain(Self::RESOLVE_FLAGS);
-        let file =
-            fs::openat2(&self.0, path, flags, Mode::empty(), resolve).map_err(
-                |errno| match errno {
-                    // A socket, a device with no driver, or a loop of links.
-                    Errno::NXIO | Errno::NODEV | Errno::LOOP => Errno::NOENT,
-                    other => other,
-                },
-            )?;
-        let stat = fs::fstat(&file)?;
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Ok((file.into(), stat.st_size as u64)),
-            _ => Err(Errno::NOENT.into()),
-        }
+        self.open_with(path, ResolveFlags::empty())?.ok_or_else(|| Errno::NOENT.into())
     }
+
+    /// The same, but a folder that holds `index` is `IsADirectory`. With `only_cached`, a path that
+    /// could make the kernel read the disk is `WouldBlock`.
+    pub fn find(&self, path: &CStr, index: &str, only_cached: bool) -> io::Result<(File, u64)> {
+        let resolve = if only_cached { ResolveFlags::CACHED } else { ResolveFlags::empty() };
+        self.open_with(path, resolve)?.ok_or_else(|| {
+            let inside = CString::new([path.to_bytes(), b"/", index.as_bytes()].concat());
+            match inside.map(|path| self.open_with(&path, resolve)) {
+                Ok(Ok(Some(_))) => Errno::ISDIR.into(),
+                Ok(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => error,
+                _ => Errno::NOENT.into(),
+            }
+        })
+    }
+
+    /// `None` is something other than a regular file.
+    fn open_with(&self, path: &CStr, resolve: ResolveFlags) -> io::Result<Option<(File, u64)>> {
+        let flags = OFlags::from_bits_retain(Self::OPEN_FLAGS as u32) | OFlags::CLOEXEC;
+        let all = ResolveFlags::from_bits_retain(Self::RESOLVE_FLAGS) | resolve;
+        let file =
+            fs::openat2(&self.0, path, flags, Mode::empty(), all).map_err(|errno| match errno {
+                // A socket, a device with no driver, or a loop of links.
+                Errno::NXIO | Errno::NODEV | Errno::LOOP => Errno::NOENT,
+                // Before Linux 5.12 the kernel cannot tell.
+                Errno::INVAL if !resolve.is_empty() => Errno::AGAIN,
+                other => other,
+            })?;
+        let stat = fs::fstat(&file)?;
+        let is_regular = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
+        Ok(is_regular.then(|| (file.into(), stat.st_size as u64)))
+    }
+
+    pub fn storage(&self) -> io::Result<Storage> {
+        const RAMFS_MAGIC: u32 = 0x8584_58f6;
+        Ok(match fs::fstatfs(&self.0)?.f_type as u32 {
+            kind if kind == libc::TMPFS_MAGIC as u32 || kind == RAMFS_MAGIC => Storage::Memory,
+            kind if kind == libc::OVERLAYFS_SUPER_MAGIC as u32 => Storage::Overlay,
+            _ => Storage::Device,
+        })
+    }
+}
+
+/// What is beneath a folder. Only a device's filesystem can be asked to read without waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Device,
+    Memory,
+    Overlay,
+}
+
+/// Fills `buffer` from the page cache with `RWF_NOWAIT`, and returns whether all of it was there.
+pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
+    let (wanted, flags) = (buffer.len(), rustix::io::ReadWriteFlags::NOWAIT);
+    rustix::io::preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, flags) == Ok(wanted)
+}
+
+/// Whether the bytes before `end` are probably in the page cache. Files are read from the front, so
+/// the last byte speaks for the rest. `cachestat` is exact, but only for a file's owner.
+pub fn is_cached_up_to(file: &File, end: u64) -> bool {
+    read_cached(file, &mut [0], end.saturating_sub(1))
 }
 
 impl AsFd for Root {

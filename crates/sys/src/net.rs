@@ -33,6 +33,24 @@ pub fn wait_readable<const N: usize>(
     }
 }
 
+/// Whether `descriptor` can be written to, or has failed, within `timeout`.
+pub fn wait_writable(descriptor: BorrowedFd<'_>, timeout: Duration) -> io::Result<bool> {
+    let mut polled = [PollFd::from_borrowed_fd(descriptor, PollFlags::OUT)];
+    let timeout = timeout.try_into().ok();
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
+}
+
+/// Starts to connect. Until that is done, sends and receives would block; if it fails, they fail.
+pub fn start_connecting(target: SocketAddr) -> io::Result<std::net::TcpStream> {
+    use socket2::{Domain, Socket, Type};
+    let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    match socket.connect(&target.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket.into()),
+    }
+}
+
 fn set_option(
     socket: BorrowedFd<'_>,
     level: libc::c_int,

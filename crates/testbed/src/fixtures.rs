@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use onecore_launch::{Launch, Refusal};
 use onecore_load::http::{file_contents, file_name};
 use onecore_sys::files;
-use onecore_workload::{Fixture, recipe};
+use onecore_workload::{Fixture, proxy, recipe};
 use tempfile::TempDir;
 
 /// What is left free on the disk besides our files.
@@ -57,6 +57,9 @@ impl Fixtures {
                     fs::write(root.path().join(file_name(number)), bytes)
                 })?;
             }
+            let proxied = root.path().join(proxy::PATH);
+            fs::create_dir(proxied.parent().unwrap_or(&proxied))?;
+            fs::write(proxied, onecore_load::proxied_contents())?;
             // Dirty pages cannot be evicted, and writing them later would disturb a trial.
             each_file(root.path(), File::sync_data)?;
             self.roots.insert(key, root);

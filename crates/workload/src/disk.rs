@@ -34,6 +34,7 @@ pub fn direct(cell: &Cell) -> Recipe {
         servers: &SERVERS,
         server_args: vec![Arg::Fixture, word("--depth"), depth, word("--size"), size],
         driver: Driver::SelfDriven,
+        upstream: None,
         fixture: Some(Fixture::LargeFile),
         from_device_min: Some(FROM_DEVICE_MIN),
         fit,

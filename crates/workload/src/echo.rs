@@ -30,6 +30,7 @@ pub fn recipe(cell: &Cell) -> Recipe {
         servers: &SERVERS,
         server_args: if cell.work_ns > 0 { work.into() } else { Vec::new() },
         driver: Driver::Client(Exchange::Bytes { size_bytes: cell.size_bytes }),
+        upstream: None,
         fixture: None,
         from_device_min: None,
         fit: Ok,

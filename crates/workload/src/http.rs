@@ -3,7 +3,7 @@
 use onecore_contract::workload::Cell;
 use onecore_http::PLAINTEXT;
 
-use crate::{BuiltIn, Driver, Exchange, Recipe, Servers};
+use crate::{BuiltIn, Driver, Exchange, Recipe, Servers, word};
 
 const SERVERS: Servers = Servers {
     built_in: &[
@@ -32,7 +32,16 @@ pub fn plaintext() -> Recipe {
 }
 
 pub fn post(cell: &Cell) -> Recipe {
-    request(Exchange::Post { path: "/echo".into(), size_bytes: cell.size_bytes })
+    // A body counts until its echo has gone, so the next one may overlap with it.
+    let total_bytes = cell.in_flight().saturating_mul(2 * cell.size_bytes);
+    Recipe {
+        server_args: if total_bytes > 256 << 20 {
+            vec![word("--body-total"), word(total_bytes)]
+        } else {
+            Vec::new()
+        },
+        ..request(Exchange::Post { path: "/echo".into(), size_bytes: cell.size_bytes })
+    }
 }
 
 /// What all HTTP traffic has in common.
@@ -41,12 +50,13 @@ pub fn request(exchange: Exchange) -> Recipe {
         servers: &SERVERS,
         server_args: Vec::new(),
         driver: Driver::Client(exchange),
+        upstream: None,
         fixture: None,
         from_device_min: None,
         fit: without_work,
     }
 }
 
-fn without_work(cell: Cell) -> Result<Cell, &'static str> {
+pub fn without_work(cell: Cell) -> Result<Cell, &'static str> {
     if cell.work_ns > 0 { Err("--work is for echo traffic; leave it out") } else { Ok(cell) }
 }

@@ -10,6 +10,7 @@ mod files;
 pub mod floor;
 mod http;
 pub mod own;
+pub mod proxy;
 
 use onecore_contract::mix::Mix;
 use onecore_contract::plan::{Entry, Plan};
@@ -25,6 +26,8 @@ pub fn recipe(cell: &Cell) -> Recipe {
         Traffic::ColdFile => files::cold(cell),
         Traffic::Disk => disk::direct(cell),
         Traffic::BufferedDisk => disk::buffered(cell),
+        Traffic::Proxy => proxy::alone(),
+        Traffic::Mixed => proxy::mixed(cell),
         Traffic::Request | Traffic::Send => own::recipe(),
     }
 }
@@ -37,11 +40,20 @@ pub struct Recipe {
     /// What a built-in server needs for this cell, besides its CPUs and its address.
     pub server_args: Vec<Arg>,
     pub driver: Driver,
+    /// It is started for each server, and never charged to it.
+    pub upstream: Option<Upstream>,
     pub fixture: Option<Fixture>,
     /// The share of the bytes that must come from a device, for a verdict to be about one.
     pub from_device_min: Option<f64>,
     /// Fixes the axes that this traffic has no use for, or refuses those that it cannot honour.
     pub fit: fn(Cell) -> Result<Cell, &'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Upstream {
+    pub server: &'static BuiltIn,
+    /// It gets the arguments for this traffic.
+    pub traffic: Traffic,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -100,13 +112,18 @@ pub enum Exchange {
         count: u32,
         size_bytes: u64,
     },
+    /// `GET` of [`proxy::PATH`], and as often of one of so many files, if there are any.
+    Proxied {
+        count: u32,
+        size_bytes: u64,
+    },
     Own(Mix),
 }
 
 /// Files that are made before any timing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Fixture {
-    /// Numbered files to serve. `evicted` ones leave the page cache before each slice.
+    /// Numbered files to serve, and [`proxy::PATH`]. `evicted` ones leave the page cache before each slice.
     Folder { count: u32, size_bytes: u64, evicted: bool },
     /// One file of the plan's `disk_file_bytes`, with a pattern in each sector.
     LargeFile,
@@ -133,7 +150,7 @@ impl Recipe {
     }
 
     pub fn needs_document_root(&self) -> bool {
-        matches!(self.fixture, Some(Fixture::Folder { .. }))
+        matches!(self.fixture, Some(Fixture::Folder { count: 1.., .. }))
     }
 
     pub fn evicts(&self) -> bool {
@@ -145,6 +162,7 @@ impl Exchange {
     /// The command that sends the same by hand, if there is one.
     pub fn client_command(&self, address: &str) -> Option<String> {
         Some(match self {
+            Self::Proxied { .. } => return None,
             Self::Own(mix) => own::client_command(mix, address)?,
             Self::Bytes { size_bytes } => format!("echo-load {address} --size {size_bytes}"),
             Self::Get { path, .. } => format!("http-load http://{address}{path}"),

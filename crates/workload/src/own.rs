@@ -13,6 +13,7 @@ pub(crate) fn recipe() -> Recipe {
         servers: &SERVERS,
         server_args: Vec::new(),
         driver: Driver::Mix,
+        upstream: None,
         fixture: None,
         from_device_min: None,
         fit: |cell| Ok(Cell { size_bytes: 0, ..cell }),
@@ -27,7 +28,7 @@ pub fn traffic(mix: &Mix) -> Traffic {
 }
 
 /// The backends that `--upstream` can name, each with the traffic that it is sent by default.
-pub const UPSTREAMS: [(BuiltIn, Traffic); 2] = [
+pub static UPSTREAMS: [(BuiltIn, Traffic); 2] = [
     (BuiltIn { name: "echo", title: "echo", command: "echo-epoll" }, Traffic::Echo),
     (
         BuiltIn { name: "http", title: "HTTP", command: "http-serve --backend epoll" },

@@ -23,7 +23,7 @@ pub trait Kernel {
 pub enum ReceiveSize {
     /// As much and as often as the options say.
     Any,
-    /// One small receive, because too much is unsent in total.
+    /// One small receive into a buffer of its own, because too much is unsent in total.
     Small,
 }
 

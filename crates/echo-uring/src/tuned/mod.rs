@@ -112,6 +112,11 @@ impl Server {
             kernel_keeps_buffer: cqueue::buffer_more(flags),
             still_armed: cqueue::more(flags),
         };
+        if received.buffer.is_none()
+            && let Some(bytes) = self.requests.finish_small_receive(completion)
+        {
+            self.echo.received_small(slot, &bytes, &self.requests);
+        }
         self.echo.received(slot, received, &self.requests);
     }
 

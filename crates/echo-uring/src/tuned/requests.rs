@@ -1,6 +1,7 @@
 //! Each decision of the echo logic as one ring entry.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::net::TcpListener;
 use std::ptr;
 
@@ -15,17 +16,23 @@ use super::kernel::{Kernel, ReceiveSize};
 use super::token::Token;
 use crate::options::{Forward, Options};
 
-/// `DONTWAIT` makes the send finish within the call that submits it. `WAITALL` makes a short
-/// send count as a failure, without which `SKIP_SUCCESS` would hide it.
-const AT_ONCE: i32 = libc::MSG_DONTWAIT | libc::MSG_WAITALL;
+/// `DONTWAIT` makes the send finish within the call that submits it. `WAITALL` makes a short send
+/// count as a failure, without which `SKIP_SUCCESS` would hide it. Before Linux 6.1 the two together
+/// lose the count of a short send, so `WAITALL` is set only where it is needed.
+fn send_flags(forward: Forward) -> i32 {
+    libc::MSG_DONTWAIT | if forward == Forward::SkipSuccess { libc::MSG_WAITALL } else { 0 }
+}
 
 pub struct Requests {
-    /// First, so that its requests are cancelled before `sending` is freed.
+    /// First, so that its requests are cancelled before the buffers below are freed.
     pub ring: Ring,
     pub sockets: Sockets,
     pool: Pool,
     /// By slot: what a send from a backlog owns.
     sending: Vec<Option<Chunk>>,
+    /// By slot: the buffer of a small receive.
+    small: HashMap<u32, Vec<u8>>,
+    send_flags: i32,
     receive_flags: u16,
     forward_flags: Flags,
     /// Whether copying sends, and zero-copy ones, use the pool as a registered buffer.
@@ -57,6 +64,8 @@ impl Requests {
             sockets,
             pool,
             sending: Vec::new(),
+            small: HashMap::new(),
+            send_flags: send_flags(options.forward),
             receive_flags,
             forward_flags,
             fixed_send,
@@ -68,6 +77,28 @@ impl Requests {
     pub fn finish_send(&mut self, completion: &Completion) -> Chunk {
         let Token::Send(slot) = Token::unpack(completion.user_data()) else { panic!("not a send") };
         self.sending[slot as usize].take().expect("a send owns a chunk")
+    }
+
+    /// Takes back the bytes of the small receive that `completion` ends, if it ends one.
+    pub fn finish_small_receive(&mut self, completion: &Completion) -> Option<Vec<u8>> {
+        let Token::Receive(slot) = Token::unpack(completion.user_data()) else {
+            panic!("not a receive")
+        };
+        let mut bytes = self.small.remove(&slot)?;
+        bytes.truncate(completion.result().max(0) as usize);
+        Some(bytes)
+    }
+
+    /// Not into the pool: some kernels from 6.12 to 6.14 let a multishot completion overtake a
+    /// single-shot one, and places in an incremental buffer follow from the order of completions.
+    #[cold]
+    fn receive_small(&mut self, slot: u32) {
+        let mut bytes = vec![0; UnsentBytes::SMALL_READ_BYTES];
+        let receive = opcode::Recv::new(Fd(slot as i32), bytes.as_mut_ptr(), bytes.len() as u32);
+        assert!(!self.small.contains_key(&slot), "two receives would mix up their bytes");
+        self.small.insert(slot, bytes);
+        // SAFETY: the bytes are on the heap, and only this receive's completion gives them back.
+        unsafe { self.push(receive.build(), Token::Receive(slot)) };
     }
 
     /// # Safety
@@ -86,12 +117,11 @@ fn flag(on: bool, bit: u16) -> u16 {
 
 impl Kernel for Requests {
     fn receive(&mut self, slot: u32, size: ReceiveSize) {
-        let (len, flags) = match size {
-            ReceiveSize::Any => (0, self.receive_flags),
-            ReceiveSize::Small => (UnsentBytes::SMALL_READ_BYTES as u32, 0),
-        };
-        let receive = opcode::Recv::new(Fd(slot as i32), ptr::null_mut(), len);
-        let entry = receive.ioprio(flags).buf_group(Pool::GROUP).build();
+        if size == ReceiveSize::Small {
+            return self.receive_small(slot);
+        }
+        let receive = opcode::Recv::new(Fd(slot as i32), ptr::null_mut(), 0);
+        let entry = receive.ioprio(self.receive_flags).buf_group(Pool::GROUP).build();
         // SAFETY: it receives into the pool, which lasts as long as the ring.
         unsafe { self.push(entry.flags(Flags::BUFFER_SELECT), Token::Receive(slot)) };
     }
@@ -104,10 +134,10 @@ impl Kernel for Requests {
     fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>) {
         let (socket, start) = (Fd(slot as i32), self.pool.address(span));
         let entry = if loan.is_some() {
-            let send = opcode::SendZc::new(socket, start, span.len).flags(AT_ONCE);
+            let send = opcode::SendZc::new(socket, start, span.len).flags(self.send_flags);
             send.buf_index(self.fixed_zero_copy.then_some(0)).build()
         } else {
-            let send = opcode::Send::new(socket, start, span.len).flags(AT_ONCE);
+            let send = opcode::Send::new(socket, start, span.len).flags(self.send_flags);
             let send = send.ioprio(flag(self.fixed_send, net_flags::FIXED_BUFFER));
             send.build().flags(self.forward_flags)
         };
@@ -141,5 +171,22 @@ impl Kernel for Requests {
 
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         self.pool.copy(span, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use onecore_ring::Feature;
+
+    use super::*;
+
+    #[test]
+    fn no_send_has_waitall_on_a_kernel_that_would_lose_its_count() {
+        let waits = |forward| send_flags(forward) & libc::MSG_WAITALL != 0;
+        assert_eq!(
+            [Forward::SkipSuccess, Forward::Confirmed, Forward::ZeroCopy].map(waits),
+            [true, false, false]
+        );
+        assert_eq!(Feature::SkipCompletions.kernel(), "6.1");
     }
 }

@@ -1,6 +1,7 @@
 //! Drives the echo logic against a simulated kernel that is as awkward as the real one may be:
 //! short sends, resets, empty pools, late cancellations, receives that end for no reason, and a
-//! completion queue that overflows.
+//! completion queue that overflows. As on some kernels from 6.12 to 6.14, multishot completions
+//! overtake single-shot ones.
 
 use std::collections::VecDeque;
 
@@ -33,7 +34,8 @@ struct Socket {
 }
 
 enum Completion {
-    Received(u32, Received),
+    /// With the bytes of a small receive.
+    Received(u32, Received, Vec<u8>),
     Forwarded(u32, i32),
     Sent(u32, Chunk, i32),
     LoanEnded(Buffers),
@@ -56,6 +58,8 @@ struct Simulated {
     deferrals: usize,
     /// Only the first `queue_entries` are in the queue. The rest have overflowed, and wait.
     completions: VecDeque<Completion>,
+    /// Those of single-shot receives, which join the others at the end of the turn.
+    overtaken: Vec<Completion>,
     queue_entries: usize,
     overflows: usize,
 }
@@ -188,23 +192,34 @@ impl Simulated {
             still_armed: false,
         };
         let most = if size == ReceiveSize::Small { SMALL_BYTES } else { 1 << self.rng.u8(4..14) };
+        let (multishot, mut own) = (self.policy.multishot && size == ReceiveSize::Any, Vec::new());
         let received = match (socket.input.len() - socket.taken).min(most) {
             _ if socket.cancelled => ending(-libc::ECANCELED),
-            _ if self.offered.is_empty() => ending(-libc::ENOBUFS),
+            _ if self.offered.is_empty() && size == ReceiveSize::Any => ending(-libc::ENOBUFS),
             _ if socket.reset => ending(-libc::ECONNRESET),
             0 => ending(0),
+            most if size == ReceiveSize::Small => {
+                own.extend(&socket.input[socket.taken..][..self.rng.usize(1..=most)]);
+                self.sockets[slot].taken += own.len();
+                ending(own.len() as i32)
+            }
             most => {
-                let wanted = self.rng.usize(1..=most);
-                let still_armed = self.policy.multishot && size == ReceiveSize::Any && self.rng.u8(..16) > 0
-// A multishot request ends with the completion that overflows.
-&& self.completions.len() < self.queue_entries;
+                // A multishot request ends with the completion that overflows.
+                let has_room = self.completions.len() < self.queue_entries;
+                let (wanted, still_armed) =
+                    (self.rng.usize(1..=most), multishot && has_room && self.rng.u8(..16) > 0);
                 Received { still_armed, ..self.fill(slot, wanted) }
             }
         };
         if !received.still_armed {
             (self.sockets[slot].receive, self.sockets[slot].cancelled) = (None, false);
         }
-        self.completions.push_back(Completion::Received(slot as u32, received));
+        let completion = Completion::Received(slot as u32, received, own);
+        if multishot {
+            self.completions.push_back(completion)
+        } else {
+            self.overtaken.push(completion)
+        }
     }
 
     fn turn(&mut self, echo: &mut Echo) {
@@ -235,6 +250,7 @@ impl Simulated {
                 }
             }
         }
+        self.completions.extend(self.overtaken.drain(..));
         self.sockets.iter_mut().for_each(|socket| socket.fresh = false);
         while !self.loans.is_empty() && self.rng.bool() {
             let (loan, span, sent) = self.loans.swap_remove(self.rng.usize(..self.loans.len()));
@@ -249,7 +265,10 @@ impl Simulated {
     fn reap(&mut self, echo: &mut Echo) {
         for _ in 0..self.queue_entries {
             match self.completions.pop_front() {
-                Some(Completion::Received(slot, received)) => echo.received(slot, received, self),
+                Some(Completion::Received(slot, received, own)) => {
+                    echo.received_small(slot, &own, self);
+                    echo.received(slot, received, self);
+                }
                 Some(Completion::Forwarded(slot, result)) => echo.forwarded(slot, result, self),
                 Some(Completion::Sent(slot, chunk, result)) => echo.sent(slot, chunk, result),
                 Some(Completion::LoanEnded(loan)) => echo.loan_ended(loan),
@@ -285,6 +304,7 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
         bundles: rng.bool(),
         queue_entries: [2, 8, 1024][rng.usize(..3)],
         completions: VecDeque::new(),
+        overtaken: Vec::new(),
         overflows: 0,
         rng,
         shape,

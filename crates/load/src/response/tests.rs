@@ -120,7 +120,7 @@ fn wrong_and_endless_responses_are_named_under_any_split() {
         let found = read(stream.as_bytes(), false, &mut rng).unwrap_err();
         assert!(found.contains(problem), "{found}");
     }
-    let long = format!("{ok}a: {}\r\n\r\n", "b".repeat(HEAD_BYTES_MAX));
+    let long = format!("{ok}a: {}\r\n\r\n", "b".repeat(64 << 10));
     assert!(Head::parse(long.as_bytes(), false).is_err_and(|it| it.contains("64 KiB")));
 }
 

@@ -16,9 +16,9 @@ use crate::sweep::Sweep;
 const BACKENDS: [&str; 3] = ["epoll --files sendfile", "epoll --files pool", "uring"];
 
 /// Around each size at which a backend changes its way of reading.
-const SIZES: [usize; 9] = [0, 1, 16_384, 16_385, 131_071, 131_072, 131_073, 262_144, 3_000_001];
+const SIZES: [usize; 9] = [0, 1, 8192, 8193, 131_071, 131_072, 131_073, 262_144, 3_000_001];
 
-fn bytes(size: usize) -> Vec<u8> {
+pub fn bytes(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
     fastrand::Rng::with_seed(size as u64).fill(&mut bytes);
     bytes
@@ -46,7 +46,7 @@ fn site() -> TempDir {
 }
 
 /// Runs `test` against each backend, which must then stop cleanly.
-fn on_each_backend(flags: &str, test: impl Fn(&Running, &TempDir)) {
+pub fn on_each_backend(flags: &str, test: impl Fn(&Running, &TempDir)) {
     // Registered buffers count against a limit that all of a user's processes share.
     static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _alone = ALONE.lock();
@@ -62,24 +62,24 @@ fn on_each_backend(flags: &str, test: impl Fn(&Running, &TempDir)) {
     }
 }
 
-struct Peer(BufReader<TcpStream>);
+pub struct Peer(pub BufReader<TcpStream>);
 
 impl Peer {
-    fn new(running: &Running) -> Self {
+    pub fn new(running: &Running) -> Self {
         Self(BufReader::new(running.connect()))
     }
 
-    fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
         self
     }
 
-    fn ask(&mut self, method: &str, path: &str) -> &mut Self {
+    pub fn ask(&mut self, method: &str, path: &str) -> &mut Self {
         self.send(format!("{method} {path} HTTP/1.1\r\nHost: a\r\n\r\n"))
     }
 
     /// The status and the declared length.
-    fn head(&mut self) -> (u16, usize) {
+    pub fn head(&mut self) -> (u16, usize) {
         let lines: Vec<_> =
             (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
         let field = |name| {
@@ -96,15 +96,22 @@ impl Peer {
         (field("HTTP/1.1 ")[..3].parse().unwrap(), field("Content-Length: ").parse().unwrap())
     }
 
-    fn response(&mut self) -> (u16, Vec<u8>) {
+    pub fn response(&mut self) -> (u16, Vec<u8>) {
         let (status, length) = self.head();
         let mut body = vec![0; length];
         self.0.read_exact(&mut body).unwrap();
         (status, body)
     }
 
+    /// A whole head as it came.
+    pub fn raw_head(&mut self) -> String {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") && self.0.read_line(&mut head).unwrap() > 0 {}
+        head
+    }
+
     /// How many more bytes come before the server closes.
-    fn rest(&mut self) -> u64 {
+    pub fn rest(&mut self) -> u64 {
         std::io::copy(&mut self.0, &mut std::io::sink()).unwrap()
     }
 }
@@ -239,7 +246,7 @@ fn resets_in_mid_file_leave_nothing_behind() {
                 .set_linger(Some(Duration::ZERO))
                 .unwrap();
         }
-        assert!(Peer::new(running).ask("GET", "/16385").response() == (200, bytes(16_385)));
+        assert!(Peer::new(running).ask("GET", "/8193").response() == (200, bytes(8193)));
         eventually("the descriptors are back", || {
             process::descriptors(running.pid()).len() == descriptors
         });
@@ -261,7 +268,7 @@ fn http_load_checks_every_route_on_every_backend() {
             "/plaintext --churn",
             "/echo",
             "/echo --size 1MiB --connections 8",
-            "/16385 --connections 300",
+            "/8193 --connections 300",
             "/262144 --pipeline 3",
         ] {
             for engine in ["epoll", "uring"].map(usable_engine) {

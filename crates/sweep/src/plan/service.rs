@@ -2,7 +2,7 @@
 
 use onecore_contract::plan::{Attached, CONTROL, Entry, Role};
 use onecore_contract::workload::{Cell, Placement, Traffic};
-use onecore_workload::{floor, own};
+use onecore_workload::{floor, own, recipe};
 
 use super::entries::{check_entry, check_name, split_name, words};
 use super::overlay;
@@ -93,8 +93,12 @@ impl Service {
     pub fn check(&self, servers: &[Entry], cells: &[Cell]) -> Result<(), String> {
         let pid = |entry: &Entry| entry.attached.as_ref().map(|it| it.pid);
         let pids = std::collections::HashSet::<_>::from_iter(self.attach.iter().map(pid));
-        let misfit =
-            servers.iter().find(|it| it.mentions(UPSTREAM_PORT) != self.upstream.is_some());
+        let relays = |cell: &Cell| recipe(cell).upstream.is_some();
+        let (has_own, all_relay) = (cells.iter().any(relays), cells.iter().all(relays));
+        let misfit = servers.iter().find(|it| match it.mentions(UPSTREAM_PORT) {
+            true => self.upstream.is_none() && !all_relay,
+            false => self.upstream.is_some() || (has_own && !it.is_built_in()),
+        });
         let has = |placement| cells.iter().any(|cell| cell.placement == placement);
         let attaches = !self.attach.is_empty();
         Err(if attaches && (self.upstream.is_some() || self.prepare.is_some()) {
@@ -108,12 +112,14 @@ impl Service {
         } else if attaches && has(Placement::Shared) {
             "an attached server is not pinned, so it cannot share a core; use --placements split"
                 .into()
-        } else if let Some(Entry { name, .. }) = misfit {
-            match self.upstream {
-                Some(_) => format!(
+        } else if has_own && self.upstream.is_some() {
+            "this traffic brings its own upstream; leave out --upstream".into()
+        } else if let Some(entry @ Entry { name, .. }) = misfit {
+            match entry.mentions(UPSTREAM_PORT) {
+                false => format!(
                     "server `{name}` is never told of the upstream; put {UPSTREAM_PORT} in its command or its {{config:FILE}}"
                 ),
-                None => format!("server `{name}` asks for {UPSTREAM_PORT}; add --upstream"),
+                true => format!("server `{name}` asks for {UPSTREAM_PORT}; add --upstream"),
             }
         } else if self.headroom && (has(Placement::Alone) || !cells.iter().any(floor::applies)) {
             "--headroom needs network traffic, on --placements shared or at fixed --rates".into()

@@ -8,7 +8,7 @@ use onecore_contract::plan::{Entry, Plan, Role};
 use onecore_contract::record::{Habits, Outcome, Scheduled, Setup};
 use onecore_contract::status::Settings;
 use onecore_contract::units::CpuList;
-use onecore_contract::workload::Placement;
+use onecore_contract::workload::{Cell, Placement};
 use onecore_launch::{Launch, Refusal};
 use onecore_load::{Options, Phase, Rate};
 use onecore_testbed::calls::{
@@ -61,14 +61,17 @@ impl Context<'_> {
             patience: self.plan.start_timeout(),
             ..Launch::new(entry.clone(), server_cpus)
         };
-        let upstream = self.plan.upstream().filter(|_| entry.role == Role::Ranked);
+        let behind = |it: &Entry, cell| Launch {
+            ip: Ipv4Addr::LOCALHOST.into(),
+            cell,
+            ..on(it, self.upstream_cpu(entry))
+        };
+        let upstream = match recipe(cell).upstream {
+            Some(it) => Some(behind(&it.server.entry(), Cell { traffic: it.traffic, ..*cell })),
+            None => self.plan.upstream().map(|it| behind(it, *cell)),
+        };
         Launch {
-            upstream: upstream.map(|it| {
-                Box::new(Launch {
-                    ip: Ipv4Addr::LOCALHOST.into(),
-                    ..on(it, self.upstream_cpu(entry))
-                })
-            }),
+            upstream: upstream.filter(|_| entry.role == Role::Ranked).map(Box::new),
             prepare: if entry.role == Role::Floor { Vec::new() } else { self.plan.prepare.clone() },
             ..on(entry, cpus.server.clone())
         }

@@ -1,6 +1,8 @@
 //! Multishot receives into the shared pool: a message costs no request, and an idle connection
 //! no buffer. A connection with a large backlog stops receiving, so a slow peer stalls itself.
 
+use onecore_ring::Span;
+
 use super::{Connection, Echo, Receiving};
 use crate::tuned::kernel::{Kernel, ReceiveSize, Received};
 
@@ -39,6 +41,16 @@ impl Echo {
         };
         self.tally.rearms += u64::from(receiving != Receiving::Ended);
         self.mark_dirty(slot).receiving = receiving;
+    }
+
+    /// The bytes of a small receive, whose completion goes to [`Echo::received`] next.
+    #[cold]
+    pub fn received_small(&mut self, slot: u32, bytes: &[u8], kernel: &impl Kernel) {
+        if !bytes.is_empty() {
+            self.tally.receives += 1;
+            self.limit.unsent.add(bytes.len());
+            self.spill(slot, Span::default(), kernel).extend_from_slice(bytes);
+        }
     }
 
     /// Arms or cancels the receive, or closes a connection that has finished.

@@ -70,7 +70,7 @@ impl Echo {
 
     /// Moves what is queued to the backlog, then appends a copy of `span`.
     #[cold]
-    fn spill(&mut self, slot: u32, span: Span, kernel: &impl Kernel) -> &mut [u8] {
+    pub(super) fn spill(&mut self, slot: u32, span: Span, kernel: &impl Kernel) -> &mut Vec<u8> {
         let connection = &mut self.connections[slot as usize];
         let queued = mem::take(&mut connection.queued);
         let backlog =

@@ -1,11 +1,24 @@
 //! One connection's conversation. It holds memory only for what it cannot answer yet.
 
+mod proxy;
+
 use std::ffi::CString;
 use std::mem;
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::head::{self, Head, Route};
-use crate::response::{Afterwards, BYTES, Response, TEXT};
-use crate::{Config, Date, HEAD_BYTES_MAX, PLAINTEXT, Status};
+use crate::relay::Relay;
+use crate::response::{Afterwards, BYTES, Response, TEXT, refuse};
+use crate::service::Reservation;
+use crate::{Config, Date, HEAD_BYTES_MAX, PLAINTEXT, Service, Status};
+
+/// One call answers no further request once it has written this much, since a short request can
+/// have a long answer.
+const OUTPUT_BYTES_MAX: usize = 64 << 10;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct FileRequest {
@@ -13,6 +26,7 @@ pub struct FileRequest {
     pub path: CString,
     pub head_only: bool,
     content_type: &'static str,
+    query: String,
     afterwards: Afterwards,
 }
 
@@ -36,6 +50,7 @@ enum State {
     /// With the bytes to echo so far, and how many the body has had.
     Body(Box<(Head, Vec<u8>, u64)>),
     File(FileRequest),
+    Relay(Relay),
     Closing {
         refused: bool,
     },
@@ -48,13 +63,24 @@ pub struct Session {
     held: Vec<u8>,
     /// How much of that was seen to be less than a head.
     examined: usize,
+    /// Empty lines have come since the last request.
+    has_blank_lines: bool,
+    /// For the bodies that it holds, and then for their echoes until those have been sent.
+    reservation: Reservation,
+    /// What the loop has yet to take for the upstream.
+    for_upstream: Vec<u8>,
 }
 
 impl Session {
+    /// Unlike the default, it keeps to the service's limit and relays for its proxy.
+    pub fn new(service: Arc<Service>) -> Self {
+        Self { reservation: Reservation::new(service), ..Self::default() }
+    }
+
     #[inline]
     pub fn wants(&self) -> Wants<'_> {
         match &self.state {
-            State::Head | State::Body(_) => Wants::Input,
+            State::Head | State::Body(_) | State::Relay(_) => Wants::Input,
             State::File(request) => Wants::File(request),
             State::Closing { refused } => {
                 Wants::Close { linger: *refused || !self.held.is_empty() }
@@ -62,12 +88,13 @@ impl Session {
         }
     }
 
-    /// Appends the answers to what was held and to `bytes`, as far as the next file request.
-    /// Not to be called while a file's bytes are still owed.
+    /// Appends the answers to what was held and to `bytes`, as far as the next file request or a
+    /// limit on the output. Not to be called while a file's bytes are still owed.
     #[inline]
     pub fn receive(&mut self, bytes: &[u8], out: &mut Vec<u8>, config: &Config, date: &Date) {
+        let out_max = out.len() + OUTPUT_BYTES_MAX;
         if self.held.is_empty() {
-            let rest = self.serve(bytes, out, config, date);
+            let rest = self.serve(bytes, out, out_max, config, date);
             self.held.extend_from_slice(rest);
         } else {
             self.hold(bytes);
@@ -77,12 +104,21 @@ impl Session {
                 || self.examined == 0
             {
                 let mut held = mem::take(&mut self.held);
-                let used = held.len() - self.serve(&held, out, config, date).len();
+                let used = held.len() - self.serve(&held, out, out_max, config, date).len();
                 held.drain(..used);
                 self.held = if held.is_empty() { Vec::new() } else { held };
             }
         }
-        self.examined = if matches!(self.state, State::Head) { self.held.len() } else { 0 };
+        let is_short = matches!(self.state, State::Head) && out.len() < out_max;
+        self.examined = if is_short { self.held.len() } else { 0 };
+    }
+
+    /// All the output so far has been sent.
+    #[inline]
+    pub fn flushed(&mut self) {
+        if !matches!(self.state, State::Body(_)) {
+            self.reservation.release();
+        }
     }
 
     /// Keeps input that arrives while the output is busy. The loop must bound how much.
@@ -102,7 +138,7 @@ impl Session {
     /// Whether part of a head has come. More of it is no progress, or a trickle would never end.
     #[inline]
     pub fn is_within_head(&self) -> bool {
-        self.examined > 0
+        self.examined > 0 || self.has_blank_lines
     }
 
     /// Appends the head for the wanted file, given its length. Returns how many bytes must follow.
@@ -113,22 +149,39 @@ impl Session {
         date: &Date,
     ) -> u64 {
         let State::File(request) = mem::take(&mut self.state) else { panic!("no file is wanted") };
-        let FileRequest { head_only, content_type, afterwards, .. } = request;
+        let FileRequest { path, head_only, content_type, query, afterwards } = request;
         self.after(afterwards);
         match length {
             Ok(length) => {
-                Response { status: Status::OK, content_type, length, allow: None, afterwards }
+                let content_type = [
+                    content_type,
+                    if content_type.starts_with("text/") { "; charset=utf-8" } else { "" },
+                ];
+                Response { status: Status::OK, content_type, length, field: None, afterwards }
                     .write_head(out, date)
+            }
+            Err(Status::MOVED) => {
+                let location = format!("/{}/{query}", percent_encode(path.as_bytes(), ESCAPED));
+                refuse(
+                    Status::MOVED,
+                    Some(("Location", &location)),
+                    head_only,
+                    afterwards,
+                    out,
+                    date,
+                )
             }
             Err(status) => refuse(status, None, head_only, afterwards, out, date),
         }
         length.ok().filter(|_| !head_only).unwrap_or(0)
     }
 
-    /// The peer has been silent for too long. Only one that left a request unfinished is told.
+    /// Nothing has come for too long. Only a peer with an unfinished request is told. The loop
+    /// must close any connection to the upstream.
     pub fn time_out(&mut self, out: &mut Vec<u8>, date: &Date) {
         match self.state {
             State::Head if self.held.is_empty() => self.state = State::Closing { refused: false },
+            State::Relay(_) => self.time_out_relay(out, date),
             _ => self.fail(Status::TIMEOUT, out, date),
         }
     }
@@ -137,9 +190,9 @@ impl Session {
         // The request may have been HEAD, whose answer may have no body, so none of these has.
         Response {
             status,
-            content_type: TEXT,
+            content_type: [TEXT, ""],
             length: 0,
-            allow: None,
+            field: None,
             afterwards: Afterwards::Close,
         }
         .write_head(out, date);
@@ -158,13 +211,14 @@ impl Session {
         &mut self,
         mut input: &'a [u8],
         out: &mut Vec<u8>,
+        out_max: usize,
         config: &Config,
         date: &Date,
     ) -> &'a [u8] {
         loop {
             match self.step(&mut input, out, config, date) {
-                Ok(true) => {}
-                Ok(false) => return input,
+                Ok(true) if out.len() < out_max => {}
+                Ok(_) => return input,
                 Err(status) => self.fail(status, out, date),
             }
         }
@@ -182,21 +236,37 @@ impl Session {
         let (mut head, mut kept, mut length) = match mem::take(&mut self.state) {
             State::Head => {
                 // Empty lines may come before a request.
-                *input = &input[input.iter().take_while(|byte| b"\r\n".contains(byte)).count()..];
+                let blanks = input.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+                *input = &input[blanks..];
+                self.has_blank_lines |= blanks > 0;
+                let proxy = self.reservation.service.as_ref().and_then(|it| it.proxy.as_ref());
+                let relaying = proxy.zip(Some(&mut self.for_upstream));
                 let Some(head) =
-                    (if input.is_empty() { None } else { head::parse(input, config)? })
+                    (if input.is_empty() { None } else { head::parse(input, config, relaying)? })
                 else {
                     return Ok(false);
                 };
+                self.has_blank_lines = false;
                 match head.route {
                     _ if !head.expects_continue => {}
                     // The peer may or may not send the body now, so the framing is lost.
                     Route::Refuse(status, allow) => {
-                        refuse(status, allow, head.head_only, Afterwards::Close, out, date);
+                        refuse(
+                            status,
+                            allow.map(|it| ("Allow", it)),
+                            head.head_only,
+                            Afterwards::Close,
+                            out,
+                            date,
+                        );
                         self.state = State::Closing { refused: true };
                         return Ok(true);
                     }
                     _ => out.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n"),
+                }
+                if let Route::Upstream { idempotent, chunked } = head.route {
+                    self.state = State::Relay(Relay::new(head, idempotent, chunked));
+                    return self.relay_body(input).map(|()| false);
                 }
                 (head, Vec::new(), 0)
             }
@@ -206,14 +276,14 @@ impl Session {
                 if let State::Closing { refused } = &mut self.state {
                     *refused |= !mem::take(input).is_empty();
                 }
-                return Ok(false);
+                return self.relay_body(input).map(|()| false);
             }
         };
 
         // The last run of data is not copied, so a body that came whole costs no allocation.
         let mut last: &[u8] = &[];
         while !head.body.is_done() && !input.is_empty() {
-            kept.extend_from_slice(last);
+            self.keep(&mut kept, last)?;
             let data = head.body.next(input)?;
             length += data.len() as u64;
             if length > config.body_bytes_max {
@@ -222,51 +292,56 @@ impl Session {
             last = if head.route == Route::Echo { data } else { &[] };
         }
         if head.body.is_done() {
+            out.try_reserve(kept.len() + last.len() + 256).map_err(|_| Status::UNAVAILABLE)?;
             self.respond(head, [&kept, last], out, date);
             return Ok(true);
         }
-        kept.extend_from_slice(last);
+        self.keep(&mut kept, last)?;
         self.state = State::Body(Box::new((head, kept, length)));
         Ok(false)
     }
 
     #[inline]
+    fn keep(&mut self, kept: &mut Vec<u8>, data: &[u8]) -> Result<(), Status> {
+        if !self.reservation.grow(data.len() as u64) || kept.try_reserve(data.len()).is_err() {
+            return Err(Status::UNAVAILABLE);
+        }
+        kept.extend_from_slice(data);
+        Ok(())
+    }
+
+    #[inline]
     fn respond(&mut self, head: Head, echoed: [&[u8]; 2], out: &mut Vec<u8>, date: &Date) {
         let Head { route, head_only, afterwards, .. } = head;
-        let (content_type, body) = match route {
-            Route::Plaintext => (TEXT, [PLAINTEXT, &[]]),
-            Route::Echo => (BYTES, echoed),
-            Route::File(path, content_type) => {
-                self.state = State::File(FileRequest { path, head_only, content_type, afterwards });
+        let (content_type, body, field) = match route {
+            Route::Plaintext => (TEXT, [PLAINTEXT, &[]], None),
+            Route::Echo => (BYTES, echoed, None),
+            Route::Options => {
+                (TEXT, Default::default(), Some(("Allow", "GET, HEAD, POST, OPTIONS")))
+            }
+            Route::Upstream { .. } => unreachable!("its body is relayed"),
+            Route::File(path, content_type, query) => {
+                self.state =
+                    State::File(FileRequest { path, head_only, content_type, query, afterwards });
                 return;
             }
             Route::Refuse(status, allow) => {
-                refuse(status, allow, head_only, afterwards, out, date);
+                refuse(status, allow.map(|it| ("Allow", it)), head_only, afterwards, out, date);
                 return self.after(afterwards);
             }
         };
         let length = (body[0].len() + body[1].len()) as u64;
-        Response { status: Status::OK, content_type, length, allow: None, afterwards }
-            .write_head(out, date);
+        Response {
+            status: Status::OK,
+            content_type: [content_type, ""],
+            length,
+            field,
+            afterwards,
+        }
+        .write_head(out, date);
         if !head_only {
             body.iter().for_each(|part| out.extend_from_slice(part));
         }
         self.after(afterwards);
-    }
-}
-
-/// A response whose body is its status line.
-fn refuse(
-    status: Status,
-    allow: Option<&str>,
-    head_only: bool,
-    afterwards: Afterwards,
-    out: &mut Vec<u8>,
-    date: &Date,
-) {
-    let length = status.0.len() as u64 + 1;
-    Response { status, content_type: TEXT, length, allow, afterwards }.write_head(out, date);
-    if !head_only {
-        out.extend(status.0.bytes().chain([b'\n']));
     }
 }

@@ -1,23 +1,31 @@
 //! What one connection does next.
 //!
-//! Invariant: besides its receive it has one job in flight at most: a send, a read, a chain or a
-//! shutdown. Meanwhile its output, its file buffer and its request are the kernel's, and what
+//! Invariant: besides its receive it has one job in flight at most: a send, a poll, a read, a chain or
+//! a shutdown. Meanwhile its output, its file buffer and its request are the kernel's, and what
 //! arrives is only held. Past a limit the receive is cancelled, so a slow peer stalls itself.
 //! A connection is dropped only with no job in flight, or after the ring.
 #![allow(unsafe_code)]
 
-use std::io;
+mod file;
+mod relay;
+
+use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use onecore_http::{Config, Date, Session, Status, Wants};
-use onecore_sys::files::{self, Root};
+use onecore_http::{Config, Date, Session, Wants};
+use onecore_serve::FileHints;
+use onecore_sys::files::{Root, Storage};
 
-use crate::files::{BufferPool, ChainOutcome, DATA_BYTES, Source, Transfer};
+use crate::files::{BufferPool, Source, Transfer};
 use crate::requests::Requests;
 use crate::token::Kind;
+use crate::upstream::Upstreams;
 
-const HELD_BYTES_MAX: usize = 64 << 10;
+/// Input is held, and not answered, from this much output on. From this much held input on, the
+/// receive is cancelled.
+pub const HELD_BYTES_MAX: usize = 32 << 10;
 
 /// An output buffer larger than this is freed once it has been sent.
 const KEPT_BYTES: usize = 8 << 10;
@@ -27,6 +35,9 @@ pub struct Shared {
     pub requests: Requests,
     pub config: Config,
     pub root: Option<Arc<Root>>,
+    pub storage: Storage,
+    pub hints: FileHints,
+    pub upstreams: Upstreams,
     pub buffers: BufferPool,
     /// Direct descriptors that no chain is using.
     pub file_slots: Vec<u32>,
@@ -52,6 +63,12 @@ pub struct Connection {
     out: Vec<u8>,
     sent: usize,
     transfer: Option<Transfer>,
+    /// What is left of a file that goes by `sendfile`. The output may still hold its head.
+    cached: Option<(File, Range<u64>)>,
+    /// Its place among the upstreams, while it relays a request.
+    upstream: Option<u32>,
+    /// Its send was cancelled in order to try it again, since it made no progress for too long.
+    on_last_try: bool,
     /// Completions still to come for the job in flight.
     busy: u8,
     pub receiving: Receiving,
@@ -62,13 +79,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(slot: u32, now: Instant) -> Self {
+    pub fn new(slot: u32, session: Session, now: Instant) -> Self {
         Self {
             slot,
-            session: Session::default(),
+            session,
             out: Vec::new(),
             sent: 0,
             transfer: None,
+            cached: None,
+            upstream: None,
+            on_last_try: false,
             busy: 0,
             receiving: Receiving::Unarmed,
             lingering: false,
@@ -77,10 +97,19 @@ impl Connection {
         }
     }
 
+    /// Adding to output that is partly sent would keep it from ever being emptied.
+    #[inline]
+    fn takes_output(&self) -> bool {
+        self.busy == 0
+            && self.sent == 0
+            && self.transfer.is_none()
+            && self.cached.is_none()
+            && self.out.len() < HELD_BYTES_MAX
+    }
+
     #[inline]
     pub fn received(&mut self, bytes: &[u8], shared: &Shared) {
-        // Adding to output that is partly sent would keep it from ever being emptied.
-        if self.busy > 0 || self.sent > 0 || self.transfer.is_some() {
+        if !self.takes_output() {
             return self.session.hold(bytes);
         }
         if !self.lingering && !self.session.is_within_head() {
@@ -92,7 +121,12 @@ impl Connection {
     /// A completion of the job in flight.
     #[inline]
     pub fn completed(&mut self, kind: Kind, result: i32, now: Instant) {
-        (self.busy, self.active_at) = (self.busy - 1, now);
+        self.busy -= u8::from(kind != Kind::NotOpened);
+        // Room to write is not yet progress.
+        if kind == Kind::Writable || self.on_last_try && result == -libc::ECANCELED {
+            return;
+        }
+        (self.active_at, self.on_last_try) = (now, false);
         match (kind, &mut self.transfer) {
             // A read of nothing means that the file has shrunk, and only closing can say so.
             (Kind::Send | Kind::Stream, _) if result <= 0 => self.closing = true,
@@ -103,13 +137,17 @@ impl Connection {
             (Kind::Send, None) => {
                 self.sent = 0;
                 self.out.clear();
-                self.out.shrink_to(KEPT_BYTES);
+                self.out.shrink_to(if self.upstream.is_some() { usize::MAX } else { KEPT_BYTES });
+                self.session.flushed();
             }
             (Kind::Stream, Some(transfer)) => {
                 transfer.ready(&mut self.out, result as usize);
                 if let Source::Stream(_, unread) = &mut transfer.source {
                     unread.start += result as u64;
                 }
+            }
+            (_, Some(Transfer { source: Source::Known { length, failed }, .. })) => {
+                *failed |= result != *length as i32;
             }
             (_, Some(Transfer { source: Source::Chain { outcome, .. }, .. })) => match kind {
                 Kind::Open => outcome.opened = result,
@@ -122,22 +160,33 @@ impl Connection {
         }
     }
 
+    /// A socket wakes nobody until a third of its buffer is free, so a slow reader's progress shows
+    /// only in a fresh send. It gets one before it is closed.
     pub fn time_out(&mut self, shared: &mut Shared) {
-        if self.busy == 0 && self.transfer.is_none() && self.session.wants() == Wants::Input {
+        if self.takes_output() && self.session.wants() == Wants::Input {
             self.session.time_out(&mut self.out, &shared.date);
             self.active_at = shared.now;
         } else {
-            self.closing = true;
-            [Kind::Send, Kind::Read]
+            self.closing |= self.busy == 0 || std::mem::replace(&mut self.on_last_try, true);
+            [Kind::Send, Kind::Writable]
                 .into_iter()
                 .for_each(|kind| shared.requests.cancel(kind, self.slot));
+            if self.closing {
+                shared.requests.cancel(Kind::Read, self.slot);
+            }
         }
     }
 
     /// Starts the next job, and arms or cancels the receive. Returns false once it has closed.
     #[inline]
     pub fn advance(&mut self, shared: &mut Shared) -> bool {
-        while self.busy == 0 && self.step(shared) {}
+        loop {
+            let has_relayed =
+                (self.upstream.is_some() || self.session.is_relaying()) && self.relay(shared);
+            if !has_relayed && (self.busy > 0 || !self.step(shared)) {
+                break;
+            }
+        }
         let wanted = !self.closing && self.session.unexamined_bytes() < HELD_BYTES_MAX;
         match self.receiving {
             Receiving::Armed if !wanted => shared.requests.cancel(Kind::Receive, self.slot),
@@ -164,6 +213,10 @@ impl Connection {
         if self.closing {
             return false;
         }
+        if let Some((file, unsent)) = self.cached.take() {
+            self.send_cached(file, unsent, shared);
+            return true;
+        }
         if !self.out.is_empty() {
             // SAFETY: nothing touches `out` while `busy` is above zero.
             unsafe { shared.requests.send(self.slot, &self.out[self.sent..]) };
@@ -171,6 +224,7 @@ impl Connection {
             return false;
         }
         match self.session.wants() {
+            _ if self.session.is_relaying() && !self.session.wants_body() => return false,
             Wants::File(_) => self.start_file(shared),
             Wants::Input if self.session.unexamined_bytes() > 0 => {
                 self.session.receive(&[], &mut self.out, &shared.config, &shared.date);
@@ -184,86 +238,5 @@ impl Connection {
             Wants::Close { .. } | Wants::Input => return false,
         }
         true
-    }
-
-    fn start_file(&mut self, shared: &mut Shared) {
-        let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
-            return;
-        };
-        let Ok(buffer) = shared.buffers.take() else {
-            self.session.answer_file(Err(Status::UNAVAILABLE), &mut self.out, &shared.date);
-            return;
-        };
-        let source = match shared.file_slots.pop_if(|_| !request.head_only) {
-            Some(file_slot) => {
-                // SAFETY: the root outlives the ring. Nothing touches the request or the buffer
-                // while `busy` is above zero, and moving them leaves their bytes in place.
-                unsafe {
-                    shared.requests.fetch(self.slot, root, &request.path, file_slot, &buffer)
-                };
-                (self.busy, shared.chains) = (5, shared.chains + 1);
-                Source::Chain { file_slot, outcome: ChainOutcome::default() }
-            }
-            None => self.look_up(shared),
-        };
-        self.transfer = Some(Transfer { buffer, unsent: 0..0, source });
-    }
-
-    /// Opens the wanted file with ordinary calls, and puts the response's head in the output.
-    fn look_up(&mut self, shared: &mut Shared) -> Source {
-        let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
-            return Source::Exhausted;
-        };
-        let opened =
-            root.open(&request.path).and_then(|it| files::make_blocking(&it.0).map(|()| it));
-        shared.lookups += 1;
-        shared.other_calls += if opened.is_ok() { 4 } else { 1 };
-        let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
-        let length = self.session.answer_file(length, &mut self.out, &shared.date);
-        opened.map_or(Source::Exhausted, |(file, _)| Source::Stream(file, 0..length))
-    }
-
-    fn continue_file(&mut self, mut transfer: Transfer, shared: &mut Shared) {
-        match &transfer.source {
-            &Source::Chain { file_slot, outcome } => {
-                if outcome.opened >= 0 && outcome.closed < 0 {
-                    shared.requests.close_file(file_slot);
-                }
-                shared.file_slots.push(file_slot);
-                transfer.source = Source::Exhausted;
-                if let Some(length) = outcome.whole_length() {
-                    self.session.answer_file(Ok(length as u64), &mut self.out, &shared.date);
-                    transfer.ready(&mut self.out, length);
-                } else if io::Error::from_raw_os_error(-outcome.opened).kind()
-                    == io::ErrorKind::NotFound
-                {
-                    self.session.answer_file(Err(Status::NOT_FOUND), &mut self.out, &shared.date);
-                } else {
-                    transfer.source = self.look_up(shared);
-                }
-            }
-            _ if !self.closing && !transfer.unsent.is_empty() => {
-                let unsent = transfer.buffer.memory.slice(transfer.unsent.clone());
-                // SAFETY: nothing touches the transfer while `busy` is above zero.
-                unsafe { shared.requests.send(self.slot, unsent) };
-                self.busy = 1;
-            }
-            Source::Stream(file, unread) if !self.closing && !unread.is_empty() => {
-                let bytes = (unread.end - unread.start).min(DATA_BYTES as u64) as usize;
-                // SAFETY: nothing touches the transfer while `busy` is above zero.
-                unsafe {
-                    shared.requests.read_chunk(
-                        self.slot,
-                        file,
-                        unread.start,
-                        bytes,
-                        &transfer.buffer,
-                    )
-                };
-                self.busy = 1;
-            }
-            _ => return shared.buffers.give_back(transfer.buffer),
-        }
-        self.transfer = Some(transfer);
     }
 }

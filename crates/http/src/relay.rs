@@ -1,0 +1,278 @@
+//! One request on its way to the upstream, and its response on the way back.
+//!
+//! Each message is framed anew for the next hop, so that hop cannot disagree with us on where it
+//! ends. Trailers are dropped.
+
+use std::io::Write;
+
+use httparse::Header;
+
+use crate::head::{Head, Target, items};
+use crate::response::Afterwards;
+use crate::{Date, Proxy, Status, reply};
+
+const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+
+/// What the loop should do with its connection to the upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relayed {
+    Unfinished,
+    /// It is no longer needed, and may carry another request if all that was taken has been sent.
+    Reusable,
+    Close,
+    /// Close it, and send the same bytes on a new one.
+    Retry,
+}
+
+/// The fields that are for the next hop too. Those that frame the body are written anew.
+fn end_to_end<'a>(fields: &'a [Header<'a>]) -> impl Iterator<Item = &'a Header<'a>> {
+    const HOP_BY_HOP: [&str; 10] = [
+        "connection",
+        "content-length",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    let options = fields.iter().filter(|it| it.name.eq_ignore_ascii_case("connection"));
+    let has_options = options.clone().next().is_some();
+    fields.iter().filter(move |Header { name, .. }| {
+        let mut named = options.clone().flat_map(|it| items(it.value));
+        !(HOP_BY_HOP.iter().any(|it| name.eq_ignore_ascii_case(it))
+            || has_options && named.any(|it| it.eq_ignore_ascii_case(name.as_bytes())))
+    })
+}
+
+#[inline]
+fn write(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+}
+
+#[inline]
+fn write_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    write(out, &[b"\r\n", name.as_bytes(), b": ", value]);
+}
+
+fn write_framing(out: &mut Vec<u8>, chunked: bool, length: Option<u64>) {
+    if chunked {
+        write_field(out, "Transfer-Encoding", b"chunked");
+    } else if let Some(length) = length {
+        write_field(out, "Content-Length", itoa::Buffer::new().format(length).as_bytes());
+    }
+}
+
+#[inline]
+fn write_data(out: &mut Vec<u8>, chunked: bool, data: &[u8]) {
+    if !chunked {
+        out.extend_from_slice(data);
+    } else if !data.is_empty() {
+        write!(out, "{:x}\r\n", data.len()).expect("a Vec takes any write");
+        write(out, &[data, b"\r\n"]);
+    }
+}
+
+pub(crate) fn write_request(
+    request: &httparse::Request<'_, '_>,
+    target: Target<'_>,
+    proxy: &Proxy,
+    chunked: bool,
+    length: Option<u64>,
+    out: &mut Vec<u8>,
+) {
+    let method = request.method.unwrap_or_default();
+    write(out, &[method, " ", target.path, target.query, " HTTP/1.1"].map(str::as_bytes));
+    let given = request.headers.iter().find(|it| it.name.eq_ignore_ascii_case("host"));
+    match target.authority.map(str::as_bytes).or(given.map(|it| it.value)) {
+        Some(host) => write_field(out, "Host", host),
+        None => write_field(out, "Host", proxy.upstream.to_string().as_bytes()),
+    }
+    // We meet the expectation ourselves.
+    let is_ours =
+        |name: &str| name.eq_ignore_ascii_case("host") || name.eq_ignore_ascii_case("expect");
+    end_to_end(request.headers)
+        .filter(|it| !is_ours(it.name))
+        .for_each(|it| write_field(out, it.name, it.value));
+    write_field(
+        out,
+        "Via",
+        if request.version == Some(0) { b"1.0 onecore" } else { b"1.1 onecore" },
+    );
+    write_framing(out, chunked, length);
+    out.extend_from_slice(b"\r\n\r\n");
+}
+
+#[derive(Debug)]
+pub(crate) struct Relay {
+    /// The client's request. Its body is what has not been relayed yet.
+    pub request: Head,
+    chunked_request: bool,
+    /// The upstream may get it twice: it is idempotent, and went out in one piece.
+    pub replayable: bool,
+    /// Whether the loop has taken any of the request.
+    pub taken: bool,
+    /// The start of a head that came in pieces.
+    partial: Vec<u8>,
+    /// Once its head has gone to the client, with whether its body goes in chunks.
+    response: Option<(reply::Head, bool)>,
+}
+
+impl Relay {
+    pub fn new(request: Head, idempotent: bool, chunked_request: bool) -> Self {
+        Self {
+            request,
+            chunked_request,
+            replayable: idempotent,
+            taken: false,
+            partial: Vec::new(),
+            response: None,
+        }
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.response.is_some()
+    }
+
+    /// Moves as much of the request's body as `input` has.
+    pub fn relay_body(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Status> {
+        while !self.request.body.is_done() && !input.is_empty() {
+            write_data(out, self.chunked_request, self.request.body.next(input)?);
+            if self.chunked_request && self.request.body.is_done() {
+                out.extend_from_slice(LAST_CHUNK);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves bytes of the response. An error is the upstream's.
+    #[inline]
+    pub fn relay_response(
+        &mut self,
+        mut bytes: &[u8],
+        out: &mut Vec<u8>,
+        date: &Date,
+    ) -> Result<Relayed, ()> {
+        self.replayable = false;
+        while self.response.is_none() {
+            if !self.relay_head(&mut bytes, out, date)? {
+                return Ok(Relayed::Unfinished);
+            }
+        }
+        let Some((head, chunked)) = &mut self.response else { return Err(()) };
+        let Some(body) = &mut head.body else {
+            write_data(out, *chunked, bytes);
+            return Ok(Relayed::Unfinished);
+        };
+        while !body.is_done() && !bytes.is_empty() {
+            write_data(out, *chunked, body.next(&mut bytes).map_err(drop)?);
+        }
+        if !body.is_done() {
+            return Ok(Relayed::Unfinished);
+        }
+        if *chunked {
+            out.extend_from_slice(LAST_CHUNK);
+        }
+        // Bytes that nobody asked for could be taken for the next client's response.
+        let is_clean = !head.closes && bytes.is_empty() && self.request.body.is_done();
+        Ok(if is_clean { Relayed::Reusable } else { Relayed::Close })
+    }
+
+    /// The upstream has closed. Returns whether that is how its response ends.
+    pub fn relay_end(&mut self, out: &mut Vec<u8>) -> bool {
+        let Some((reply::Head { body: None, .. }, chunked)) = self.response else { return false };
+        if chunked {
+            out.extend_from_slice(LAST_CHUNK);
+        }
+        true
+    }
+
+    /// Takes one head from the front of `bytes`, and returns whether it was whole.
+    #[inline]
+    fn relay_head(
+        &mut self,
+        bytes: &mut &[u8],
+        out: &mut Vec<u8>,
+        date: &Date,
+    ) -> Result<bool, ()> {
+        let earlier = self.partial.len();
+        if earlier > 0 {
+            self.partial.extend_from_slice(bytes);
+        }
+        let (request, mut framing) = (&mut self.request, Err(()));
+        let head_only = request.head_only;
+        let parsed = reply::Head::parse_with(
+            if earlier > 0 { &self.partial } else { bytes },
+            head_only,
+            &mut |head, response| {
+                framing = write_response(head, response, request, out, date);
+            },
+        );
+        let Some((head, length)) = parsed.map_err(drop)? else {
+            self.partial.extend_from_slice(if earlier > 0 { &[] } else { bytes });
+            return Ok(false);
+        };
+        self.partial.clear();
+        *bytes = &bytes[length - earlier..];
+        self.response = Some((head, framing?)).filter(|_| head.status >= 200);
+        Ok(true)
+    }
+}
+
+/// Returns whether the body is to go in chunks, and settles what becomes of the client's connection.
+#[inline]
+fn write_response(
+    head: &reply::Head,
+    response: &httparse::Response<'_, '_>,
+    request: &mut Head,
+    out: &mut Vec<u8>,
+    date: &Date,
+) -> Result<bool, ()> {
+    let (mut has_date, mut declared) = (false, None);
+    for Header { name, value } in &*response.headers {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        has_date |= is("date");
+        // We asked for no other coding, and may not pass a folded line on.
+        if value.contains(&b'\n')
+            || is("transfer-encoding") && !value.eq_ignore_ascii_case(b"chunked")
+        {
+            return Err(());
+        } else if is("content-length") {
+            declared = Some(*value);
+        }
+    }
+    match head.status {
+        ..100 | 101 => return Err(()),
+        ..200 if head.status == 100 || !request.modern => return Ok(false),
+        _ => {}
+    }
+    let reason = response.reason.unwrap_or_default();
+    write(
+        out,
+        &["HTTP/1.1 ", itoa::Buffer::new().format(head.status), " ", reason].map(str::as_bytes),
+    );
+    end_to_end(response.headers).for_each(|it| write_field(out, it.name, it.value));
+    if head.status < 200 {
+        out.extend_from_slice(b"\r\n\r\n");
+        return Ok(false);
+    }
+    if !has_date {
+        write_field(out, "Date", date.text.as_bytes());
+    }
+    let chunked = head.length.is_none() && request.modern;
+    match head.status {
+        204 => {}
+        // It is the length of a body that is not sent.
+        status if status == 304 || request.head_only => {
+            declared.into_iter().for_each(|it| write_field(out, "Content-Length", it))
+        }
+        _ => write_framing(out, chunked, head.length),
+    }
+    if head.length.is_none() && !chunked {
+        request.afterwards = Afterwards::Close;
+    }
+    out.extend_from_slice(request.afterwards.ending().as_bytes());
+    Ok(chunked)
+}

@@ -1,0 +1,121 @@
+//! What `http-serve` holds, and for how long, when peers are slow or the host is tight.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use onecore_sys::process;
+
+use crate::http::{Peer, bytes, on_each_backend};
+use crate::support::*;
+
+#[test]
+fn a_folder_with_an_index_redirects_and_text_is_utf_8() {
+    on_each_backend("", |running, site| {
+        let guide = site.path().join("root/a guide");
+        fs::create_dir(&guide).and_then(|()| fs::write(guide.join("index.html"), "é")).unwrap();
+        let mut peer = Peer::new(running);
+        let moved = peer.ask("HEAD", "//a%20guide?x=1").raw_head();
+        assert!(
+            moved.starts_with("HTTP/1.1 301 ")
+                && moved.contains("\r\nLocation: /a%20guide/?x=1\r\n"),
+            "{moved}"
+        );
+        assert_eq!(peer.ask("GET", "/a%20guide").response().0, 301);
+        assert!(peer.ask("GET", "/a%20guide/").raw_head().contains("text/html; charset=utf-8\r\n"));
+    });
+}
+
+#[test]
+fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
+    on_each_backend("", |running, site| {
+        let (path, mut peer) = (site.path().join("root/changing"), Peer::new(running));
+        for size in [5_000_000, 100, 70_000, 9, 8192, 300_000] {
+            fs::write(&path, bytes(size)).unwrap();
+            let file = fs::File::open(&path).unwrap();
+            file.sync_data().and_then(|()| onecore_sys::files::evict(&file)).unwrap();
+            assert!(
+                (0..2).all(|_| peer.ask("GET", "/changing").response() == (200, bytes(size))),
+                "{size}"
+            );
+        }
+    });
+}
+
+#[test]
+fn unfinished_uploads_hold_a_stated_total_which_comes_back() {
+    on_each_backend("--body-total 40MiB", |running, _| {
+        let (head, body) = (
+            format!("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", 16 << 20),
+            bytes(16 << 20),
+        );
+        let mut peers: Vec<_> = (0..16).map(|_| Peer::new(running)).collect();
+        peers.iter_mut().for_each(|peer| _ = peer.send(&head).send(&body[1..]));
+        let statuses: Vec<_> = peers.iter_mut().map(|peer| peer.send("x").response().0).collect();
+        assert!(
+            statuses.iter().all(|it| [200, 503].contains(it))
+                && statuses.iter().filter(|&&it| it == 503).count() >= 14,
+            "{statuses:?}"
+        );
+        assert!(process::peak_resident_bytes(running.pid()).unwrap() < 100 << 20);
+        let mut peer = Peer::new(running);
+        assert!((0..4).all(|_| peer.send(&head).send(&body).response() == (200, body.clone())));
+    });
+}
+
+#[test]
+fn pipelined_requests_that_are_never_read_hold_under_400_kib_each() {
+    on_each_backend("", |running, _| {
+        let requests = "GET /plaintext HTTP/1.1\r\nHost: a\r\n\r\n".repeat(30_000);
+        let before = process::resident_bytes(running.pid()).unwrap();
+        let streams: Vec<_> = (0..20).map(|_| running.connect()).collect();
+        for mut stream in &streams {
+            stream.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
+            while stream.write_all(requests.as_bytes()).is_ok() {}
+        }
+        let each = process::resident_bytes(running.pid()).unwrap().saturating_sub(before) / 20;
+        assert!(each < 400 << 10, "{each}");
+    });
+}
+
+#[test]
+fn a_slow_but_steady_download_is_not_idle_and_blank_lines_are() {
+    on_each_backend("--idle-timeout 2s", |running, site| {
+        fs::File::create(site.path().join("root/large")).unwrap().set_len(24 << 20).unwrap();
+        let (mut reader, mut blank) = (Peer::new(running), Peer::new(running));
+        reader.send("GET /large HTTP/1.0\r\n\r\n").head();
+        // A third of the server's send buffer takes over 4 s at this pace.
+        let (began, mut read, mut is_open) = (Instant::now(), 0, true);
+        while began.elapsed() < Duration::from_secs(5) {
+            reader.0.read_exact(&mut [0; 15_000]).unwrap();
+            read += 15_000;
+            is_open &= blank.0.get_mut().write_all(b"\r\n").is_ok();
+            sleep(Duration::from_millis(50));
+        }
+        assert_eq!((read + reader.rest(), is_open), (24 << 20, false));
+    });
+}
+
+#[test]
+fn a_low_locked_memory_limit_is_named_and_files_are_still_served() {
+    // The kernel does not count root's locked memory.
+    let is_root = run("id -u").stdout.trim() == "0";
+    if !host_has("a user other than root", !is_root) || !can_run("uring") {
+        return;
+    }
+    let site = tempfile::tempdir().unwrap();
+    fs::write(site.path().join("a"), "text").unwrap();
+    let limited = |kib, program, flags| {
+        format!("sh -c 'ulimit -l {kib}; exec \"$@\"' - {} {flags}", quoted(&binary(program)))
+    };
+    let flags = format!("--backend uring --root {} --listen 127.0.0.1:0", quoted(site.path()));
+    let mut server = command(&limited(2048, "http-serve", flags));
+    server.stderr(fs::File::create(site.path().join("said")).unwrap());
+    let running = Running::of(server);
+    assert_eq!(Peer::new(&running).ask("GET", "/a").response(), (200, b"text".into()));
+    assert!(fs::read_to_string(site.path().join("said")).unwrap().contains("ordinary memory"));
+    run(&limited(0, "echo-uring", "--mode tuned --registered-buffers --listen 127.0.0.1:0".into()))
+        .exits(3)
+        .says("ulimit -l");
+}
