@@ -47,20 +47,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 /// Of a name with several addresses, such as `localhost`, the first at which something listens.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let mut found: Vec<_> = text
+    let found = text
         .to_socket_addrs()
-        .map_err(|error| format!("{error}; write it like 127.0.0.1:7777 or [::1]:7777"))?
-        .collect();
+        .map_err(|error| format!("{error}; write it like 127.0.0.1:7777 or [::1]:7777"))?;
+    first_listening(found.collect()).ok_or_else(|| "that name has no address".into())
+}
+
+fn first_listening(mut found: Vec<SocketAddr>) -> Option<SocketAddr> {
     found.sort_by_key(SocketAddr::is_ipv6);
     let listens = |address: &&SocketAddr| {
         found.len() == 1 || TcpStream::connect_timeout(address, Duration::from_secs(1)).is_ok()
     };
-    found
-        .iter()
-        .find(listens)
-        .or(found.first())
-        .copied()
-        .ok_or_else(|| "that name has no address".into())
+    found.iter().find(listens).or(found.first()).copied()
 }
 
 /// A count, or a fraction for a rate that is low.
@@ -258,4 +256,22 @@ fn default_cpus(allowed: &[usize], most: usize) -> Vec<usize> {
     let apart: Vec<_> =
         allowed[1..].iter().copied().filter(|cpu| !siblings.contains(cpu)).take(most).collect();
     if apart.is_empty() { allowed[allowed.len() - 1..].to_vec() } else { apart }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_address_is_chosen_if_only_it_listens() {
+        let refusing =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        refusing.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let both = vec![
+            refusing.local_addr().unwrap().as_socket().unwrap(),
+            listener.local_addr().unwrap(),
+        ];
+        assert_eq!(first_listening(both.clone()), Some(both[1]));
+    }
 }

@@ -24,12 +24,12 @@ use crate::{Client, Echo, mix};
     version,
     after_help = "\
 By default every response must be 200, with the body of a first request made beforehand. Where the
-path has {n}, any body will do. A body may be up to 256 MiB.
+path has a key (--keys), any body will do. A body may be up to 256 MiB.
 
 Examples:
   http-load http://127.0.0.1:7777/plaintext --connections 256
   http-load http://127.0.0.1:7777/echo --size 4KiB --rate 5000 --json
-  http-load localhost:3000/users -H 'Content-Type: application/json' -d '{\"id\":\"{n}\"}' \\
+  http-load localhost:3000/users -H 'Content-Type: application/json' -d '{\"name\":\"Ann\"}' \\
       --expect-status 201 --expect-body any
   http-load https://localhost:8443/logo.png --ca cert.pem --expect-body @site/logo.png"
 )]

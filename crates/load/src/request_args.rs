@@ -58,7 +58,8 @@ impl HttpArgs {
 /// What holds for all the requests of a run.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct MixArgs {
-    /// How many numbers {n} stands for in a request, up to 1,000,000 [default: 10k]
+    // clap would print the placeholder itself as a line break.
+    /// In a request, an n in braces is a random number below this, up to 1,000,000 [default: 10k]
     #[arg(long, value_name = "N", value_parser = count_in(1..=KEYS_MAX))]
     pub keys: Option<u64>,
     /// Trust these PEM certificates, and not the system's

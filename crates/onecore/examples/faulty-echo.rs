@@ -74,12 +74,15 @@ fn miss_the_rest(listener: &TcpListener) {
 fn serve(fault: &str, mut stream: TcpStream) {
     let (number, open) = (CONNECTIONS.fetch_add(1, Relaxed), OPEN.fetch_add(1, Relaxed));
     let (mut buffer, mut turn, mut streaming) = (vec![0; 16 << 10], None, false);
+    let mut is_first = true;
     let result = loop {
         let bytes = match stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             Ok(bytes @ 1..) => &mut buffer[..bytes],
             other => break other,
         };
+        // Only the first read, since a later one of a stream can have any length.
+        let is_trigger = std::mem::take(&mut is_first) && bytes.len() == 77;
         let has_more = |wait| wait_readable([stream.as_fd()], Some(wait)).is_ok_and(|[it]| it);
         match fault {
             "echo" => bytes[0] ^= 1,
@@ -90,8 +93,8 @@ fn serve(fault: &str, mut stream: TcpStream) {
             "urgent-data" if bytes == b"before" => sleep(Duration::from_secs(3600)),
             "burst" if open > 2048 && bytes.len() == 64 => continue,
             "fairness" | "never-read" => turn = turn.or_else(|| LOOP.lock().ok()),
-            "hangs" if number > 0 && bytes.len() == 77 => sleep(Duration::from_secs(3600)),
-            "crashes" if bytes.len() == 77 => {
+            "hangs" if number > 0 && is_trigger => sleep(Duration::from_secs(3600)),
+            "crashes" if is_trigger => {
                 eprintln!("cannot bear 77 bytes");
                 std::process::exit(9);
             }

@@ -1,6 +1,7 @@
 //! The short answer: a table for each metric, a legend, and the findings.
 
 use onecore_contract::plan::CONTROL;
+use onecore_contract::units::counted;
 use onecore_contract::workload::{ClientEngine, Placement};
 use onecore_stats::Verdict;
 
@@ -34,6 +35,10 @@ fn blocks(
     bullets: fn(&[String]) -> String,
 ) -> String {
     let mut blocks = vec![paragraph(&report.run.host.headline())];
+    let others = report.run.client_hosts.len();
+    blocks.extend((others > 0).then(|| {
+        paragraph(&format!("Load came over the network, from {}.", counted(others, "other host")))
+    }));
     blocks.extend(report.groups().iter().map(|rows| table((title(rows), grid(report, rows)))));
     blocks.extend(legend(report).map(|text| paragraph(&text)));
     blocks.push(bullets(&[answer::findings(report), notes::warnings(report)].concat()));

@@ -315,7 +315,7 @@ fn curl_and_wrk_are_served() {
         };
         curl(&format!("--http1.0 {url}/plaintext")).says("Hello, World!");
         curl(&format!("--head {url}/sub/a%20b%20%C3%A9.html"))
-            .says("Content-Type: text/html Content-Length: 6");
+            .says("Content-Type: text/html; charset=utf-8 Content-Length: 6");
         let (upload, copy) = (
             format!("--data-binary @{} -H 'Expect: 100-continue' {url}/echo", quoted(&file)),
             site.path().join("copy"),
@@ -328,7 +328,7 @@ fn curl_and_wrk_are_served() {
             curl(&format!("--output {} {flags}", quoted(&copy)));
             assert!(fs::read(&copy).unwrap() == bytes(3_000_001), "{flags}");
         }
-        for path in ["plaintext", "16385"] {
+        for path in ["plaintext", "8193"] {
             let report = run(&format!(
                 "wrk --threads 1 --connections 50 --duration 1s --timeout 30s {url}/{path}"
             ))

@@ -175,5 +175,5 @@ fn tls_is_verified_and_carries_any_size() {
         load(&url, &format!("{ca} --server-name other.test")).exits(1).says("--server-name");
         load(&url, "--insecure").exits(0);
     }
-    load(format!("https://{}", Running::start("echo-epoll").address), "-k").exits(1).says("speaks TLS");
+    load(format!("https://{}", behind.address), "-k").exits(1).says("speaks TLS");
 }

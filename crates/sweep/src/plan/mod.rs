@@ -41,7 +41,7 @@ Presets:
 Examples:
   onecore sweep --connections 256 --sizes 64,16KiB --budget 30s
   onecore sweep --servers epoll,control --server mine='./my-server --port {{port}}'
-  onecore sweep --request 'GET /users/{{n}}' --server old='./old {{port}}' --server new='./new {{port}}'
+  onecore sweep --request 'GET /users/1' --server old='./old {{port}}' --server new='./new {{port}}'
   onecore sweep --send 'PING\\r\\n' --reply '+PONG\\r\\n' --attach redis=localhost:6379,pid=1234
   onecore sweep --resume --out results/run-20260101-120000", presets::listing()))]
 pub struct Args {
