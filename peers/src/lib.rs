@@ -54,9 +54,10 @@ impl Options {
         let number = |word: &str| word.parse::<f64>().map_err(io::Error::other);
         match Vec::from_iter(words.iter().map(String::as_str))[..] {
             [] => Ok(Self { epoll: false, work_ns_per_byte: 0.0 }),
-            [driver @ ("epoll" | "uring"), work_ns, size] => {
-                Ok(Self { epoll: driver == "epoll", work_ns_per_byte: number(work_ns)? / number(size)? })
-            }
+            [driver @ ("epoll" | "uring"), work_ns, size] => Ok(Self {
+                epoll: driver == "epoll",
+                work_ns_per_byte: number(work_ns)? / number(size)?,
+            }),
             _ => Err(io::Error::other("usage: PORT [epoll|uring WORK_NS SIZE]")),
         }
     }

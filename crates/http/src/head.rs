@@ -16,7 +16,7 @@ pub enum Route {
     /// `OPTIONS *`.
     Options,
     /// The path relative to the root, its type, and the query with its `?`.
-    File(CString, &'static str, String),
+    File(CString, &'static str, Box<str>),
     /// The head for the upstream has been written.
     Upstream {
         idempotent: bool,
@@ -93,7 +93,10 @@ fn parse_other_version(
 
 /// A host and perhaps a port, as in a URL.
 fn is_authority(value: &[u8]) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_~%!$&'()*+,;=".contains(byte);
+    let is_plain = |byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || matches!(byte, b'$'..=b'.' | b'!' | b';' | b'=' | b'_' | b'~')
+    };
     let rest = match value {
         [b'[', inside @ ..] => {
             match inside.iter().position(|byte| !is_plain(byte) && *byte != b':') {
@@ -235,7 +238,8 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     #[inline]
     fn of(target: &'a str) -> Option<Self> {
-        let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+        let (path, query) =
+            target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
         if path.starts_with('/') {
             return Some(Self { authority: None, path, query });
         }

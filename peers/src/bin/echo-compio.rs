@@ -15,11 +15,11 @@ fn main() -> io::Result<()> {
     // Enough entries that a turn over all connections is one system call.
     let mut proactor = ProactorBuilder::new();
     proactor.capacity(4096).coop_taskrun(true).taskrun_flag(true);
-proactor.driver_type(if options.epoll { DriverType::Poll } else { DriverType::IoUring });
+    proactor.driver_type(if options.epoll { DriverType::Poll } else { DriverType::IoUring });
     Runtime::builder().with_proactor(proactor).build()?.block_on(async {
         let listener = listener()?;
-listener.set_nonblocking(options.epoll)?;
-let listener = TcpListener::from_std(listener)?;
+        listener.set_nonblocking(options.epoll)?;
+        let listener = TcpListener::from_std(listener)?;
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => compio::runtime::spawn(echo(stream, options)).detach(),

@@ -14,9 +14,17 @@ const ENTRIES: u32 = 4096;
 fn main() -> io::Result<()> {
     let options = Options::parse()?;
     if options.epoll {
-        RuntimeBuilder::<LegacyDriver>::new().with_entries(ENTRIES).enable_timer().build()?.block_on(serve(options))
+        RuntimeBuilder::<LegacyDriver>::new()
+            .with_entries(ENTRIES)
+            .enable_timer()
+            .build()?
+            .block_on(serve(options))
     } else {
-        RuntimeBuilder::<IoUringDriver>::new().with_entries(ENTRIES).enable_timer().build()?.block_on(serve(options))
+        RuntimeBuilder::<IoUringDriver>::new()
+            .with_entries(ENTRIES)
+            .enable_timer()
+            .build()?
+            .block_on(serve(options))
     }
 }
 

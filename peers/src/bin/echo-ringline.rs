@@ -1,4 +1,6 @@
-//! An echo server on ringline, in its fastest mode, which echoes straight from its completions.
+//! An echo server on ringline, which forwards its receive buffers without a copy.
+//!
+//! It does not use `run_direct_echo`, which fails the `own-bytes` scenario.
 
 use std::error::Error;
 use std::net::Ipv4Addr;
@@ -9,11 +11,22 @@ struct Echo;
 
 impl AsyncEventHandler for Echo {
     fn on_accept(&self, connection: ConnCtx) -> impl Future<Output = ()> + 'static {
-        async move { connection.run_direct_echo().await }
+        echo(connection)
     }
 
     fn create_for_worker(_: usize) -> Self {
         Self
+    }
+}
+
+async fn echo(connection: ConnCtx) {
+    connection.enable_recv_forward();
+    loop {
+        connection.recv_ready().await;
+        let Ok(send) = connection.forward_held() else { return };
+        if !send.await.is_ok_and(|bytes| bytes > 0) {
+            return;
+        }
     }
 }
 
@@ -22,12 +35,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = ConfigBuilder::new()
         .workers(1)
         .pin_to_core(false)
+        .tick_timeout_us(0)
+        .send_slab_slots(4096)
         .backlog(4096)
         .sq_entries(4096)
         .recv_buffer(256, 16 << 10)
         .max_connections(4096)
         .build()?;
-    let (_shutdown, workers) = RinglineBuilder::new(config).bind((Ipv4Addr::LOCALHOST, port).into()).launch::<Echo>()?;
+    let (_shutdown, workers) =
+        RinglineBuilder::new(config).bind((Ipv4Addr::LOCALHOST, port).into()).launch::<Echo>()?;
     for worker in workers {
         worker.join().expect("a worker panicked")?;
     }

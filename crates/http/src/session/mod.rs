@@ -26,7 +26,7 @@ pub struct FileRequest {
     pub path: CString,
     pub head_only: bool,
     content_type: &'static str,
-    query: String,
+    query: Box<str>,
     afterwards: Afterwards,
 }
 
@@ -50,7 +50,7 @@ enum State {
     /// With the bytes to echo so far, and how many the body has had.
     Body(Box<(Head, Vec<u8>, u64)>),
     File(FileRequest),
-    Relay(Relay),
+    Relay(Box<Relay>),
     Closing {
         refused: bool,
     },
@@ -265,7 +265,7 @@ impl Session {
                     _ => out.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n"),
                 }
                 if let Route::Upstream { idempotent, chunked } = head.route {
-                    self.state = State::Relay(Relay::new(head, idempotent, chunked));
+                    self.state = State::Relay(Relay::new(head, idempotent, chunked).into());
                     return self.relay_body(input).map(|()| false);
                 }
                 (head, Vec::new(), 0)

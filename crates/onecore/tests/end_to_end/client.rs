@@ -263,9 +263,17 @@ fn a_rate_may_be_under_one_a_second() {
 fn ctrl_c_gives_the_figures_so_far() {
     let (echo, http) = (Running::start("echo-epoll"), Running::start("http-serve --backend epoll"));
     let engine = usable_engine(ENGINE);
-    for line in [format!("echo-load {} --warmup 1m", echo.address), format!("http-load {}/plaintext --warmup 0", http.address)] {
-        let result = interrupted(&format!("{line} --duration 1m --engine {engine} --timeout 30s --json")).json();
-        assert!(number(&result["round_trips_per_second"]) > 0.0 && result["valid"] == false, "{result}");
+    for line in [
+        format!("echo-load {} --warmup 1m", echo.address),
+        format!("http-load {}/plaintext --warmup 0", http.address),
+    ] {
+        let result =
+            interrupted(&format!("{line} --duration 1m --engine {engine} --timeout 30s --json"))
+                .json();
+        assert!(
+            number(&result["round_trips_per_second"]) > 0.0 && result["valid"] == false,
+            "{result}"
+        );
         assert!(number(&result["latency_us"]["p50"]) > 0.0);
     }
 }

@@ -24,9 +24,14 @@ struct Closing {
 
 type Requests = Arc<Mutex<Vec<String>>>;
 
-fn mock(at: &str, closing: Closing, answer: impl Fn() -> String + Send + Sync + 'static) -> (SocketAddr, Requests) {
+fn mock(
+    at: &str,
+    closing: Closing,
+    answer: impl Fn() -> String + Send + Sync + 'static,
+) -> (SocketAddr, Requests) {
     let listener = TcpListener::bind(at).unwrap();
-    let (address, answer, requests) = (listener.local_addr().unwrap(), Arc::new(answer), Requests::default());
+    let (address, answer, requests) =
+        (listener.local_addr().unwrap(), Arc::new(answer), Requests::default());
     let seen = requests.clone();
     spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -38,10 +43,13 @@ fn mock(at: &str, closing: Closing, answer: impl Fn() -> String + Send + Sync + 
                     let mut request = String::new();
                     while !request.ends_with("\r\n\r\n") {
                         if !reader.read_line(&mut request).is_ok_and(|bytes| bytes > 0) {
-                            return stream.write_all(closing.when_idle.map_or("", |it| it.1).as_bytes());
+                            return stream
+                                .write_all(closing.when_idle.map_or("", |it| it.1).as_bytes());
                         }
                     }
-                    let length = request.lines().find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
+                    let length = request
+                        .lines()
+                        .find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
                     (&mut reader).take(length.unwrap_or(0)).read_to_string(&mut request)?;
                     seen.lock().unwrap().push(request);
                     stream.write_all(answer().as_bytes())?;
@@ -59,17 +67,27 @@ fn always(reply: &'static str, closing: Closing) -> (SocketAddr, Requests) {
 
 fn load(url: impl std::fmt::Display, flags: &str) -> Ran {
     let usual = ["--duration 200ms", "--warmup 0", "--connections 4", "--timeout 30s"];
-    let missing: Vec<_> = usual.into_iter().filter(|it| !flags.contains(it.split(' ').next().unwrap())).collect();
-    run(&format!("http-load {url} --json --engine {} {flags} {}", usable_engine(ENGINE), missing.join(" ")))
+    let missing: Vec<_> =
+        usual.into_iter().filter(|it| !flags.contains(it.split(' ').next().unwrap())).collect();
+    run(&format!(
+        "http-load {url} --json --engine {} {flags} {}",
+        usable_engine(ENGINE),
+        missing.join(" ")
+    ))
 }
 
 #[test]
 fn each_legal_reply_is_one_round_trip() {
-    let (open, once) = (Closing::default(), Closing { after_replies: Some(1), ..Closing::default() });
+    let (open, once) =
+        (Closing::default(), Closing { after_replies: Some(1), ..Closing::default() });
     let cases = [
         ("HTTP/1.1 200 OK\r\n\r\nuntil the close", once, ""),
         ("HTTP/1.0 200 OK\r\n\r\nuntil the close", once, "--churn"),
-        ("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n", open, "--pipeline 3"),
+        (
+            "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n",
+            open,
+            "--pipeline 3",
+        ),
         ("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", open, "-X HEAD"),
         ("HTTP/1.1 204 No Content\r\n\r\n", open, "--expect-status 2xx"),
         (OK, Closing { after_replies: Some(3), ..open }, ""),
@@ -83,14 +101,21 @@ fn each_legal_reply_is_one_round_trip() {
 
 #[test]
 fn a_failure_shows_the_request_and_the_reply_and_names_the_flag() {
-    let (address, _) = always("HTTP/1.1 202 Accepted\r\nContent-Length: 6\r\n\r\nqueued", Closing::default());
+    let (address, _) =
+        always("HTTP/1.1 202 Accepted\r\nContent-Length: 6\r\n\r\nqueued", Closing::default());
     let url = format!("{address}/jobs");
-    load(&url, "-X PUT").exits(1).says("`PUT /jobs`: status 202").says("--expect-status 202").says("`queued`");
+    load(&url, "-X PUT")
+        .exits(1)
+        .says("`PUT /jobs`: status 202")
+        .says("--expect-status 202")
+        .says("`queued`");
     assert_eq!(load(&url, "--expect-status 200,202").exits(0).json()["size_bytes"], 6);
     load(&url, "--expect-status 202 --expect-body contains:done").exits(1).says("lacks `done`");
 
     let count = AtomicUsize::new(0);
-    let counts = move || format!("HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\nn={:09}", count.fetch_add(1, SeqCst));
+    let counts = move || {
+        format!("HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\nn={:09}", count.fetch_add(1, SeqCst))
+    };
     let (address, _) = mock("127.0.0.1:0", Closing::default(), counts);
     load(address, "").exits(1).says("--expect-body any");
     load(address, "--expect-body contains:n=0").exits(0);
@@ -101,17 +126,26 @@ fn a_server_that_never_answers_or_cuts_a_reply_short_is_invalid() {
     let closes = |replies| Closing { after_replies: Some(replies), ..Closing::default() };
     load(always(OK, closes(0)).0, "").exits(1).says("after 0 whole replies");
     load(always(&OK[..OK.len() - 1], closes(1)).0, "").exits(1).says("closed by the server");
-    load(always(&OK[..OK.len() - 1], Closing::default()).0, "--timeout 1s").exits(1).says("starts `o` and has not ended");
+    load(always(&OK[..OK.len() - 1], Closing::default()).0, "--timeout 1s")
+        .exits(1)
+        .says("starts `o` and has not ended");
 }
 
 #[test]
 fn connections_that_the_server_closes_when_idle_are_opened_again_and_counted() {
-    for last_words in ["", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"] {
-        let closing = Closing { when_idle: Some((Duration::from_millis(150), last_words)), ..Closing::default() };
+    for last_words in
+        ["", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"]
+    {
+        let closing = Closing {
+            when_idle: Some((Duration::from_millis(150), last_words)),
+            ..Closing::default()
+        };
         // A loaded machine can make the generator late, which is rightly invalid.
         eventually("a run is valid", || {
             let result = load(always(OK, closing).0, "--rate 10 --duration 2s --threads 1").json();
-            result["valid"] == true && result["round_trips"] == 20 && number(&result["reconnections"]) >= 10.0
+            result["valid"] == true
+                && result["round_trips"] == 20
+                && number(&result["reconnections"]) >= 10.0
         });
     }
 }
@@ -130,10 +164,15 @@ fn the_request_is_sent_as_curl_would_send_it() {
 
 #[test]
 fn large_pipelined_bodies_arrive_whole() {
-    let (running, file) = (Running::start("http-serve --backend epoll"), tempfile::NamedTempFile::new().unwrap());
+    let (running, file) =
+        (Running::start("http-serve --backend epoll"), tempfile::NamedTempFile::new().unwrap());
     for size in [9000, 3 << 20] {
         std::fs::write(&file, Vec::from_iter((0..size).map(|at| (at % 251) as u8))).unwrap();
-        let flags = format!("--body @{0} --expect-body @{0} --pipeline {1}", quoted(file.path()), (8 << 20) / size);
+        let flags = format!(
+            "--body @{0} --expect-body @{0} --pipeline {1}",
+            quoted(file.path()),
+            (8 << 20) / size
+        );
         load(format!("{}/echo", running.address), &flags).exits(0);
     }
 }
@@ -143,7 +182,10 @@ fn localhost_is_whichever_of_its_addresses_listens() {
     let has_both = "localhost:1".to_socket_addrs().unwrap().any(|it| it.is_ipv6());
     if host_has("::1 for localhost", has_both && TcpListener::bind("[::1]:0").is_ok()) {
         let (address, _) = mock("[::1]:0", Closing::default(), || OK.into());
-        assert_eq!(load(format!("localhost:{}", address.port()), "").exits(0).json()["target"], address.to_string());
+        assert_eq!(
+            load(format!("localhost:{}", address.port()), "").exits(0).json()["target"],
+            address.to_string()
+        );
     }
 }
 
@@ -154,7 +196,15 @@ fn tls_is_verified_and_carries_any_size() {
     let script = "openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.pem -subj /CN=authority
         openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost \
             -CA ca.pem -CAkey ca.key -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
-    assert!(Command::new("sh").args(["-ec", script]).current_dir(&folder).output().unwrap().status.success());
+    assert!(
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let behind = Running::start("http-serve --backend epoll");
     for version in ["TLSv1.2", "TLSv1.3"] {
         let server = "const options = {key: fs.readFileSync('key.pem'), cert: fs.readFileSync('cert.pem'), maxVersion: process.argv[1]};
@@ -164,12 +214,26 @@ fn tls_is_verified_and_carries_any_size() {
             });
             server.listen(0, '127.0.0.1', () => console.log('%s', server.address().port))";
         let mut node = Command::new("node");
-        node.args(["-e", server, version, &behind.address.port().to_string()]).current_dir(&folder).stdout(Stdio::piped());
+        node.args(["-e", server, version, &behind.address.port().to_string()])
+            .current_dir(&folder)
+            .stdout(Stdio::piped());
         let mut node = Group::spawn(node, Confinement::default()).unwrap();
-        let port = BufReader::new(node.leader.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let (url, ca) = (format!("https://localhost:{port}/echo"), format!("--ca {}", quoted(&folder.path().join("ca.pem"))));
-        for flags in ["--size 1", "--size 9000 --pipeline 200", "--size 16MiB --connections 2", "--churn", "-d hello --pipeline 8"] {
-            assert!(number(&load(&url, &format!("{ca} {flags}")).exits(0).json()["round_trips"]) >= 2.0);
+        let port =
+            BufReader::new(node.leader.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let (url, ca) = (
+            format!("https://localhost:{port}/echo"),
+            format!("--ca {}", quoted(&folder.path().join("ca.pem"))),
+        );
+        for flags in [
+            "--size 1",
+            "--size 9000 --pipeline 200",
+            "--size 16MiB --connections 2",
+            "--churn",
+            "-d hello --pipeline 8",
+        ] {
+            assert!(
+                number(&load(&url, &format!("{ca} {flags}")).exits(0).json()["round_trips"]) >= 2.0
+            );
         }
         load(&url, "").exits(1).says("not trusted").says("--ca FILE");
         load(&url, &format!("{ca} --server-name other.test")).exits(1).says("--server-name");

@@ -87,10 +87,14 @@ impl Drafter<'_> {
         schedule
     }
 
-    /// Each server's habits; none for a built-in one.
+    /// Each server's habits; none for a built-in one. One that has failed its check gets no
+    /// verdict, so its timers may not cost the others their slices.
     fn habits(&self) -> impl Iterator<Item = Option<Habits>> {
         let pairs = self.plan.servers.iter().zip(self.servers);
-        pairs.map(|(entry, it)| (!entry.is_built_in()).then(|| it.habits.unwrap_or_default()))
+        let habits = |it: &record::Server| {
+            it.habits.filter(|_| it.failed_checks.is_empty()).unwrap_or_default()
+        };
+        pairs.map(move |(entry, it)| (!entry.is_built_in()).then(|| habits(it)))
     }
 
     /// Starting and warming all the servers, for so many cells.
