@@ -15,6 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::reader::{Reader, Signals};
 use crate::{Args, Engine, engines};
 
+/// How long a run goes on past its duration, if no read has finished.
+const STALL_MS_MAX: u32 = 10_000;
+
 /// What was not measured is null, never 0.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -106,6 +109,10 @@ fn window(args: &Args, signals: &Signals) -> io::Result<Counters> {
         before = counts()?;
         signals.warm.store(true, Relaxed);
         wait(args.duration);
+        // A device can stall for longer than a short run lasts.
+        for _ in (0..STALL_MS_MAX).take_while(|_| !signals.measured.load(Relaxed)) {
+            wait(Duration::from_millis(1));
+        }
     }
     signals.counting.store(false, Relaxed);
     Ok(counts()?.since(&before))

@@ -13,6 +13,8 @@ pub struct Signals {
     pub counting: AtomicBool,
     /// What was counted before this is to be forgotten.
     pub warm: AtomicBool,
+    /// A read has been counted since then.
+    pub measured: AtomicBool,
     pub stop: AtomicBool,
 }
 
@@ -66,6 +68,7 @@ impl<'a> Reader<'a> {
     pub fn forget_warm_up(&mut self) {
         if !self.warm && self.signals.warm.load(Relaxed) {
             self.warm = true;
+            self.signals.measured.store(true, Relaxed);
             self.latency.reset();
         }
     }

@@ -114,3 +114,15 @@ fn ctrl_c_within_the_warm_up_still_gives_the_figures_so_far() {
     let result = interrupted(&line).json();
     assert!(number(&result["iops"]) > 0.0 && number(&result["latency_us"]["p50"]) > 0.0);
 }
+
+#[test]
+fn a_run_that_is_shorter_than_one_read_goes_on_until_a_read_has_finished() {
+    let file = patterned();
+    let flags =
+        "--engine threads --depth 1 --buffered --size 1MiB --warmup 0 --duration 1ns --json";
+    assert!(
+        number(
+            &run(&format!("disk-load {} {flags}", quoted(file.path()))).exits(0).json()["reads"]
+        ) >= 1.0
+    );
+}
