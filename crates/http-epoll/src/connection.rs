@@ -24,10 +24,6 @@ pub const READ_BYTES: usize = 64 << 10;
 /// A turn's budget of reads, writes and files.
 const STEPS_PER_TURN: usize = 16;
 
-/// Up to this size, one read and one write with the head cost less than a write and `sendfile`.
-const COPY_BYTES_MAX: u64 = 8 << 10;
-const SENDFILE_BYTES: u64 = 2 << 20;
-
 /// What all the connections of a loop use in turn.
 pub struct Shared {
     pub config: Config,
@@ -262,7 +258,8 @@ impl Connection {
         let is_cold = match (self.session.wants(), &opened) {
             (Wants::File(request), Ok((file, length)))
                 if shared.must_probe()
-                    && (COPY_BYTES_MAX + 1..=SENDFILE_BYTES).contains(length) =>
+                    && (FileHints::COPY_BYTES_MAX + 1..=FileHints::SENDFILE_BYTES)
+                        .contains(length) =>
             {
                 !shared.hints.note(&request.path, *length).is_cached(
                     file,
@@ -275,7 +272,7 @@ impl Connection {
         let length = self.session.answer_file(length, &mut shared.out, &shared.date);
         let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return Ok(()) };
         let mut transfer = Transfer { file, offset: 0, length, is_cold };
-        if length <= COPY_BYTES_MAX {
+        if length <= FileHints::COPY_BYTES_MAX {
             shared.other_calls += 1;
             match shared.must_probe() {
                 true => transfer.read_if_cached(&mut shared.out),
@@ -292,10 +289,10 @@ impl Connection {
         key: usize,
         shared: &mut Shared,
     ) -> io::Result<()> {
-        let most = SENDFILE_BYTES.min(transfer.length - transfer.offset) as usize;
+        let most = FileHints::SENDFILE_BYTES.min(transfer.length - transfer.offset) as usize;
         transfer.is_cold = transfer.is_cold
             || shared.must_probe()
-                && transfer.length > SENDFILE_BYTES
+                && transfer.length > FileHints::SENDFILE_BYTES
                 && !files::is_cached_up_to(&transfer.file, transfer.offset + most as u64);
         if let Some(pool) = shared.pool.as_mut().filter(|_| transfer.is_cold) {
             pool.submit(key, Job::Continue(transfer));

@@ -29,8 +29,7 @@ use onecore_sys::memory::Mapping;
 pub const HEAD_ROOM: usize = 4096;
 pub const DATA_BYTES: usize = 128 << 10;
 
-/// Up to this size, copying a file costs less than `sendfile`.
-pub const SMALL_BYTES: usize = 8 << 10;
+pub const SMALL_BYTES: usize = onecore_serve::FileHints::COPY_BYTES_MAX as usize;
 
 /// Under half of the usual locked-memory limit of 8 MiB, shared among the workers.
 const REGISTERED: usize = 24;

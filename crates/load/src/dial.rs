@@ -19,11 +19,7 @@ pub fn connect(target: SocketAddr, connection: u32, timeout: Duration) -> io::Re
 
 /// Starts to connect. The socket becomes writable when that is done.
 pub fn start_connecting(target: SocketAddr, connection: u32) -> io::Result<TcpStream> {
-    let socket = socket(target, connection)?;
-    match socket.connect(&target.into()) {
-        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-        _ => Ok(socket.into()),
-    }
+    onecore_sys::net::start_connecting_with(socket(target, connection)?, target)
 }
 
 /// Whether a socket that has become writable is connected.

@@ -41,6 +41,13 @@ impl Default for FileHints {
 }
 
 impl FileHints {
+    /// Up to this size, one read and one write with the head cost less than a write and `sendfile`.
+    pub const COPY_BYTES_MAX: u64 = 8 << 10;
+
+    /// What one connection may `sendfile` in a turn. A longer file is asked about part by part,
+    /// and its hint is not used.
+    pub const SENDFILE_BYTES: u64 = 2 << 20;
+
     #[inline]
     fn place(&mut self, path: &CStr) -> (&mut Option<FileHint>, u64) {
         let mut hasher = DefaultHasher::new();

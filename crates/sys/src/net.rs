@@ -45,6 +45,14 @@ pub fn start_connecting(target: SocketAddr) -> io::Result<std::net::TcpStream> {
     use socket2::{Domain, Socket, Type};
     let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
+    start_connecting_with(socket, target)
+}
+
+/// The same with a non-blocking socket that the caller has set up.
+pub fn start_connecting_with(
+    socket: socket2::Socket,
+    target: SocketAddr,
+) -> io::Result<std::net::TcpStream> {
     match socket.connect(&target.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket.into()),

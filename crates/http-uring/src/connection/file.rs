@@ -6,14 +6,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use onecore_http::{INDEX, Status, Wants};
+use onecore_serve::FileHints;
 use onecore_sys::files::{self, Storage};
 use onecore_sys::net;
 
 use super::{Connection, Shared};
 use crate::files::{ChainOutcome, DATA_BYTES, SMALL_BYTES, Source, Transfer};
-
-/// One connection's share of a turn.
-const SENDFILE_BYTES: u64 = 2 << 20;
 
 impl Connection {
     pub(super) fn start_file(&mut self, shared: &mut Shared) {
@@ -64,7 +62,7 @@ impl Connection {
             _ if shared.storage != Storage::Device => {}
             Ok((file, length)) => {
                 let hint = shared.hints.note(&request.path, *length);
-                is_cold = *length <= SENDFILE_BYTES
+                is_cold = *length <= FileHints::SENDFILE_BYTES
                     && !request.head_only
                     && !hint.is_cached(file, shared.now, &mut shared.other_calls);
             }
@@ -98,8 +96,11 @@ impl Connection {
     /// Sends the next part with ordinary calls if it is cached, and otherwise hands all the rest
     /// to the ring.
     pub(super) fn send_cached(&mut self, file: File, mut unsent: Range<u64>, shared: &mut Shared) {
-        let most = SENDFILE_BYTES.min(unsent.end - unsent.start);
-        if shared.storage == Storage::Device && self.sent == 0 && unsent.end > SENDFILE_BYTES {
+        let most = FileHints::SENDFILE_BYTES.min(unsent.end - unsent.start);
+        if shared.storage == Storage::Device
+            && self.sent == 0
+            && unsent.end > FileHints::SENDFILE_BYTES
+        {
             shared.other_calls += 1;
             if !files::is_cached_up_to(&file, unsent.start + most) {
                 return self.stream(file, unsent, shared);
