@@ -1,10 +1,11 @@
 //! A run's rows, and the ways to go through them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use onecore_contract::plan::{CONTROL, Method};
-use onecore_contract::record::{Run, Scheduled, Trial};
+use onecore_contract::record::{Run, Scheduled, Trial, Warmup};
 use onecore_contract::store::Records;
+use onecore_contract::workload::Cell;
 use onecore_workload::recipe;
 
 use crate::comparisons::Analysis;
@@ -20,6 +21,8 @@ pub struct Report {
     /// For each server and reason, how many trials were set aside.
     pub(crate) set_aside: Vec<(String, String, usize)>,
     pub(crate) unfinished: bool,
+    /// The first warm-up after each start of a server, where its course was recorded.
+    pub(crate) warmups: Vec<(String, Cell, Warmup)>,
 }
 
 impl Report {
@@ -55,6 +58,7 @@ impl Report {
                 .map(|((server, reason), count)| (server, reason, count))
                 .collect(),
             unfinished: schedule.is_empty() || schedule.iter().zip(cells).any(short),
+            warmups: first_warmups(&records.trials),
             rows,
             references,
         }
@@ -79,6 +83,11 @@ impl Report {
         group_by(&self.rows, |row| (row.placement, row.ratio_metric))
     }
 
+    /// Whether any of those holds more than one cell.
+    pub(crate) fn has_grid(&self) -> bool {
+        self.groups().iter().any(|rows| rows.len() > self.servers().count())
+    }
+
     pub(crate) fn is_attached(&self) -> bool {
         self.run.plan.servers.iter().any(|entry| entry.attached.is_some())
     }
@@ -96,6 +105,25 @@ impl Report {
             built_in.iter().find(|it| it.name == server && plan.servers.contains(&it.entry()));
         known.map_or(server, |it| it.title)
     }
+
+    /// The same within a sentence, where only a name keeps its capital.
+    pub(crate) fn phrase(&self, server: &str) -> String {
+        match self.title(server) {
+            name if name == server || name.starts_with("Linux") => name.into(),
+            title => title.to_lowercase(),
+        }
+    }
+}
+
+/// Cells may share a start, and trials are stored in the order in which they ran.
+fn first_warmups(trials: &[Trial]) -> Vec<(String, Cell, Warmup)> {
+    let mut seen = HashSet::new();
+    let first = trials.iter().filter(|it| seen.insert((&it.server, it.restart)));
+    let course = |trial: &Trial| {
+        let warmup = trial.warmup.clone().filter(|it| it.cpu_ns_per_round_trip.len() > 2)?;
+        Some((trial.server.clone(), trial.cell, warmup))
+    };
+    first.filter_map(course).collect()
 }
 
 /// The budget for `effort` times the samples of `run`, unless it is over the limit of a day.

@@ -89,7 +89,8 @@ impl<'a> Pairs<'a> {
         let whole = |baseline: &Trial, contender: &Trial| {
             sample(costs(baseline).into_iter().zip(costs(contender)))
         };
-        match self.steadied(metric, &self.samples(whole)) {
+        let has_gauge = metric != Metric::LatencyP99 && self.gauge != Gauge::Format1;
+        match has_gauge.then(|| self.steadied(metric, &self.samples(whole))).flatten() {
             Some(samples) => Estimate::from_logs(&samples),
             None => self.estimate(whole),
         }
@@ -111,10 +112,7 @@ impl<'a> Pairs<'a> {
             };
             Vec::from_iter(self.kept().map(of))
         };
-        if whole.len() < SAMPLES_MIN
-            || whole.len() != self.kept().count()
-            || self.gauge == Gauge::Format1
-        {
+        if whole.len() < SAMPLES_MIN || whole.len() != self.kept().count() {
             return None;
         }
         let own: Cost = match metric {

@@ -4,8 +4,8 @@ use onecore_contract::exit::usage;
 use serde_json::json;
 
 use crate::analysis::Report;
-use crate::sections::{self, Section};
-use crate::table::{self, escape_markdown, markdown_list, terminal_list, wrap};
+use crate::sections::{self, Section, group_id};
+use crate::table::{self, Table, escape_markdown, markdown_list, terminal_list, wrap};
 use crate::{answer, capacity, html, notes, summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,12 @@ impl Report {
         };
         let sections = sections::all(self);
         let bullets = if markdown { markdown_list } else { terminal_list };
+        let groups = self.groups();
+        let changes = groups.iter().find(|rows| id == format!("summary-{}", group_id(rows[0])));
+        let show = if markdown { Table::markdown } else { Table::terminal };
+        if let Some(rows) = changes {
+            return Ok(show(&summary::grid(self, rows)));
+        }
         match (id, sections.iter().find(|section| section.id == id)) {
             ("summary", _) => {
                 Ok(if markdown { summary::markdown(self) } else { summary::terminal(self) })
@@ -44,11 +50,10 @@ impl Report {
             ("answer", _) => Ok(bullets(&answer::sentences(self))),
             ("notes", _) => Ok(bullets(&notes::notes(self))),
             ("host", _) => Ok(escape_markdown(&self.run.host.headline())),
-            (_, Some(section)) => {
-                Ok(if markdown { section.table.markdown() } else { section.table.terminal() })
-            }
+            (_, Some(section)) => Ok(show(&section.table)),
             (_, None) => {
-                let ids: Vec<_> = sections.iter().map(|section| section.id.as_str()).collect();
+                let changes = groups.iter().map(|rows| format!("summary-{}", group_id(rows[0])));
+                let ids: Vec<_> = sections.into_iter().map(|it| it.id).chain(changes).collect();
                 Err(usage(format!(
                     "this run has no section `{id}`; choose from summary, answer, notes, host, {}",
                     ids.join(", ")
@@ -85,6 +90,7 @@ impl Report {
 
     fn json(&self) -> serde_json::Value {
         json!({
+            "headline": answer::headline(self),
             "answer": answer::sentences(self),
             "notes": notes::notes(self),
             "finished": !self.unfinished,

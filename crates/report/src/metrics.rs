@@ -2,6 +2,8 @@
 
 use onecore_contract::plan::Metric;
 use onecore_contract::units::grouped;
+use onecore_contract::workload::Placement;
+use onecore_stats::Verdict;
 
 use crate::row::Row;
 use crate::show::number;
@@ -82,6 +84,29 @@ pub fn spec(metric: Metric) -> Spec {
 }
 
 impl Spec {
+    /// That of the row's verdict. On a disk, round trips are reads.
+    pub fn of(row: &Row) -> Self {
+        let spec = spec(row.ratio_metric);
+        match (row.placement, row.ratio_metric) {
+            (Placement::Alone, Metric::Throughput) => {
+                Self { heading: "Reads a second", noun: "reads", ..spec }
+            }
+            (Placement::Alone, Metric::ServerCpu) => {
+                Self { title: "CPU per read", heading: "Server CPU per read in µs", ..spec }
+            }
+            _ => spec,
+        }
+    }
+
+    /// The words on either side of the noun, such as `less` and `than`.
+    pub fn comparison(&self, verdict: Verdict) -> (&'static str, &'static str) {
+        match verdict {
+            Verdict::Better => (self.better, "than"),
+            Verdict::Worse => (self.worse, "than"),
+            _ => (self.same, "as"),
+        }
+    }
+
     /// How the figure itself differs from the baseline's, as a share of that.
     pub fn change(&self, ratio: f64) -> f64 {
         (if self.higher_is_better { ratio } else { 1.0 / ratio }) - 1.0

@@ -37,12 +37,22 @@ pub fn warnings(report: &Report) -> Vec<String> {
     notes
 }
 
-pub fn notes(report: &Report) -> Vec<String> {
+/// What weakens a claim.
+pub fn limits(report: &Report) -> Vec<String> {
     let mut notes = warnings(report);
-    notes.extend(noise(report).into_iter().chain(set_aside(report)).chain(stalls(report)));
-    notes.extend(caches(report).into_iter().chain(habits(report)));
-    notes.extend(features(report).chain(engines(report)).chain([setting(report)]));
+    notes.extend(noise(report).into_iter().chain(stalls(report)).chain(caches(report)));
+    notes.push(setting(report));
     notes
+}
+
+/// How the servers were run and treated.
+pub fn treatment(report: &Report) -> Vec<String> {
+    let servers = habits(report).chain(features(report));
+    set_aside(report).into_iter().chain(servers).chain(engines(report)).collect()
+}
+
+pub fn notes(report: &Report) -> Vec<String> {
+    [limits(report), treatment(report)].concat()
 }
 
 fn stalls(report: &Report) -> Option<String> {

@@ -16,6 +16,16 @@ pub fn percent(share: f64) -> String {
     if share.is_finite() { format!("{:.0}%", share * 100.0) } else { "-".into() }
 }
 
+/// Rounded up, so that it stays a bound.
+pub fn percent_at_most(share: f64) -> String {
+    format!("{}%", (share * 100.0).ceil())
+}
+
+/// `4`, or `4 to 20`.
+pub fn span([least, most]: [String; 2]) -> String {
+    if least == most { least } else { format!("{least} to {most}") }
+}
+
 pub fn mebibytes(bytes: f64) -> String {
     number(bytes / f64::from(1 << 20))
 }
@@ -59,4 +69,11 @@ pub fn connections(cell: &onecore_contract::workload::Cell) -> &'static str {
 pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn shortened(text: &str, letters_max: usize) -> String {
+    match text.chars().count() > letters_max {
+        true => text.chars().take(letters_max - 1).chain(['…']).collect(),
+        false => text.into(),
+    }
 }

@@ -6,7 +6,7 @@ use onecore_contract::workload::{ClientEngine, Placement};
 use onecore_stats::Verdict;
 
 use crate::analysis::Report;
-use crate::metrics::spec;
+use crate::metrics::Spec;
 use crate::row::Row;
 use crate::table::{Heading, Table, escape_markdown, markdown_list, terminal_list, wrap};
 use crate::{answer, notes, show};
@@ -45,18 +45,17 @@ fn blocks(
     blocks.join("\n\n")
 }
 
-fn title(rows: &[&Row]) -> String {
-    let (first, spec) = (rows[0], spec(rows[0].ratio_metric));
-    let heading = match first.placement {
-        Placement::Alone => {
-            spec.heading.replace("Round trips", "Reads").replace("round trip", "read")
-        }
+pub fn title(rows: &[&Row]) -> String {
+    let spec = Spec::of(rows[0]);
+    let heading = match rows[0].placement {
+        Placement::Alone => spec.heading.into(),
         placement => format!("{}, {}", spec.heading, show::placement(placement)),
     };
     format!("{heading}; {} is better", if spec.higher_is_better { "more" } else { "less" })
 }
 
-fn grid(report: &Report, rows: &[&Row]) -> Table {
+/// Each figure with its change against the baseline.
+pub fn grid(report: &Report, rows: &[&Row]) -> Table {
     let servers: Vec<_> =
         [report.baseline.as_str()].into_iter().chain(report.contenders()).collect();
     let cells: Vec<_> = rows.chunk_by(|a, b| a.cell == b.cell).collect();
@@ -99,29 +98,46 @@ fn grid(report: &Report, rows: &[&Row]) -> Table {
     }
 }
 
-/// The figure, and its change against the baseline or a mark in place of that.
 fn entry(row: &Row) -> (String, String) {
-    let spec = spec(row.ratio_metric);
-    let figure = spec.shown(row).unwrap_or("-".into());
-    let change =
-        || row.ratio.map(|it| format!("{:+.0}%", 100.0 * spec.change(it))).unwrap_or_default();
-    let mark = match row.verdict {
-        Verdict::Invalid | Verdict::Unsupported => {
-            return (row.verdict.name().into(), String::new());
-        }
-        Verdict::Baseline => String::new(),
-        Verdict::Same => "same".into(),
-        Verdict::Unclear => "?".into(),
-        Verdict::ClientBound => "client".into(),
-        Verdict::Better | Verdict::Worse => change() + if row.bound.is_some() { "*" } else { "" },
-    };
-    (figure, mark)
+    match row.is_void() {
+        true => (mark(row), String::new()),
+        false => (Spec::of(row).shown(row).unwrap_or("-".into()), mark(row)),
+    }
 }
 
-/// It explains only the marks that are used.
+/// The change against the baseline, or a word in place of that.
+pub fn mark(row: &Row) -> String {
+    match (row.verdict, row.ratio) {
+        (Verdict::Baseline, _) => String::new(),
+        (Verdict::Unclear, _) => "?".into(),
+        (Verdict::ClientBound, _) => "client".into(),
+        (Verdict::Better | Verdict::Worse, Some(ratio)) => {
+            let bound = if row.bound.is_some() { "*" } else { "" };
+            format!("{:+.0}%{bound}", 100.0 * Spec::of(row).change(ratio))
+        }
+        (verdict, _) => verdict.name().into(),
+    }
+}
+
+/// What the marks of these rows mean.
+pub fn marks<'a>(rows: impl Iterator<Item = &'a Row> + Clone) -> Vec<&'static str> {
+    let has = |verdict| rows.clone().any(|row| row.verdict == verdict);
+    let is_bound = rows.clone().any(|row| row.bound.is_some());
+    used([
+        (is_bound, "*: at least that much, since the client held the faster one back."),
+        (has(Verdict::Same), "same: within 3%."),
+        (has(Verdict::Unclear), "?: no verdict."),
+        (has(Verdict::ClientBound), "client: no verdict, since the client was the limit."),
+    ])
+}
+
+pub fn used<const N: usize>(parts: [(bool, &str); N]) -> Vec<&str> {
+    parts.into_iter().filter_map(|(used, text)| used.then_some(text)).collect()
+}
+
 fn legend(report: &Report) -> Option<String> {
-    let rows = || report.rows.iter().filter(|row| row.server != CONTROL);
-    let has = |verdict| rows().any(|row| row.verdict == verdict);
+    let rows = report.rows.iter().filter(|row| row.server != CONTROL);
+    let differs = rows.clone().any(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
     let on_uring = report
         .cells()
         .filter(|rows| rows.iter().any(|it| it.client_engine == Some(ClientEngine::Uring)))
@@ -132,16 +148,9 @@ fn legend(report: &Report) -> Option<String> {
     );
     let engine = format!("The client ran on io_uring in {}.", show::cells(on_uring));
     let parts = [
-        (has(Verdict::Better) || has(Verdict::Worse), changes.as_str()),
-        (
-            rows().any(|row| row.bound.is_some()),
-            "*: at least that much, since the client held the faster one back.",
-        ),
-        (has(Verdict::Same), "same: within 3%."),
-        (has(Verdict::Unclear), "?: no verdict."),
-        (has(Verdict::ClientBound), "client: no verdict, since the client was the limit."),
-        (on_uring > 0, &engine),
+        used([(report.has_grid(), "A cell is one workload in one table."), (differs, &changes)]),
+        marks(rows),
+        used([(on_uring > 0, &engine)]),
     ];
-    let parts: Vec<_> = parts.into_iter().filter_map(|(used, text)| used.then_some(text)).collect();
-    (!parts.is_empty()).then(|| parts.join(" "))
+    Some(parts.concat().join(" ")).filter(|it| !it.is_empty())
 }

@@ -10,13 +10,75 @@ use crate::show::{self, list, number};
 
 const ASSUMPTIONS: &str = "The bound assumes that the server's own code costs the same afterwards, and that its kernel time falls to that of our best io_uring loop for like messages, with no files or other calls left.";
 
-pub fn sentences(report: &Report) -> Vec<String> {
-    let plan = &report.run.plan;
+/// Each server's rows that have figures.
+fn measured(report: &Report) -> Vec<Vec<&Row>> {
     let measured = report
         .rows
         .iter()
         .filter(|row| row.server != CONTROL && row.speed.cpu_us_per_round_trip.is_some());
-    let servers = group_by(measured.filter(|row| !row.is_void()), |row| row.server.clone());
+    group_by(measured.filter(|row| !row.is_void()), |row| row.server.clone())
+}
+
+/// The row that io_uring could save the most, and that share.
+fn most_to_save<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<(&'a Row, f64)> {
+    let bounded = rows.into_iter().filter_map(|row| Some((row, row.service.io_uring_saving_max?)));
+    bounded.max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+pub fn headline(report: &Report) -> Option<String> {
+    let servers =
+        Some(measured(report)).filter(|it| report.run.plan.has_headroom() && !it.is_empty())?;
+    let bounds: Option<Vec<_>> =
+        servers.iter().map(|it| most_to_save(it.iter().copied())).collect();
+    let Some(most) = bounds.and_then(|it| it.into_iter().map(|it| it.1).reduce(f64::max)) else {
+        return Some("This run cannot say what io_uring could save".into());
+    };
+    let most = show::percent_at_most(most);
+    Some(match &servers[..] {
+        [only] => format!(
+            "io_uring could save {} at most {most} of its CPU",
+            report.phrase(&only[0].server)
+        ),
+        _ => format!("io_uring could save these servers at most {most} of their CPU"),
+    })
+}
+
+pub fn brief_headroom(report: &Report) -> Option<String> {
+    let servers = Some(measured(report)).filter(|_| report.run.plan.has_headroom())?;
+    let is_bounded = |rows: &&Vec<&Row>| most_to_save(rows.iter().copied()).is_some();
+    if let Some(unbounded) = servers.iter().find(|rows| !is_bounded(rows)) {
+        return Some(headroom(report, unbounded));
+    }
+    let (row, _) = most_to_save(servers.concat())?;
+    let (cpu_us, kernel_us) =
+        (row.speed.cpu_us_per_round_trip?, row.causes.system_us_per_round_trip?);
+    Some(format!(
+        "{} spends {} of its {} µs a request in the kernel, and io_uring would still need {}; the bound is the difference, plus its possible error.",
+        row.server,
+        show::percent(kernel_us / cpu_us),
+        number(cpu_us),
+        show::percent(row.service.io_uring_kernel_us? / cpu_us)
+    ))
+}
+
+/// What the first three proxies add in the first cell that shows it.
+pub fn brief_latency(report: &Report) -> Option<String> {
+    let added = |row: &Row| {
+        let is_told = row.server != CONTROL && row.service.added_latency_us_low? > 0.0;
+        Some(format!(
+            "{} adds {} µs",
+            row.server,
+            number(row.service.added_latency_us.filter(|_| is_told)?)
+        ))
+    };
+    let mut cells =
+        report.cells().map(|rows| Vec::from_iter(rows.iter().filter_map(added).take(3)));
+    let parts = cells.find(|parts| !parts.is_empty())?;
+    Some(format!("To the backend's own latency, {}.", list(parts)))
+}
+
+pub fn sentences(report: &Report) -> Vec<String> {
+    let (plan, servers) = (&report.run.plan, measured(report));
     let mut sentences = Vec::new();
     if plan.upstream().is_some() {
         sentences.extend(servers.iter().filter_map(|rows| proxy(rows)));
@@ -87,18 +149,15 @@ fn proxy(rows: &[&Row]) -> Option<String> {
 /// Of the cell with the most to save.
 fn headroom(report: &Report, rows: &[&Row]) -> String {
     let name = &rows[0].server;
-    let figures = |row: &&Row| {
-        let kernel_us = row.causes.system_us_per_round_trip?;
+    let figures = most_to_save(rows.iter().copied()).and_then(|(row, most)| {
         Some((
-            row.service.io_uring_saving_max?,
+            most,
             row.speed.cpu_us_per_round_trip?,
-            kernel_us,
+            row.causes.system_us_per_round_trip?,
             row.cell,
         ))
-    };
-    let bounded: Vec<_> = rows.iter().filter_map(figures).collect();
-    let Some((most, cpu_us, kernel_us, cell)) = bounded.iter().max_by(|a, b| a.0.total_cmp(&b.0))
-    else {
+    });
+    let Some((most, cpu_us, kernel_us, cell)) = figures else {
         let doubts =
             rows.iter().filter(|row| floor::applies(&row.cell)).flat_map(|row| &row.doubts);
         let reason = match doubts.into_iter().find(|it| it.withholds()) {
@@ -110,9 +169,10 @@ fn headroom(report: &Report, rows: &[&Row]) -> String {
         };
         return format!("No bound on what io_uring could save {name}: {reason}.");
     };
+    let bounded = rows.iter().filter(|row| row.service.io_uring_saving_max.is_some());
     let place = match rows.len() {
         1 => "here".into(),
-        _ => format!("at {cell}, which is the most in {}", show::cells(bounded.len())),
+        _ => format!("at {cell}, which is the most in {}", show::cells(bounded.count())),
     };
     let interface =
         report.run.servers.iter().find(|it| it.name == *name).and_then(|it| it.interface.as_ref());
@@ -120,9 +180,9 @@ fn headroom(report: &Report, rows: &[&Row]) -> String {
         format!("It now uses {it}")
     });
     format!(
-        "{name}: {} µs a request, {} of them in the kernel; io_uring could save at most {}% {place}. {interface}.",
-        number(*cpu_us),
-        number(*kernel_us),
-        (most * 100.0).ceil()
+        "{name}: {} µs a request, {} of them in the kernel; io_uring could save at most {} {place}. {interface}.",
+        number(cpu_us),
+        number(kernel_us),
+        show::percent_at_most(most)
     )
 }

@@ -1,41 +1,28 @@
 //! One sentence for each contender, in percentages of the baseline.
 
-use onecore_contract::workload::Placement;
 use onecore_stats::Verdict;
 
-use crate::analysis::{Report, group_by};
-use crate::metrics::{Spec, spec};
+use super::contest::{Contest, by_server};
+use crate::analysis::Report;
+use crate::metrics::Spec;
 use crate::row::Row;
 use crate::show::{self, list};
 
 /// The best comes first.
 pub fn sentences(report: &Report) -> Vec<String> {
-    let contenders: Vec<_> = report.contenders().collect();
-    let compared = report
-        .rows
-        .iter()
-        .filter(|row| contenders.contains(&row.server.as_str()) && !row.is_void());
-    let mut servers = group_by(compared, |row| row.server.clone());
-    let lead = |rows: &[&Row]| -> f64 {
-        rows.iter().filter(|row| row.has_verdict()).filter_map(|row| row.ratio).map(f64::ln).sum()
-    };
-    servers.sort_by(|a, b| lead(b).total_cmp(&lead(a)));
-    servers.into_iter().filter_map(|rows| sentence(report, rows)).collect()
+    by_server(report).iter().filter_map(|contests| sentence(report, contests)).collect()
 }
 
-fn sentence(report: &Report, rows: Vec<&Row>) -> Option<String> {
-    let subject = report.title(&rows[0].server);
-
-    let groups = group_by(rows, |row| (row.placement, row.ratio_metric));
-    let (mut baseline, mut clauses) = (Some(report.title(&report.baseline)), Vec::new());
-    for rows in groups.iter().filter(|rows| rows.iter().any(|row| row.has_verdict())) {
-        let alike = groups.iter().filter(|it| it[0].ratio_metric == rows[0].ratio_metric).count();
-        let place = if alike > 1 {
-            format!(" {}", show::placement(rows[0].placement))
-        } else {
-            String::new()
+fn sentence(report: &Report, contests: &[Contest<'_>]) -> Option<String> {
+    let subject = report.title(contests[0].server());
+    let (mut baseline, mut clauses) = (Some(report.phrase(&report.baseline)), Vec::new());
+    for Contest { rows, .. } in contests.iter().filter(|it| it.verdicts() > 0) {
+        let alike = contests.iter().filter(|it| it.rows[0].ratio_metric == rows[0].ratio_metric);
+        let place = match alike.count() {
+            1 => String::new(),
+            _ => format!(" {}", show::placement(rows[0].placement)),
         };
-        clauses.push(clause(rows, baseline.take()) + &place);
+        clauses.push(clause(rows, baseline.take().as_deref()) + &place);
     }
     let last = clauses.pop()?;
     let earlier: String = clauses.iter().map(|clause| format!("{clause}, ")).collect();
@@ -44,23 +31,14 @@ fn sentence(report: &Report, rows: Vec<&Row>) -> Option<String> {
 
 /// Such as `uses 7 to 24% less CPU than epoll in 6 of 8 cells and as much in 1`.
 fn clause(rows: &[&Row], baseline: Option<&str>) -> String {
-    let spec = spec(rows[0].ratio_metric);
-    let noun = if rows[0].placement == Placement::Alone {
-        spec.noun.replace("round trips", "reads")
-    } else {
-        spec.noun.into()
-    };
-    let kinds = [
-        (Verdict::Better, spec.better, "than"),
-        (Verdict::Worse, spec.worse, "than"),
-        (Verdict::Same, spec.same, "as"),
-    ];
-    let mut parts = Vec::new();
-    for (verdict, comparison, than) in kinds {
+    let spec = Spec::of(rows[0]);
+    let (noun, mut parts) = (spec.noun, Vec::new());
+    for verdict in [Verdict::Better, Verdict::Worse, Verdict::Same] {
         let found: Vec<_> = rows.iter().copied().filter(|row| row.verdict == verdict).collect();
         if found.is_empty() {
             continue;
         }
+        let (comparison, than) = spec.comparison(verdict);
         let amount =
             if verdict == Verdict::Same { String::new() } else { amount(&spec, &found) + " " };
         let object = match baseline {
@@ -79,15 +57,15 @@ fn clause(rows: &[&Row], baseline: Option<&str>) -> String {
     format!("{} {}", spec.verb, list(parts))
 }
 
+/// How far each is from the baseline, in whole percent.
+pub fn percents(spec: &Spec, rows: &[&Row]) -> impl Iterator<Item = f64> + Clone {
+    rows.iter().filter_map(|row| row.ratio).map(|it| (100.0 * spec.change(it).abs()).round())
+}
+
 /// A bound can only understate the difference.
-fn amount(spec: &Spec, rows: &[&Row]) -> String {
-    let changes =
-        rows.iter().filter_map(|row| row.ratio).map(|it| (100.0 * spec.change(it).abs()).round());
-    let (least, most) = (changes.clone().fold(f64::MAX, f64::min), changes.fold(0.0, f64::max));
+pub fn amount(spec: &Spec, rows: &[&Row]) -> String {
+    let changes = percents(spec, rows);
+    let ends = [changes.clone().fold(f64::MAX, f64::min), changes.fold(0.0, f64::max)];
     let at_least = if rows.iter().any(|row| row.bound.is_some()) { "at least " } else { "" };
-    if least == most {
-        format!("{at_least}{least}%")
-    } else {
-        format!("{at_least}{least} to {most}%")
-    }
+    format!("{at_least}{}%", show::span(ends.map(|it| it.to_string())))
 }

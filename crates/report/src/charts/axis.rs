@@ -48,6 +48,14 @@ impl Axis {
         Self::linear(title, (low - 0.02).clamp(0.0, 0.95), (high + 0.02).max(1.05))
     }
 
+    /// Up to `end` exactly, which need not be a tick.
+    pub fn from_zero(title: &str, end: f64) -> Self {
+        let mut axis = Self::linear(title, 0.0, end);
+        axis.range.end = end.max(1e-9);
+        axis.ticks.retain(|(at, _)| *at <= end);
+        axis
+    }
+
     pub fn linear(title: &str, low: f64, high: f64) -> Self {
         let rough = (high - low).max(1e-9) / 7.0;
         let decade = 10f64.powf(rough.log10().floor());
@@ -91,6 +99,7 @@ impl Axis {
         let ends: Vec<_> = alike.flat_map(|it| [it.range.start, it.range.end]).collect();
         let (low, high) = bounds(&ends);
         if self.has_grid
+            && others.len() > 1
             && !self.logarithmic
             && high - low <= 4.0 * (self.range.end - self.range.start)
         {

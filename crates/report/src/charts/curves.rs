@@ -1,14 +1,16 @@
 //! Charts with a line for each server: figures along each axis that varies, and percentiles.
 
 use onecore_contract::latency::quantile_us;
+use onecore_contract::plan::Metric;
 use onecore_contract::record::Slice;
 use onecore_contract::units::show_size;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_stats::{Estimate, Verdict};
 use onecore_workload::axes;
 
-use super::{Axis, Chart, Colour, Mark, Panel, Style};
+use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, placement_suffix};
 use crate::analysis::{Report, group_by};
+use crate::metrics::Spec;
 use crate::row::Row;
 use crate::show;
 
@@ -91,34 +93,56 @@ fn legend(report: &Report) -> Vec<(String, Style)> {
 }
 
 pub fn along_axes(report: &Report) -> Vec<Chart> {
-    let mut charts = Vec::new();
+    let (mut charts, mut shown) = (Vec::new(), Vec::new());
+    let has_shared = report.rows.iter().any(|row| row.placement == Placement::Shared);
     for axis in &axes::ALL {
-        let groups = group_by(drawable(report), |row| (axis.without)(row.cell));
+        let mut groups = group_by(drawable(report), |row| (axis.without)(row.cell));
+        groups.sort_by_key(|rows| rows[0].placement != Placement::Shared);
         for figure in &FIGURES {
-            let mut panels: Vec<_> =
-                groups.iter().filter_map(|rows| curve(report, rows, axis, figure)).collect();
-            panels.sort_by_key(|panel| !panel.title.starts_with("shared"));
-            let bars = match figure.id {
-                "ratio" => format!("Against {}, paired within each restart. Bars are 99% intervals. ", report.baseline),
-                "throughput" | "cpu" => "Geometric means with 99% intervals, which include the host's changes of speed. ".into(),
-                _ => String::new(),
+            // A server that waits for its client spends more on each message.
+            let is_fair = |rows: &&Vec<&Row>| {
+                figure.id != "cpu" || !has_shared || rows[0].ratio_metric == Metric::ServerCpu
             };
-            charts.push(Chart {
-                id: format!("{}-by-{}", figure.id, axis.key),
-                title: format!(
-                    "{} by {}",
-                    figure.title,
-                    axis.title.split(',').next().unwrap_or_default()
+            let (drawn, panels): (Vec<_>, Vec<_>) = groups
+                .iter()
+                .filter(is_fair)
+                .filter_map(|rows| Some((rows, curve(report, rows, axis, figure)?)))
+                .unzip();
+            let mut caption = match figure.id {
+                "ratio" => format!(
+                    "Against {}; above 1 is better. Bars are 99% intervals.",
+                    report.baseline
                 ),
-                caption: format!(
-                    "{bars}Hollow marks are client-bound, and show the client's limit."
-                ),
-                legend: legend(report),
-                panels,
-            });
+                "throughput" | "cpu" => {
+                    "Bars are 99% intervals, and include the host's changes of speed.".into()
+                }
+                _ => "Timed from when each message was due. A control, which is a second copy of the baseline, shows the noise.".into(),
+            };
+            if drawn.iter().copied().flatten().any(|row| is_hollow(row)) {
+                caption += " Hollow marks show the client's limit, not the server's.";
+            }
+            // The map covers connections and sizes, and one axis is enough for each other figure.
+            let is_mapped = [axes::CONNECTIONS.key, axes::SIZE.key].contains(&axis.key);
+            let topic = match figure.id {
+                id if panels.is_empty() || shown.contains(&id) => Topic::Other,
+                "ratio" if !is_mapped => Topic::Map,
+                "cpu" => Topic::Cpu,
+                "p50" | "p99" => Topic::Latency,
+                _ => Topic::Other,
+            };
+            shown.extend((topic != Topic::Other).then_some(figure.id));
+            let id = format!("{}-by-{}", figure.id, axis.key);
+            let title =
+                format!("{} by {}", figure.title, axis.title.split(',').next().unwrap_or_default());
+            let chart = Chart::new(topic, &id, &title, &caption, panels);
+            charts.push(Chart { legend: legend(report), ..chart });
         }
     }
     charts
+}
+
+fn is_hollow(row: &Row) -> bool {
+    row.client_bound || row.verdict == Verdict::ClientBound
 }
 
 fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> Option<Panel> {
@@ -142,7 +166,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
     let first = rows[0];
     let (y, mut marks) = match figure.id {
         "ratio" => (
-            Axis::ratios(&format!("{} ratio", first.ratio_metric.name()), &ys),
+            Axis::ratios(&format!("ratio by {}", Spec::of(first).title), &ys),
             vec![Mark::Stroke((-0.5, 1.0), (xs.len() as f64, 1.0), Colour::INK)],
         ),
         _ => (Axis::amounts(figure.unit, &ys), Vec::new()),
@@ -153,7 +177,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
         for (x, row, estimate) in points.iter().filter(|(_, row, _)| row.server == server) {
             let x = xs.partition_point(|it| it < x) as f64
                 + 0.36 * ((index as f64 + 0.5) / count - 0.5);
-            let hollow = row.client_bound || row.verdict == Verdict::ClientBound;
+            let hollow = is_hollow(row);
             marks.extend(
                 estimate
                     .interval
@@ -173,11 +197,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
         (connections, size) => format!("{connections} x {}", show_size(size)),
     };
     Some(Panel {
-        title: format!(
-            "{}: {}",
-            first.placement.name(),
-            [vec![grid], held.traits()].concat().join(", ")
-        ),
+        title: [vec![grid], held.traits()].concat().join(", ") + placement_suffix(first),
         x: Axis::places(
             if axis.key == "connections" { show::connections(&first.cell) } else { axis.title },
             xs.into_iter().map(axis.label),
@@ -222,6 +242,7 @@ pub fn percentiles(report: &Report) -> Vec<Chart> {
         Panel { title: rows[0].cell.to_string(), x, y: Axis::amounts("latency, µs", &ys), marks }
     };
     vec![Chart {
+        topic: Topic::Other,
         id: "percentiles".into(),
         title: "Latency by percentile".into(),
         caption: "From the merged histograms of all trials. A line ends where the samples run out. Hollow marks are client-bound.".into(),

@@ -7,15 +7,17 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::axis::Axis;
 use super::style::Colour;
 use super::{Chart, Mark, Panel};
+use crate::show::shortened;
 use crate::table::{escape_html, xml_safe};
 
-const WIDTH: u32 = 420;
+const WIDTH: u32 = 380;
 
 /// In plotters' units, which are 1.24 times a CSS pixel.
 const TEXT: u32 = 16;
 
 /// Roughly the width of a letter at that size.
 const LETTER: u32 = 7;
+const ARROW: u32 = 18;
 const LABEL_LETTERS_MAX: usize = 24;
 
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>;
@@ -28,11 +30,16 @@ fn text(size: u32) -> TextStyle<'static> {
     ("sans-serif", size).into_font().color(&rgb(Colour::INK))
 }
 
-fn shortened(label: &str, most: usize) -> String {
-    match label.chars().count() > most {
-        true => label.chars().take(most - 1).chain(['…']).collect(),
-        false => label.into(),
-    }
+/// How far an axis must reach, so that each of `bars` has room for an arrow and its caption
+/// beside the names in `rows`.
+pub fn reach<'a>(rows: &Axis, bars: impl IntoIterator<Item = (f64, &'a str)>) -> f64 {
+    let width = |text: &str, most| f64::from(LETTER) * text.chars().count().min(most) as f64;
+    let names = rows.ticks.iter().map(|it| width(&it.1, LABEL_LETTERS_MAX)).fold(0.0, f64::max);
+    let plot = f64::from(WIDTH - 32) - names;
+    let needs = |(end, caption)| {
+        end / (1.0 - (f64::from(ARROW) + width(caption, usize::MAX)) / plot).max(0.2)
+    };
+    bars.into_iter().map(needs).fold(0.0, f64::max)
 }
 
 impl Panel {
@@ -65,7 +72,7 @@ impl Panel {
 
         let area = backend.into_drawing_area();
         let bold = ("sans-serif", TEXT, FontStyle::Bold).into_font().color(&rgb(Colour::INK));
-        area.draw_text(&shortened(&self.title, 52), &bold, (2, 4))?;
+        area.draw_text(&shortened(&self.title, 46), &bold, (2, 4))?;
         let mut plot = ChartBuilder::on(&area)
             .margin_top(30)
             .margin_left(4)
@@ -87,16 +94,23 @@ impl Panel {
             mesh.disable_y_mesh();
         }
         mesh.draw()?;
-        self.marks.iter().try_for_each(|mark| draw_mark(&plot, mark))?;
+        self.marks.iter().try_for_each(|mark| draw_mark(&plot, mark, &self.marks))?;
         Ok(area.present()?)
     }
 }
 
-fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark) -> anyhow::Result<()> {
+fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark, marks: &[Mark]) -> anyhow::Result<()> {
     let area = plot.plotting_area();
     match *mark {
         Mark::Line(ref points, colour) => {
             area.draw(&PathElement::new(points.clone(), rgb(colour).stroke_width(2)))
+        }
+        Mark::Trace(ref points, colour) => {
+            area.draw(&PathElement::new(points.clone(), rgb(colour).mix(0.7)))
+        }
+        Mark::Arrow(at, colour) => {
+            let corners = [(2, -2), (9, -2), (9, -6), (ARROW as i32, 0), (9, 6), (9, 2), (2, 2)];
+            area.draw(&(EmptyElement::at(at) + Polygon::new(corners, rgb(colour).filled())))
         }
         Mark::Stroke(from, to, colour) => {
             area.draw(&PathElement::new([from, to], rgb(colour).mix(0.75)))
@@ -122,8 +136,10 @@ fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark) -> anyhow::Result<()> {
             ))
         }),
         Mark::Caption(at, ref label) => {
+            let is_arrow = |it: &Mark| matches!(it, Mark::Arrow(other, _) if *other == at);
+            let gap = 5 + if marks.iter().any(is_arrow) { ARROW as i32 } else { 0 };
             let style = text(TEXT - 1).pos(Pos::new(HPos::Left, VPos::Center));
-            area.draw(&(EmptyElement::at(at) + Text::new(label.clone(), (5, 0), style)))
+            area.draw(&(EmptyElement::at(at) + Text::new(label.clone(), (gap, 0), style)))
         }
         Mark::Label(at, ref label) => area.draw(&Text::new(
             label.clone(),
@@ -146,7 +162,7 @@ impl Chart {
 
         let mut y = 28;
         let mut body = line(y, "font-size=\"17\" font-weight=\"bold\"", &self.title);
-        for text in textwrap::wrap(&self.caption, 122) {
+        for text in textwrap::wrap(&self.caption, 110) {
             y += 19;
             body += &line(y, "opacity=\"0.75\"", &text);
         }

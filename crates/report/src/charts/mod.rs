@@ -1,30 +1,65 @@
 //! The report's charts. A chart is plain data; `draw` alone knows the charting library.
 //!
 //! To add one, write a function from the report to charts and name it in [`all`]. A new axis of
-//! the sweep needs only an entry in `curves::AXES`.
+//! the sweep needs only an entry in `onecore_workload::axes`.
 
 mod axis;
+mod cost;
 mod curves;
 mod draw;
+mod overview;
 mod ranks;
 mod ratio_map;
 mod style;
+
+use onecore_contract::workload::Placement;
+use onecore_stats::Verdict;
 
 use self::axis::Axis;
 use self::style::Colour;
 pub use self::style::Style;
 use crate::analysis::Report;
+use crate::metrics::Spec;
+use crate::row::Row;
 
 /// A chart stops at this many panels, and says so; the tables hold every cell.
 const PANELS_MAX: usize = 16;
 
+/// Where a chart stands on the page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    Overview,
+    Map,
+    Cpu,
+    Latency,
+    Memory,
+    Warmup,
+    Trials,
+    Causes,
+    Other,
+}
+
 pub struct Chart {
+    pub topic: Topic,
     /// The name of its SVG file, and its anchor on the page.
     pub id: String,
     pub title: String,
     pub caption: String,
     pub legend: Vec<(String, Style)>,
     pub panels: Vec<Panel>,
+}
+
+impl Chart {
+    fn new(topic: Topic, id: &str, title: &str, caption: &str, panels: Vec<Panel>) -> Self {
+        Self {
+            topic,
+            id: id.into(),
+            title: title.into(),
+            caption: caption.into(),
+            legend: Vec::new(),
+            panels,
+        }
+    }
 }
 
 /// Small enough to be read on a phone without scaling down.
@@ -54,17 +89,57 @@ enum Mark {
         opacity: f64,
     },
     Hatch(Point, Point),
+    /// Points right, to say that the true figure lies further on.
+    Arrow(Point, Colour),
+    /// One of many lines.
+    Trace(Vec<Point>, Colour),
     Label(Point, String),
     /// Text just right of a point.
     Caption(Point, String),
 }
 
+impl Mark {
+    /// The part of a horizontal bar between two values, in the row at `y`.
+    fn bar(y: f64, (from, to): (f64, f64), colour: Colour, opacity: f64) -> Self {
+        Self::Area { from: (from, y - 0.33), to: (to, y + 0.33), colour, opacity }
+    }
+}
+
+/// By its paired ratio to the baseline's median, so that bars agree with percentages.
+fn paired_figure(row: &Row, cell: &[Row]) -> Option<f64> {
+    let spec = Spec::of(row);
+    let baseline = cell.iter().find(|it| it.verdict == Verdict::Baseline).and_then(spec.figure);
+    let paired = baseline.zip(row.ratio).map(|(figure, ratio)| figure * (1.0 + spec.change(ratio)));
+    paired.or((spec.figure)(row)).filter(|it| it.is_finite() && !row.is_void())
+}
+
+/// A row for each server.
+fn servers(rows: &[&Row]) -> Axis {
+    Axis::rows("", rows.iter().map(|row| row.server.clone()))
+}
+
+/// A panel's title.
+fn cell_title(row: &Row) -> String {
+    format!("{}{}", row.cell, placement_suffix(row))
+}
+
+fn placement_suffix(row: &Row) -> &'static str {
+    match row.placement {
+        Placement::Shared => ", shared core",
+        Placement::SplitWide => ", client spread wider",
+        Placement::Split | Placement::Alone => "",
+    }
+}
+
 pub fn all(report: &Report) -> Vec<Chart> {
-    let makers: [fn(&Report) -> Vec<Chart>; 7] = [
+    let makers: [fn(&Report) -> Vec<Chart>; 10] = [
+        overview::chart,
         ratio_map::charts,
         ranks::ratios,
         curves::along_axes,
         curves::percentiles,
+        cost::user_and_kernel,
+        cost::warmup,
         ranks::trials,
         ranks::memory,
         ranks::causes,
@@ -83,6 +158,14 @@ pub fn all(report: &Report) -> Vec<Chart> {
         }
     }
     charts.retain(|chart| !chart.panels.is_empty());
+    // A lone bound is the whole answer.
+    if let Some(at) = charts.iter().position(|it| it.id == "headroom" && it.panels.len() == 1) {
+        charts
+            .iter_mut()
+            .filter(|it| it.topic == Topic::Overview)
+            .for_each(|it| it.topic = Topic::Other);
+        charts[at].topic = Topic::Overview;
+    }
     charts
 }
 

@@ -4,29 +4,12 @@ use onecore_contract::record::Slice;
 use onecore_contract::workload::Placement;
 use onecore_stats::Verdict;
 
-use super::{Axis, Chart, Colour, Mark, Panel, Style};
+use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, cell_title, servers};
 use crate::analysis::Report;
+use crate::metrics::Spec;
 use crate::row::Row;
 use crate::sections::typical_cell;
 use crate::show;
-
-fn servers(rows: &[&Row]) -> Axis {
-    Axis::rows("", rows.iter().map(|row| row.server.clone()))
-}
-
-fn title(row: &Row) -> String {
-    format!("{}: {}", row.placement.name(), row.cell)
-}
-
-fn chart(id: &str, title: &str, caption: &str, panels: Vec<Panel>) -> Vec<Chart> {
-    vec![Chart {
-        id: id.into(),
-        title: title.into(),
-        caption: caption.into(),
-        legend: Vec::new(),
-        panels,
-    }]
-}
 
 /// Each server's gain or loss, where the servers are too many or the cells too few for lines.
 pub fn ratios(report: &Report) -> Vec<Chart> {
@@ -49,16 +32,14 @@ pub fn ratios(report: &Report) -> Vec<Chart> {
             let hollow = !matches!(row.verdict, Verdict::Better | Verdict::Worse);
             marks.push(Mark::Dot { at: (ratio, y), style, hollow, small: false });
         }
-        let x = Axis::ratios(&format!("{} ratio", cell[0].ratio_metric.name()), &xs);
-        Panel { title: title(&cell[0]), x, y: servers(&rows), marks }
+        let x = Axis::ratios(&format!("ratio by {}", Spec::of(&cell[0]).title), &xs);
+        Panel { title: cell_title(&cell[0]), x, y: servers(&rows), marks }
     };
-    let caption = "Right of 1 is a gain, and bars are 99% intervals. Only filled marks are confident differences.";
-    chart(
-        "gains",
-        &format!("Gain or loss against {}", report.baseline),
-        caption,
-        report.cells().filter(|_| wanted).map(panel).collect(),
-    )
+    let caption = "Right of 1 is a gain, and bars are 99% intervals. Only filled marks are confident differences. A control is a second copy of the baseline.";
+    let title = format!("Gain or loss against {}", report.baseline);
+    let panels = report.cells().filter(|_| wanted).map(panel).collect();
+    let topic = if report.contenders().next().is_some() { Topic::Map } else { Topic::Other };
+    vec![Chart::new(topic, "gains", &title, caption, panels)]
 }
 
 pub fn trials(report: &Report) -> Vec<Chart> {
@@ -85,9 +66,9 @@ pub fn trials(report: &Report) -> Vec<Chart> {
                 xs.push(figure(total));
             }
         }
-        Panel { title: title(&cell[0]), x: Axis::amounts(unit, &xs), y: servers(&rows), marks }
+        Panel { title: cell_title(&cell[0]), x: Axis::amounts(unit, &xs), y: servers(&rows), marks }
     };
-    let caption = "One mark for each start of a server, earliest at the top of its row. Two clusters mean that the host changed speed. Hollow marks were set aside.";
+    let caption = "One mark for each restart of a server, earliest at the top of its row. Two clusters mean that the host changed speed. Hollow marks were set aside.";
     // One chart for each 16 cells, so that no trial goes unseen.
     let cells: Vec<_> = report.cells().collect();
     let part = |(at, cells): (usize, &[&[Row]])| {
@@ -96,9 +77,15 @@ pub fn trials(report: &Report) -> Vec<Chart> {
         } else {
             (format!("trials-{}", at + 1), "Every trial, continued")
         };
-        chart(&id, title, caption, cells.iter().map(|cell| panel(cell)).collect())
+        Chart::new(
+            Topic::Trials,
+            &id,
+            title,
+            caption,
+            cells.iter().map(|cell| panel(cell)).collect(),
+        )
     };
-    cells.chunks(super::PANELS_MAX).enumerate().flat_map(part).collect()
+    cells.chunks(super::PANELS_MAX).enumerate().map(part).collect()
 }
 
 fn bars(
@@ -114,12 +101,7 @@ fn bars(
     let mut marks = Vec::new();
     for ((y, row), &value) in (0..).map(f64::from).zip(&rows).zip(&values) {
         let colour = Style::of(report, &row.server).colour;
-        marks.push(Mark::Area {
-            from: (0.0, y - 0.33),
-            to: (value, y + 0.33),
-            colour,
-            opacity: 0.9,
-        });
+        marks.push(Mark::bar(y, (0.0, value), colour, 0.9));
         marks.push(Mark::Caption((value, y), show::number(value)));
     }
     Panel { title, x, y: servers(&rows), marks }
@@ -142,7 +124,7 @@ pub fn causes(report: &Report) -> Vec<Chart> {
         first.cell,
         show::placement(first.placement)
     );
-    chart("why", "Why it came out so", &caption, panels)
+    vec![Chart::new(Topic::Causes, "why", "Why it came out so", &caption, panels)]
 }
 
 /// For the largest crowd that was measured.
@@ -161,5 +143,5 @@ pub fn memory(report: &Report) -> Vec<Chart> {
         panel("In the kernel", |row| row.causes.kernel_bytes_per_connection),
     ];
     let caption = format!("At {}. On loopback the kernel's share covers both ends.", cell[0].cell);
-    chart("memory", "Memory per connection", &caption, panels)
+    vec![Chart::new(Topic::Memory, "memory", "Memory per connection", &caption, panels)]
 }

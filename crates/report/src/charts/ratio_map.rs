@@ -1,32 +1,38 @@
-//! The map of connections by size, coloured by ratio. Only a confident verdict earns a colour.
+//! The map of connections by size, coloured by the change against the baseline. Only a confident verdict earns a colour.
 
 use onecore_contract::units::{grouped, show_size};
 use onecore_contract::workload::Cell;
 use onecore_stats::Verdict;
 
-use super::{Axis, Chart, Colour, Mark, Panel};
+use super::{Axis, Chart, Colour, Mark, Panel, Topic};
 use crate::analysis::{Report, group_by};
 use crate::row::Row;
-use crate::sections::{group_title, marked};
+use crate::summary;
 
 pub fn charts(report: &Report) -> Vec<Chart> {
     let contenders: Vec<_> = report.contenders().collect();
     let chart = |rows: Vec<&Row>| {
-        let first = rows[0];
-        let rows = rows.into_iter().filter(|row| contenders.contains(&row.server.as_str()));
+        let (first, title) = (rows[0], summary::title(&rows).replace(" in µs", ""));
+        let rows: Vec<_> =
+            rows.into_iter().filter(|row| contenders.contains(&row.server.as_str())).collect();
+        let is_telling = 3 * rows.iter().filter(|row| row.has_verdict()).count() >= rows.len();
+        let caption = format!(
+            "The change against {}, at 99% confidence: blue is better and orange worse. {}",
+            report.baseline,
+            summary::marks(rows.iter().copied()).join(" ")
+        );
         let maps = group_by(rows, |row| {
             (row.server.clone(), Cell { connections: 0, size_bytes: 0, ..row.cell })
         });
-        Chart {
-            id: format!("map-{}-{}", first.placement.name(), first.ratio_metric.name()),
-            title: format!("{}: ratio to {}", group_title(first), report.baseline),
-            caption: "Above 1 is better. Blue is confidently better and orange confidently worse, deeper as the gap grows. Grey (=) is the same within 3%, blank (?) is unclear, and hatched is client-bound.".into(),
-            legend: Vec::new(),
-            panels: maps.iter().filter(|rows| rows.len() > 1).map(|rows| map(rows)).collect(),
-        }
+        Chart::new(
+            if is_telling { Topic::Map } else { Topic::Other },
+            &format!("map-{}-{}", first.placement.name(), first.ratio_metric.name()),
+            &title,
+            caption.trim_end(),
+            maps.iter().filter(|rows| rows.len() > 1).map(|rows| map(rows)).collect(),
+        )
     };
-    // The shared core is never client-bound, so it leads.
-    report.groups().into_iter().rev().filter(|_| contenders.len() <= 8).map(chart).collect()
+    report.groups().into_iter().filter(|_| contenders.len() <= 8).map(chart).collect()
 }
 
 fn map(rows: &[&Row]) -> Panel {
@@ -55,7 +61,7 @@ fn map(rows: &[&Row]) -> Panel {
         });
         marks.push(Mark::Label(
             (x, y),
-            if row.verdict == Verdict::Unsupported { "n/a".into() } else { marked(row) },
+            if row.verdict == Verdict::Unsupported { "n/a".into() } else { summary::mark(row) },
         ));
     }
     Panel {

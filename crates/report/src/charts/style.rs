@@ -10,6 +10,9 @@ impl Colour {
     pub const INK: Self = Self(1, 2, 3);
     pub const BETTER: Self = Self(0x21, 0x88, 0xd6);
     pub const WORSE: Self = Self(0xe6, 0x6a, 0x10);
+    pub const USER: Self = Self(0x56, 0xb4, 0xe9);
+    pub const KERNEL: Self = Self(0x8c, 0x8c, 0x8c);
+    pub const SAVED: Self = Self(0x00, 0x9e, 0x73);
 
     pub fn hex(self) -> String {
         format!("#{:02X}{:02X}{:02X}", self.0, self.1, self.2)
@@ -69,6 +72,11 @@ impl Style {
             free.cycle().nth(others.position(|name| name == server).unwrap_or(0)).unwrap_or(0)
         });
         Self { colour: COLOURS[index], shape: SHAPES[index % SHAPES.len()] }
+    }
+
+    /// A square, for a part of a bar.
+    pub fn area(colour: Colour) -> Self {
+        Self { colour, shape: SHAPES[1] }
     }
 
     pub fn corners(self, radius: f64) -> Vec<(i32, i32)> {

@@ -18,15 +18,14 @@ const WHY: [Column<'_>; 6] = [
     MEMORY,
 ];
 
-/// The measured cell nearest to 256 x 64 B on a shared core.
+/// How far a cell is from 256 x 64 B.
+pub fn distance_from_typical(row: &Row) -> (u64, u64) {
+    (row.connections.abs_diff(256), row.size_bytes.abs_diff(64))
+}
+
+/// The measured cell nearest to that on a shared core.
 pub fn typical_cell(report: &Report) -> &[Row] {
-    let distance = |row: &Row| {
-        (
-            row.placement != Placement::Shared,
-            row.connections.abs_diff(256),
-            row.size_bytes.abs_diff(64),
-        )
-    };
+    let distance = |row: &Row| (row.placement != Placement::Shared, distance_from_typical(row));
     let cells = report.cells().filter(|rows| rows.iter().any(|row| !row.dots.is_empty()));
     cells.min_by_key(|rows| distance(&rows[0])).unwrap_or_default()
 }

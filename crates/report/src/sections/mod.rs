@@ -5,8 +5,8 @@ mod columns;
 mod verdicts;
 mod workloads;
 
-pub use self::causes::typical_cell;
-pub use self::verdicts::{MARKS, group_title, marked};
+pub use self::causes::{distance_from_typical, typical_cell};
+pub use self::verdicts::{MARKS, group_id, group_title, marked};
 use crate::analysis::Report;
 use crate::table::Table;
 

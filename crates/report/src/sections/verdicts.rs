@@ -14,7 +14,7 @@ use crate::show::{self, number};
 use crate::table::{Heading, Table};
 
 /// `split` or `shared`, with the metric added where it is not that placement's usual one.
-fn group_id(row: &Row) -> String {
+pub fn group_id(row: &Row) -> String {
     match (row.placement, row.ratio_metric) {
         (Placement::Shared, _) | (_, Metric::Throughput) => row.placement.name().into(),
         (placement, metric) => format!("{}-{}", placement.name(), metric.name()),

@@ -148,9 +148,8 @@ pub fn headroom(report: &Report) -> Section {
         ("in the\nkernel", |row| row.causes.system_us_per_round_trip.map(number));
     let floor: Column<'_> =
         ("io_uring\nwould pay", |row| row.service.io_uring_kernel_us.map(number));
-    let saving: Column<'_> = ("saving\nat most", |row| {
-        Some(format!("{}%", (row.service.io_uring_saving_max? * 100.0).ceil()))
-    });
+    let saving: Column<'_> =
+        ("saving\nat most", |row| row.service.io_uring_saving_max.map(show::percent_at_most));
     let rows = measured(report, |row| row.service.io_uring_saving_max.is_some());
     let caption = "The server's kernel time less that of our best io_uring loop for like messages, as a share of all its CPU, at the top of the 99% interval.";
     Section::new(

@@ -1,0 +1,100 @@
+//! The chart on the first screen: a bar for each server, in one cell.
+
+use onecore_contract::plan::{CONTROL, Metric};
+use onecore_contract::units::{grouped, show_size};
+use onecore_stats::Verdict;
+
+use super::{Axis, Chart, Mark, Panel, Style, Topic, draw, paired_figure, servers};
+use crate::analysis::Report;
+use crate::metrics::Spec;
+use crate::row::Row;
+use crate::sections::distance_from_typical;
+use crate::{show, summary};
+
+/// More would not fit the first screen of a phone.
+const BARS_MAX: usize = 7;
+
+/// Round trips a second where they were measured, except for a proxy, which is judged by its CPU.
+fn cell(report: &Report) -> Option<&[Row]> {
+    let wanted =
+        if report.run.plan.upstream().is_some() { Metric::ServerCpu } else { Metric::Throughput };
+    let has_figures = |rows: &&[Row]| rows.iter().any(|row| paired_figure(row, rows).is_some());
+    let cells = report.cells().filter(has_figures);
+    cells.min_by_key(|rows| (rows[0].ratio_metric != wanted, distance_from_typical(&rows[0])))
+}
+
+fn is_lower_bound(row: &Row) -> bool {
+    row.client_bound && row.ratio_metric == Metric::Throughput
+}
+
+fn is_doubtful(row: &Row) -> bool {
+    row.client_bound || row.doubts.iter().any(|it| it.withholds())
+}
+
+fn label(row: &Row, figure: Option<f64>) -> String {
+    let Some(figure) = figure else { return summary::mark(row) };
+    let shown = if row.ratio_metric == Metric::Throughput {
+        show::compact(figure)
+    } else {
+        show::number(figure)
+    };
+    let shown = if is_lower_bound(row) { format!("≥ {shown}") } else { shown };
+    match row.verdict {
+        Verdict::Baseline | Verdict::ClientBound => shown,
+        _ => format!("{shown} ({})", summary::mark(row)),
+    }
+}
+
+pub fn chart(report: &Report) -> Vec<Chart> {
+    let Some(cell) = cell(report) else { return Vec::new() };
+    let (first, spec) = (&cell[0], Spec::of(&cell[0]));
+    let mut rows: Vec<_> = cell.iter().filter(|row| row.server != CONTROL).collect();
+    let count = rows.len();
+    if count > BARS_MAX {
+        let distance =
+            |row: &Row| row.ratio.filter(|_| row.has_verdict()).map_or(0.0, |it| it.ln().abs());
+        rows.sort_by(|a, b| distance(b).total_cmp(&distance(a)));
+        rows.sort_by_key(|row| row.verdict != Verdict::Baseline);
+        rows.truncate(BARS_MAX);
+    }
+    let bars: Vec<_> = rows
+        .iter()
+        .map(|row| (paired_figure(row, cell), *row))
+        .map(|(figure, row)| (figure.unwrap_or(0.0), label(row, figure)))
+        .collect();
+
+    let mut marks = Vec::new();
+    for ((y, row), (end, label)) in (0..).map(f64::from).zip(&rows).zip(&bars) {
+        let colour = Style::of(report, &row.server).colour;
+        marks.push(Mark::bar(y, (0.0, *end), colour, if is_doubtful(row) { 0.45 } else { 0.95 }));
+        marks.extend(is_lower_bound(row).then_some(Mark::Arrow((*end, y), colour)));
+        marks.push(Mark::Caption((*end, y), label.clone()));
+    }
+    let y = servers(&rows);
+    let reach = draw::reach(&y, bars.iter().map(|(end, label)| (*end, label.as_str())));
+    let better = if spec.higher_is_better { "more is better" } else { "less is better" };
+    let panel = Panel { title: workload(first), x: Axis::from_zero(better, reach), y, marks };
+
+    let has = |test: fn(&Row) -> bool| rows.iter().any(|row| test(row));
+    let hidden = format!("Of {count} servers, these differ most.");
+    let caption = summary::used([
+        (has(is_lower_bound), "An arrow is a lower bound: the client could go no faster."),
+        (has(|it| is_doubtful(it) && !is_lower_bound(it)), "A pale bar is in doubt."),
+        (count > BARS_MAX, &hidden),
+    ]);
+    let marked = rows.iter().copied().filter(|row| row.verdict != Verdict::ClientBound);
+    let caption = [caption, summary::marks(marked)].concat().join(" ");
+    vec![Chart::new(Topic::Overview, "overview", spec.heading, &caption, vec![panel])]
+}
+
+/// In full words, since it is the first that a reader meets.
+fn workload(row: &Row) -> String {
+    let connections = match row.connections {
+        1 => show::connections(&row.cell).replacen('s', "", 1),
+        _ => show::connections(&row.cell).into(),
+    };
+    let mut parts = vec![format!("{} {connections}", grouped(row.connections))];
+    parts.extend((row.size_bytes > 0).then(|| show_size(row.size_bytes)));
+    parts.extend(row.cell.traits());
+    parts.join(", ") + super::placement_suffix(row)
+}
