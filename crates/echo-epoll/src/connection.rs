@@ -30,15 +30,17 @@ const READS_PER_TURN: usize = 4;
 pub struct Shared {
     buffer: Buffer,
     work: Work,
+    batch_replies: bool,
     pub all_unsent: UnsentBytes,
     pub reads: u64,
     pub writes: u64,
 }
 
 impl Shared {
-    pub fn new(work: Work) -> io::Result<Self> {
+    pub fn new(work: Work, batch_replies: bool) -> io::Result<Self> {
         let buffer = Buffer::new(BUFFER_BYTES)?;
-        Ok(Self { buffer, work, all_unsent: UnsentBytes::default(), reads: 0, writes: 0 })
+        let all_unsent = UnsentBytes::default();
+        Ok(Self { buffer, work, batch_replies, all_unsent, reads: 0, writes: 0 })
     }
 }
 
@@ -48,6 +50,8 @@ pub enum Turn {
     Waiting,
     /// The budget ran out. No edge is promised, so the loop must come back by itself.
     Unfinished,
+    /// A reply waits for the loop to come back, once the others have had their turns.
+    Batched,
     Closed,
 }
 
@@ -62,7 +66,7 @@ pub struct Connection {
     pub listed: bool,
 }
 
-/// The tail of a short write.
+/// The tail of a short write, or a batched reply.
 struct Unsent {
     bytes: Box<[u8]>,
     sent_bytes: usize,
@@ -108,6 +112,10 @@ impl Connection {
             }
             self.readable = bytes.len() == room || self.reads_until_eagain;
             shared.work.charge(bytes.len());
+            if shared.batch_replies && !self.readable {
+                self.keep(bytes, &mut shared.all_unsent);
+                return Ok(Turn::Batched);
+            }
             shared.writes += 1;
             self.write_back(bytes, &mut shared.all_unsent)?;
         }
@@ -122,10 +130,14 @@ impl Connection {
             other => other?,
         };
         if sent < bytes.len() {
-            all_unsent.add(bytes.len() - sent);
-            self.unsent = Some(Box::new(Unsent { bytes: bytes[sent..].into(), sent_bytes: 0 }));
+            self.keep(&bytes[sent..], all_unsent);
         }
         Ok(())
+    }
+
+    fn keep(&mut self, bytes: &[u8], all_unsent: &mut UnsentBytes) {
+        all_unsent.add(bytes.len());
+        self.unsent = Some(Box::new(Unsent { bytes: bytes.into(), sent_bytes: 0 }));
     }
 
     fn send_unsent(&mut self, shared: &mut Shared) -> io::Result<()> {

@@ -27,6 +27,10 @@ pub struct Args {
     /// Poll without ever sleeping, which burns the whole CPU
     #[arg(long)]
     spin: bool,
+
+    /// Send a turn's replies together, as a ring does: later, but the client is woken less often
+    #[arg(long)]
+    batch_replies: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -35,8 +39,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ("model".into(), "epoll".into()),
         ("buffer_bytes".into(), connection::BUFFER_BYTES.into()),
         ("spin".into(), args.spin.into()),
+        ("batch_replies".into(), args.batch_replies.into()),
     ]);
     onecore_serve::run(&args.server, settings, |worker| {
-        Ok(server::Server::new(worker, args.work.meter(), args.spin)?)
+        let shared = connection::Shared::new(args.work.meter(), args.batch_replies)?;
+        Ok(server::Server::new(worker, shared, args.spin)?)
     })
 }

@@ -14,7 +14,7 @@ use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use onecore_contract::status::{Counter, Counters};
-use onecore_serve::{ACCEPT_REST, Control, EventLoop, Work, Worker};
+use onecore_serve::{ACCEPT_REST, Control, EventLoop, Worker};
 use slab::Slab;
 
 use crate::connection::{Connection, Shared, Turn};
@@ -32,6 +32,8 @@ pub struct Server {
     shared: Shared,
     /// Connections whose budget ran out.
     unfinished: Vec<usize>,
+    /// Connections whose replies go out together, before the next wait.
+    batched: Vec<usize>,
     /// When to call `accept` again without waiting for an edge.
     accept_at: Option<Instant>,
     spin: bool,
@@ -42,7 +44,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(worker: Worker, work: Work, spin: bool) -> io::Result<Self> {
+    pub fn new(worker: Worker, shared: Shared, spin: bool) -> io::Result<Self> {
         let Worker { listener, control, .. } = worker;
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener);
@@ -57,8 +59,9 @@ impl Server {
             listener,
             control,
             connections: Slab::new(),
-            shared: Shared::new(work)?,
+            shared,
             unfinished: Vec::new(),
+            batched: Vec::new(),
             accept_at: None,
             spin,
             accepted: 0,
@@ -101,6 +104,10 @@ impl EventLoop for Server {
                 self.connections[key].listed = false;
                 self.serve(key);
             }
+            mem::swap(&mut resumed, &mut self.batched);
+            for key in resumed.drain(..) {
+                self.serve(key);
+            }
             if self.accept_at.is_some_and(|at| at <= Instant::now()) {
                 self.accept();
             }
@@ -124,6 +131,7 @@ impl Server {
                 connection.listed = true;
                 self.unfinished.push(key);
             }
+            Turn::Batched => self.batched.push(key),
             Turn::Closed => {
                 // close(2), which also takes the socket out of the epoll set.
                 self.connections.remove(key);

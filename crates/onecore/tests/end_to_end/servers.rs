@@ -1,6 +1,6 @@
 //! Every server and every switch against every scenario, and the contract that servers share.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -65,6 +65,7 @@ mod scenarios {
         two_workers_epoll: "5.19", two_workers(), "echo-epoll";
         two_workers_plain: "5.19", two_workers(), "echo-uring";
         two_workers_tuned: "5.19", two_workers(), tuned("");
+        batching_epoll: "5.19", "", "echo-epoll --batch-replies";
         spinning_epoll: "5.19", "--polls", "echo-epoll --spin";
         spinning_tuned: "5.19", "--polls", tuned("--spin");
         task_run_interrupt: "5.19", "", tuned("--task-run interrupt");
@@ -216,6 +217,21 @@ fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
         }
         let peak = number(&running.ask(Signal::USR1)["counters"]["owed_bytes_peak"]) as usize;
         assert!((1 << 20..=(67 << 20) + 900 * 8192).contains(&peak), "{server} owed {peak} bytes");
+    }
+}
+
+#[test]
+fn epoll_holds_a_turn_of_replies_only_when_told_to_batch() {
+    for (flag, held_bytes) in [("", 0), ("--batch-replies", 15)] {
+        let mut running = Running::start(&format!("echo-epoll {flag}"));
+        let mut streams = [(); 3].map(|()| running.connect());
+        assert!(streams.iter().all(echoes));
+        running.group.signal(Signal::STOP);
+        eventually("the server has stopped", || process::family(running.pid())[0].1.state == 'T');
+        streams.iter_mut().for_each(|stream| stream.write_all(b"hello").unwrap());
+        running.group.signal(Signal::CONT);
+        streams.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 5]).unwrap());
+        assert_eq!(running.ask(Signal::USR1)["counters"]["owed_bytes_peak"], held_bytes);
     }
 }
 
