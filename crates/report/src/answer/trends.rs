@@ -44,7 +44,7 @@ pub fn work(report: &Report) -> impl Iterator<Item = String> {
         let lead = show::percent(spec(last.ratio_metric).change(last.ratio.unwrap_or(1.0)).abs());
         format!(
             "At {} {placement}, the lead of {} is {lead} with {} of work per message, and {end}.",
-            rows[0].cell,
+            (axes::WORK.without)(last.cell),
             last.server,
             work(last)
         )
