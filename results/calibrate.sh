@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # Measures how often verdicts are wrong, into results/calibration-* or into the folder $OUT. Leave
 # the machine alone meanwhile. Arguments choose among the parts; all of them take about an hour.
-# It needs jq, and the parts `habits` and `node` need Node.
+# It needs Node, jq and zopfli. With $BIN set, nothing is built.
+# results/calibration.sh prints the tables.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(quiet hog dearer throughput fixed-rate median slices habits node headroom)
+parts=(quiet hog dearer throughput fixed-rate slices habits node headroom)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
+    cargo build --release --locked --manifest-path peers/Cargo.toml --target-dir peers/target
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 onecore=$BIN/onecore
@@ -18,26 +20,22 @@ sweep() {
     shift
     rm -rf "$out"
     "$onecore" sweep --out "$out" "$@" >/dev/null
-    rm "$out/report.html"
-    gzip --best --no-name "$out/trials.jsonl"
+    results/pack.sh "$out"
 }
-
-cells() { "$onecore" report "$prefix-$1" --format json | jq .cells; }
 
 # Eight more copies of epoll. Cells must differ, so sizes that differ by a byte stand for repeats.
 identical() {
-    local name=$1 section=$2 copies=()
-    shift 2
+    local name=$1 copies=()
+    shift
     for copy in {1..8}; do
         copies+=(--server "copy-$copy=echo-epoll")
     done
     sweep "$name" --servers epoll,control "${copies[@]}" "$@"
-    "$onecore" report "$prefix-$name" --section "tally-$section"
 }
 
 # Each server gets as much time in a cell as in the default run.
 on_a_shared_core() {
-    identical "$1" shared --placements shared --connections 4,32,256,1024 --sizes 64,65,4096 --budget 270s
+    identical "$1" --placements shared --connections 4,32,256,1024 --sizes 64,65,4096 --budget 270s
 }
 
 # Takes the measured CPU for 0.1 to 0.5 s, every 0.5 to 2.5 s.
@@ -53,10 +51,9 @@ hog() {
 dearer() {
     local work flags=(--placements shared --sizes 64)
     sweep dearer "${flags[@]}" --servers epoll --connections 64 --budget 8s
-    work=$(cells dearer | jq '.[0].cpu_us_per_round_trip * 50 - 50 | round')ns
+    work=$("$onecore" report "$prefix-dearer" --format json | jq '.cells[0].cpu_us_per_round_trip * 50 - 50 | round')ns
     sweep dearer "${flags[@]}" --servers epoll,control --connections "$(seq -s , 59 70)" --budget 240s \
         --server "dearer-1=echo-epoll --work $work" --server "dearer-2=echo-epoll --work $work"
-    "$onecore" report "$prefix-dearer" --section tally-shared
 }
 
 # Short slices against separate runs that are 15 times as long.
@@ -64,7 +61,6 @@ slices() {
     local flags=(--placements shared --connections "4,32,256" --sizes 64 --no-check)
     sweep short "${flags[@]}" --budget 45s
     sweep long "${flags[@]}" --runs 40 --duration 120ms --warmup 20ms
-    "$onecore" compare "$prefix-short" "$prefix-long"
 }
 
 # Hashes each message 20 times, so that the optimising compiler matters.
@@ -75,49 +71,28 @@ node_echo='let sum = 0; require("net").createServer({noDelay: true}, (socket) =>
     })).listen(process.argv[1], "127.0.0.1")'
 node_echo=${node_echo//$'\n'/}
 
-# Each planted habit at 45 s a cell, against the ratio from one long run.
+# Each planted habit at 45 s a cell, and then in long runs.
 habits() {
-    local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name habit base
+    local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name habit
     local plain=(--server "plain=$BIN/examples/habit-echo none 0 {port}")
-    local node=(--server "node=node -e '$node_echo' {port}")
+    local node=(--server "node=node -e '$node_echo' {port}" --server "no-opt=node --no-opt -e '$node_echo' {port}")
     local planted=(slow-start:{3,30,100}000 ageing:{3,30,300}000 pause-by-count:{1,4,20}000
-        pause-by-clock:{50,250,1000} idle-work:{5,20,100} timer-work:{20,100,500} no-opt)
+        pause-by-clock:{50,250,1000} idle-work:{5,20,100} timer-work:{20,100,500})
     for name in "${planted[@]}"; do
-        habit=(--server "$name=$BIN/examples/habit-echo ${name/:/ } {port}") base=("${plain[@]}")
-        [ "$name" != no-opt ] || habit=(--server "$name=node --no-opt -e '$node_echo' {port}") base=("${node[@]}")
-        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${base[@]}" "${habit[@]}" --budget 45s
+        habit=(--server "$name=$BIN/examples/habit-echo ${name/:/ } {port}")
+        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${habit[@]}" --budget 45s
         all+=("${habit[@]}")
     done
-    sweep habits/long "${flags[@]}" --servers none "${plain[@]}" "${node[@]}" "${all[@]}" \
-        --runs 1 --duration 5s --warmup 5s
-    for name in "${planted[@]}"; do
-        jq --null-input --raw-output --arg name "$name" \
-            --argjson short "$(cells "habits/${name/:/-}")" --argjson long "$(cells habits/long)" '
-            def row($rows; $server): $rows[] | select(.server == $server);
-            # The client does the same work for every server, so its CPU shows the speed of the host.
-            def cost($server): row($long; $server) | .cpu_us_per_round_trip / .client_cpu_us_per_round_trip;
-            def shown: if . then . * 100 | round / 100 else "-" end;
-            (cost($short[0].server) / cost($name)) as $truth | row($short; $name)
-            | [$name, .verdict, (.ratio | shown), "long run", ($truth | shown), (.doubts | join(" "))] | @tsv'
-    done
+    sweep habits/long "${flags[@]}" --servers none "${plain[@]}" "${all[@]}" --runs 1 --duration 5s --warmup 5s
+    sweep habits/no-opt "${flags[@]}" --servers control "${node[@]}" --budget 45s
+    sweep habits/long-node "${flags[@]}" --servers none "${node[@]}" --runs 6 --duration 2s --warmup 2s
 }
 
-# Each program's bound on epoll, beside what it really saves on io_uring.
+# Programs that run on both interfaces, so that the bound can be held against the real saving.
 headroom() {
-    cargo build --release --locked --manifest-path peers/Cargo.toml --target-dir peers/target
     sweep headroom --plan peers/headroom.toml
     sweep headroom-http --headroom --traffic plaintext,post --sizes 4KiB --connections 32,256 \
         --servers epoll,uring,control --budget 40s
-    local pair run
-    for pair in headroom:monoio- headroom:compio- headroom-http:; do
-        run=$prefix-${pair%:*}
-        "$onecore" report "$run" --baseline "${pair#*:}epoll" --format json | jq --raw-output --arg name "${pair#*:}" '
-            def percent: if . then . * 1000 | round / 10 else "-" end;
-            def rows($driver): .cells | map(select(.server == $name + $driver));
-            [rows("epoll"), rows("uring")] | transpose[] | .[0] as $epoll
-            | [$epoll.server, $epoll.traffic, $epoll.connections, $epoll.work_us, "saved",
-                (1 - 1 / .[1].ratio | percent), "bound", ($epoll.io_uring_saving_max | percent)] | @tsv'
-    done
 }
 
 for part in "${@:-${parts[@]}}"; do
@@ -132,16 +107,14 @@ for part in "${@:-${parts[@]}}"; do
     dearer | slices | habits | headroom) $part ;;
     # With work, the client is not the limit.
     throughput)
-        identical throughput split --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s
+        identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s
         ;;
     fixed-rate)
-        identical fixed-rate split-server_cpu --placements split --connections 32,256 --sizes 64,65,66 --rates 5000 --budget 100s
+        identical fixed-rate --placements split --connections 32,256 --sizes 64,65,66 --rates 5000 --budget 100s
         ;;
-    median) "$onecore" report "$prefix-fixed-rate" --metric latency_p50 --section tally-split-latency_p50 ;;
     node)
         sweep node --servers control --server "node=node -e '$node_echo' {port}" --server "copy=node -e '$node_echo' {port}" \
-            --placements shared --connections 8,16,32,64,128 --sizes "$(seq -s , 64 68)" --budget 270s
-        "$onecore" report "$prefix-node" --section tally-shared
+            --placements shared --connections 8,32,128 --sizes 64,65,66,67 --budget 4m
         ;;
     *) echo "unknown part $part; choose from ${parts[*]}" >&2 && exit 2 ;;
     esac

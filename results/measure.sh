@@ -1,28 +1,39 @@
 #!/usr/bin/env bash
-# Replaces the reference runs that the docs quote: all of them, or those named. Leave the machine
-# alone meanwhile, and run docs/generate.sh afterwards.
+# Replaces the reference runs that the docs quote: all of them, or those named. All take about 45
+# minutes and need nginx, HAProxy and zopfli. Leave the machine alone meanwhile, and run
+# docs/generate.sh afterwards. With $BIN set, nothing is built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+PATH=$PATH:/usr/sbin
 
-[ $# -gt 0 ] || set -- quick peers features range load half-load churn pipeline work crowd latency http files disk
+if [ -z "${BIN:-}" ]; then
+    cargo build --release --locked --bins --examples
+    cargo build --release --locked --manifest-path peers/Cargo.toml --target-dir peers/target
+    BIN=${CARGO_TARGET_DIR:-target}/release
+fi
+
+[ $# -gt 0 ] || set -- quick dear load work sizes pipeline churn crowd latency features peers http files proxy disk
 for run in "$@"; do
+    wrapper=()
     case $run in
-    quick) command=(./run.sh) ;;
-    peers) command=(peers/run.sh --budget 5m) ;;
-    http | files) command=(peers/run.sh "$run") ;;
-    disk) command=(./run.sh --preset disk --traffic disk --duration 500ms) ;;
-    range) command=(./run.sh --plan results/range.toml) ;;
-    features) command=(./run.sh --preset features) ;;
-    load) command=(./run.sh --preset load --servers "epoll,uring-tuned,control" --budget 100s) ;;
-    half-load) command=(./run.sh --preset load --servers "epoll,uring-tuned,control" --rates 50% --runs 60 --duration 300ms) ;;
-    churn) command=(./run.sh --preset churn --placements shared --runs 24 --duration 200ms) ;;
-    pipeline | work) command=(./run.sh --preset "$run" --placements shared --budget 50s) ;;
-    crowd) command=(./run.sh --preset crowd --runs 6 --duration 200ms) ;;
-    latency) command=(./run.sh --preset latency --connections 1 --duration 500ms) ;;
+    quick) flags=() ;;
+    dear) wrapper=("$BIN/examples/dear-syscalls" 980) flags=(--placements shared --budget 2m) ;;
+    load) flags=(--preset load --rates "2000,10000,40000" --budget 150s) ;;
+    work) flags=(--preset work) ;;
+    sizes) flags=(--preset sizes --sizes "1KiB,16KiB,64KiB,256KiB,1MiB" --placements shared --budget 2m) ;;
+    pipeline) flags=(--preset pipeline --placements shared --budget 90s) ;;
+    churn) flags=(--preset churn --placements shared --connections 100) ;;
+    crowd) flags=(--placements shared --connections 10k --sizes 64 --runs 4 --duration 200ms) ;;
+    latency) flags=(--preset latency --connections 1 --budget 1m) ;;
+    features) flags=(--preset features --connections 32 --budget 150s) ;;
+    peers) flags=(--plan peers/echo.toml --connections "4,32,256" --warmup 50ms) ;;
+    http) flags=(--plan peers/http.toml --warmup 100ms --budget 150s) ;;
+    proxy) flags=(--plan peers/proxy.toml --warmup 100ms) ;;
+    files) flags=(--preset files --placements shared --sizes "4KiB,64KiB,1MiB" --budget 3m) ;;
+    disk) flags=(--preset disk --traffic disk --connections "32,256" --budget 4m) ;;
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
-    "${command[@]}" --out "results/$run"
-    rm "results/$run/report.html"
-    [ "$run" = quick ] || gzip --best --no-name "results/$run/trials.jsonl"
+    "${wrapper[@]}" "$BIN/onecore" sweep "${flags[@]}" --out "results/$run"
+    results/pack.sh "results/$run"
 done

@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Prints one table, as Markdown, from the records that results/calibrate.sh left.
+#
+#     results/calibration.sh verdicts|slices|habits|headroom
+#
+# $ONECORE is the program to read them with. It needs jq.
+# shellcheck disable=SC2016 # The variables in single quotes are jq's.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+onecore=${ONECORE:-target/release/onecore}
+prefix=${OUT:-results}/calibration
+
+cells() { "$onecore" report "$prefix-$1" --format json "${@:2}" | jq .cells; }
+
+# A jq program that makes arrays of columns.
+rows() {
+    jq --raw-output "${@:2}" '
+        def fixed: . * 100 | round | (if . < 0 then "-" else "" end) as $sign
+            | length | "\($sign)\(. / 100 | floor).\(. % 100 + 100 | tostring | .[1:])";
+        def row($server): .[] | select(.server == $server);'"
+        ($1)"' | "| " + (map(tostring) | join(" | ")) + " |"'
+}
+
+verdicts() {
+    echo "| Servers | Metric | Geometric mean | better | worse | same | No verdict |"
+    echo "| --- | --- | --: | --: | --: | --: | --: |"
+    local run metric servers
+    while IFS=: read -r run metric servers; do
+        cells "$run" --metric "$metric" | rows '
+            map(select(.verdict != "baseline" and .server != "control")) as $all
+            | [("better", "worse", "same") as $verdict | $all | map(select(.verdict == $verdict)) | length] as $counts
+            | [$servers, $all[0].ratio_metric, ($all | map(.ratio | log) | add / length | exp | fixed)]
+                + $counts + [($all | length) - ($counts | add)]' --arg servers "$servers"
+    done <<'RUNS'
+quiet:server_cpu:Copies of epoll on a shared core
+hog:server_cpu:The same beside a process that takes the CPU in bursts
+throughput:throughput:Copies of epoll, with work so that the client is no limit
+fixed-rate:server_cpu:Copies of epoll at a fixed rate
+fixed-rate:latency_p50:The same run
+node:server_cpu:Two copies of a Node server
+dearer:server_cpu:epoll with 5% more work, which should be worse
+RUNS
+}
+
+slices() {
+    echo "| Server | Connections | Ratio in slices | In separate runs |"
+    echo "| --- | --: | --: | --: |"
+    cells short | rows '
+        def shown: "\(.ratio | fixed) (\(.ratio_low | fixed)-\(.ratio_high | fixed))";
+        [., $long] | transpose | map(select(.[0].verdict != "baseline" and .[0].server != "control"))
+        | sort_by(.[0].server)[] | [.[0].server, .[0].connections, (.[] | shown)]' --argjson long "$(cells long)"
+}
+
+habits() {
+    echo "| Habit | Verdict | Extra CPU, µs | In a long run |"
+    echo "| --- | --- | --: | --: |"
+    local name long show='.[0].cpu_us_per_round_trip as $plain | row($name)
+        | [$name, ([.verdict] + (.doubts - ["unchecked"]) | join(", ")), (.cpu_us_over_baseline | fixed), '
+    # The host's speed varies between the long runs. The plain server's cost follows the client's,
+    # which does the same for each; the planted work is timed by the clock, and does not.
+    long=$(cells habits/long | jq '(.[0] | .cpu_us_per_round_trip / .client_cpu_us_per_round_trip) as $plain
+        | .[1:] | map({(.server): (.cpu_us_per_round_trip - $plain * .client_cpu_us_per_round_trip)}) | add')
+    for name in $(jq --raw-output 'keys_unsorted[]' <<<"$long"); do
+        cells "habits/${name/:/-}" | rows "$show"'($long[$name] | fixed)]' --arg name "$name" --argjson long "$long"
+    done
+    # All of Node's cost follows the host's speed, so here it is the ratio that carries over.
+    cells habits/no-opt | rows "$show"'($plain / $long[1].ratio - $plain | fixed)]' \
+        --arg name no-opt --argjson long "$(cells habits/long-node)"
+}
+
+headroom() {
+    echo "| Program | Cells | Bound below the saving | Bound over the saving, in points |"
+    echo "| --- | --: | --: | --: |"
+    local run server name
+    while IFS=: read -r run server name; do
+        cells "$run" --baseline "${server}epoll" | rows '
+            [[row($server + "epoll")], [row($server + "uring")]] | transpose
+            | map(100 * (.[0].io_uring_saving_max - (1 - 1 / .[1].ratio)))
+            | [$name, length, (map(select(. < 0)) | length), "\(min | round) to \(max | round)"]' \
+            --arg server "$server" --arg name "$name"
+    done <<'RUNS'
+headroom:monoio-:An echo on monoio, with 0 to 50 µs of work
+headroom:compio-:The same on compio
+headroom-http::http-serve
+RUNS
+}
+
+case ${1:-} in
+verdicts | slices | habits | headroom) "$1" ;;
+*) echo "name a table: verdicts, slices, habits or headroom" >&2 && exit 2 ;;
+esac

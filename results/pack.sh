@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Shrinks the run in a folder for keeping in git. Only the page is lost, which `onecore report` rebuilds.
+set -euo pipefail
+cd "$1"
+rm report.html
+sed -i 's/^ *//' run.json
+zopfli trials.jsonl
+rm trials.jsonl
