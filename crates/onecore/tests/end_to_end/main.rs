@@ -9,6 +9,7 @@ mod habits;
 mod http;
 mod http_limits;
 mod kernels;
+mod page;
 mod planted;
 mod processes;
 mod proxy;

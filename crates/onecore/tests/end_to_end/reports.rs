@@ -49,7 +49,7 @@ fn verdicts(sweep: &Sweep, server: &str) -> Vec<Value> {
     found
 }
 
-fn rewrite(sweep: &Sweep, from: &str, to: &str) {
+pub fn rewrite(sweep: &Sweep, from: &str, to: &str) {
     for name in ["run.json", "trials.jsonl"] {
         fs::write(sweep.out.join(name), sweep.file(name).replace(from, to)).unwrap();
     }
@@ -247,62 +247,4 @@ fn compare_lines_up_cells_and_lists_what_differs() {
     rewrite(&after, "\"size_bytes\":64", "\"size_bytes\":65");
     rewrite(&after, "\"size_bytes\": 64", "\"size_bytes\": 65");
     run(&line).exits(1).says("no cell in common");
-}
-
-/// Runs in the page, and writes what it finds into the title.
-const PROBE: &str = r#"<script>
-const page = frames[0];
-onload = () => {
-  const inner = page.document, all = (selector) => [...inner.querySelectorAll(selector)];
-  const outside = (text) => {
-    const [box, frame] = [text, text.ownerSVGElement].map((it) => it.getBoundingClientRect());
-    return box.width > 0 && (box.left < frame.left - 1 || box.right > frame.right + 1);
-  };
-  document.title = JSON.stringify({
-    panels: all(".panels svg").length,
-    clipped: all("svg text").filter(outside).map((it) => it.textContent),
-    sideways: inner.documentElement.scrollWidth > page.innerWidth,
-    fetched: page.performance.getEntriesByType("resource").length,
-    injected: all("b, script").length,
-    first: all("h2")[0].textContent,
-    paper: page.getComputedStyle(inner.body).backgroundColor,
-    ink: page.getComputedStyle(all("svg text")[0]).fill,
-  });
-};
-</script>"#;
-
-#[test]
-#[ignore = "needs chromium"]
-fn the_page_works_in_chromium_on_a_phone_and_a_desktop_in_light_and_dark() {
-    let sweep = stored(|_| {});
-    rewrite(&sweep, "\"threads\",", "\"<b>x|y\",");
-    fs::write(sweep.out.join("report.html"), sweep.report("--format html").stdout).unwrap();
-    let looks = [
-        (360, 1, "rgb(255, 255, 255)", "rgb(28, 33, 40)"),
-        (1200, 0, "rgb(20, 24, 29)", "rgb(230, 237, 243)"),
-    ];
-    for (width, scheme, paper, ink) in looks {
-        let frame = sweep.out.join("frame.html");
-        fs::write(
-            &frame,
-            format!("<iframe src=report.html width={width} height=800></iframe>{PROBE}"),
-        )
-        .unwrap();
-        let sandbox = if onecore_sys::limits::is_root() { "--no-sandbox" } else { "" };
-        let dom = run(&format!(
-            "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-             --disable-component-update --disable-sync --allow-file-access-from-files {sandbox} \
-             --blink-settings=preferredColorScheme={scheme} --user-data-dir={} --dump-dom {}",
-            quoted(&sweep.out.join("profile")),
-            quoted(&frame)
-        ));
-        let title =
-            dom.stdout.split("<title>").nth(1).and_then(|rest| rest.split("</title>").next());
-        let mut found: Value =
-            serde_json::from_str(title.unwrap_or_else(|| panic!("{dom:?}"))).unwrap();
-        assert!(number(&found["panels"].take()) >= 15.0);
-        let first = "The answer for this machine";
-        let expected = json!({"panels": null, "clipped": [], "sideways": false, "fetched": 0, "injected": 0, "first": first, "paper": paper, "ink": ink});
-        assert_eq!(found, expected);
-    }
 }

@@ -1,0 +1,154 @@
+//! The page: what its title claims, what it leaves out, and how it looks in a browser.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::reports::{rewrite, stored};
+use crate::support::*;
+use crate::sweep::Sweep;
+use crate::synthetic::*;
+
+fn headline(sweep: &Sweep) -> Value {
+    sweep.report("--format json").json()["headline"].take()
+}
+
+/// The page of one of the runs that the docs quote.
+fn reference(name: &str) -> String {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../results").join(name);
+    run(&format!("onecore report {} --format html", quoted(&folder))).exits(0).stdout
+}
+
+#[test]
+fn the_title_claims_what_the_verdicts_bear_out() {
+    let shared = |change: fn(&mut Made)| headline(&with_new(cell("shared"), change));
+    assert_eq!(shared(|it| it.dearer(0.8)), "new uses less CPU than epoll");
+    assert_eq!(shared(|it| it.dearer(1.25)), "new uses more CPU than epoll");
+    assert_eq!(shared(|_| {}), "new uses as much CPU as epoll");
+    assert_eq!(
+        shared(|it| it.scale(&["wall_ns"], 0..8, 2.0)),
+        "new answers more slowly than epoll"
+    );
+    assert_eq!(
+        shared(|it| it.dearer([0.95, 1.05][it.restart % 2])),
+        "new and epoll are close: within 7% in CPU per round trip"
+    );
+    assert_eq!(
+        shared(|it| it.dearer([0.5, 2.0][it.restart % 2])),
+        "This run cannot tell new from epoll"
+    );
+    assert_eq!(
+        shared(|it| it.trial["warmup"] = json!({"wall_ns": 1, "unsettled": true})),
+        "This run cannot tell new from epoll"
+    );
+    assert_eq!(
+        shared(|it| it.trial["outcome"] = "invalid".into()),
+        "new failed, and could not be compared"
+    );
+
+    let limited = synthetic(cell("split"), |it| it.slowed(1.0));
+    assert_eq!(headline(&limited), "The client was the limit, so this run cannot rank the servers");
+    let trials = limited.file("trials.jsonl");
+    fs::write(limited.out.join("trials.jsonl"), &trials[..=trials.trim_end().rfind('\n').unwrap()])
+        .unwrap();
+    assert!(headline(&limited).as_str().unwrap().starts_with("Unfinished run: "));
+}
+
+#[test]
+fn a_rate_that_the_client_limited_is_shown_as_a_bound() {
+    let page = |sensitivity| {
+        let sweep = synthetic(cell("split"), |it| {
+            it.dearer(if it.is_new() { 0.5 } else { 1.0 });
+            it.slowed(if it.is_new() { sensitivity } else { 0.0 });
+        });
+        sweep.report("--format html").exits(0)
+    };
+    page(1.0).says("new serves at least 100% more round trips").says("≥ 200k (+100%*)");
+    let exact = page(0.0).says("new serves 100% more round trips").says("200k (+100%)");
+    assert!(!exact.stdout.split("</header>").next().unwrap().contains('≥'));
+}
+
+#[test]
+fn the_page_speaks_of_what_was_asked() {
+    let node = reference("calibration-habits/no-opt");
+    assert!(
+        node.contains("<h1>no-opt uses more CPU than node</h1>") && node.contains("id=\"warm-up\"")
+    );
+    assert!(!node.contains("io_uring") && !node.contains("id=\"headroom\""));
+
+    let headroom = reference("calibration-headroom-http");
+    assert!(headroom.contains("<h1>io_uring could save") && headroom.contains("id=\"headroom\""));
+    assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
+
+    // The client hides the cell without work there, so the series starts at a later one.
+    assert!(reference("work").contains("At 64 x 64 B with the client on other CPUs, the lead of"));
+}
+
+/// Runs beside the pages, and writes what it finds in each into the title.
+const PROBE: &str = r#"<script>
+const probe = ({contentWindow: page}) => {
+  const inner = page.document, all = (selector) => [...inner.querySelectorAll(selector)];
+  const box = (it) => it.getBoundingClientRect();
+  const outside = (text) => {
+    const [own, frame] = [text, text.ownerSVGElement].map(box);
+    return own.width > 0 && (own.left < frame.left - 1 || own.right > frame.right + 1);
+  };
+  const onFirstScreen = all("h1, .lead, header .panels svg").filter((it) => box(it).bottom <= page.innerHeight);
+  const unfolded = all("table, #trials").filter((it) => !it.closest("details:not([open])"));
+  all("details").forEach((it) => it.open = true);
+  return {
+    first_screen: onFirstScreen.map((it) => it.localName),
+    unfolded: unfolded.length,
+    clipped: all("svg text").filter(outside).map((it) => it.textContent),
+    sideways: inner.documentElement.scrollWidth > page.innerWidth,
+    fetched: page.performance.getEntriesByType("resource").length,
+    injected: all("b, script").length,
+    paper: page.getComputedStyle(inner.body).backgroundColor,
+    ink: page.getComputedStyle(all("svg text")[0]).fill,
+  };
+};
+onload = () => document.title = JSON.stringify([...document.querySelectorAll("iframe")].map(probe));
+</script>"#;
+
+#[test]
+#[ignore = "needs chromium"]
+fn the_answer_fits_the_first_screen_of_a_phone_and_a_desktop_in_light_and_dark() {
+    let sweep = stored(|_| {});
+    rewrite(&sweep, "\"threads\",", "\"<b>x|y\",");
+    let names = ["quick", "load", "proxy", "features", "calibration-habits/no-opt", "format 1"];
+    for (at, name) in names.into_iter().enumerate() {
+        let page =
+            if name == "format 1" { sweep.report("--format html").stdout } else { reference(name) };
+        fs::write(sweep.out.join(format!("{at}.html")), page).unwrap();
+    }
+    let looks = [
+        ("width=390 height=844", 1, "rgb(255, 255, 255)", "rgb(28, 33, 40)"),
+        ("width=1366 height=768", 0, "rgb(20, 24, 29)", "rgb(230, 237, 243)"),
+    ];
+    for (size, scheme, paper, ink) in looks {
+        let frames: String =
+            (0..names.len()).map(|at| format!("<iframe src={at}.html {size}></iframe>")).collect();
+        let outer = sweep.out.join("frames.html");
+        fs::write(&outer, frames + PROBE).unwrap();
+        let sandbox = if onecore_sys::limits::is_root() { "--no-sandbox" } else { "" };
+        let dom = run(&format!(
+            "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+             --disable-component-update --disable-sync --allow-file-access-from-files {sandbox} \
+             --blink-settings=preferredColorScheme={scheme} --user-data-dir={} --dump-dom {}",
+            quoted(&sweep.out.join("profile")),
+            quoted(&outer)
+        ));
+        let title =
+            dom.stdout.split("<title>").nth(1).and_then(|rest| rest.split("</title>").next());
+        let found: [Value; 6] =
+            serde_json::from_str(title.unwrap_or_else(|| panic!("{dom:?}"))).unwrap();
+        let expected = json!({
+            "first_screen": ["h1", "p", "svg"], "unfolded": 0, "clipped": [], "sideways": false,
+            "fetched": 0, "injected": 0, "paper": paper, "ink": ink,
+        });
+        for (name, found) in names.iter().zip(found) {
+            assert_eq!(found, expected, "{name} at {size}");
+        }
+    }
+}
