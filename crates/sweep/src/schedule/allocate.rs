@@ -26,6 +26,12 @@ impl Pilot {
         self.setup_ns + rounds * self.round_ns
     }
 
+    /// Where warming up takes all the budget, a single round would waste it, so rounds still get
+    /// an eighth of that time.
+    fn rounds_min(&self) -> u64 {
+        (self.setup_ns / 8 / self.round_ns).max(1)
+    }
+
     /// The restarts and rounds that give the narrowest interval in this time.
     fn fit(&self, share_ns: u64) -> (u64, u64) {
         // A pilot is too short to know the noise well.
@@ -39,14 +45,15 @@ impl Pilot {
             margin_factor(restarts as usize).unwrap_or(f64::MAX) * variance.sqrt()
         };
         // With two rounds or more, each restart has a slowed slice and shows any drift.
-        let choices = (RESTARTS_MIN..=RESTARTS_MAX).filter(|&restarts| rounds(restarts) >= 2);
+        let choices = (RESTARTS_MIN..=RESTARTS_MAX)
+            .filter(|&restarts| rounds(restarts) >= self.rounds_min().max(2));
         let restarts =
             choices.min_by(|&a, &b| width(a).total_cmp(&width(b))).unwrap_or(RESTARTS_MIN);
-        (restarts, rounds(restarts).max(1))
+        (restarts, rounds(restarts).max(self.rounds_min()))
     }
 }
 
-/// Returns restarts and rounds for each pilot. Each first gets the fewest restarts, of one round.
+/// Returns restarts and rounds for each pilot. Each first gets the fewest restarts and rounds.
 /// Of the rest, a noisy one gets up to twice the share of a quiet one.
 pub fn allocate(pilots: &[Pilot], budget_ns: u64) -> Vec<(u64, u64)> {
     let usual_noise =
@@ -57,7 +64,7 @@ pub fn allocate(pilots: &[Pilot], budget_ns: u64) -> Vec<(u64, u64)> {
             * (it.noise / usual_noise).clamp(0.5, 2.0).sqrt()
             * (it.restart_ns(4) as f64).sqrt()
     };
-    let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(1);
+    let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(it.rounds_min());
     let mut spare_ns = budget_ns.saturating_sub(pilots.iter().map(least_ns).sum());
     let mut weight_left: f64 = pilots.iter().map(weight).sum();
 
@@ -120,5 +127,6 @@ mod tests {
         let [cheap, dear] = [20, 3000].map(|setup_ms| allocate(&[pilot(setup_ms)], 45_000 * MS)[0]);
         assert!(cheap.0 > 30 && dear.0 < 12 && dear.1 > cheap.1, "{cheap:?} {dear:?}");
         assert_eq!(allocate(&[pilot(20)], 0), [(6, 1)]);
+        assert_eq!(allocate(&[pilot(16_000)], 45_000 * MS), [(6, 20)]);
     }
 }
