@@ -39,6 +39,8 @@ struct Series<'a> {
     /// Those that bear on every comparison with it.
     doubts: BTreeSet<Doubt>,
     client_is_busy: bool,
+    /// It is idle for most of the time, and the server is not.
+    client_waits: bool,
     client_is_late: bool,
 }
 
@@ -103,6 +105,8 @@ impl Analysis<'_> {
                 .filter_map(|(doubt, holds)| holds.then_some(doubt))
                 .collect(),
             client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
+            client_waits: speed.client_busy.is_some_and(|busy| busy < 0.5)
+                && speed.server_cores.is_some_and(|cores| cores > 0.9),
             client_is_late,
             kept,
         }
@@ -164,7 +168,7 @@ impl Comparisons<'_> {
         self.copies.and_then(|(original, copy)| self.pairs(original, copy).ratio(metric))
     }
 
-    /// The server's own load is no evidence: with less to batch it spends more on each message.
+    /// The server's own load is no proof: with less to batch it spends more on each message.
     fn is_limited(&self, series: &Series<'_>, metric: Metric) -> bool {
         let cell = &self.scheduled.cell;
         // Two copies of one server have the same limit, so their evidence is pooled.
@@ -182,9 +186,11 @@ impl Comparisons<'_> {
             || match metric {
                 _ if cell.placement == Placement::Shared => false,
                 Metric::ServerCpu => false,
-                Metric::Throughput if !cell.is_paced() => {
-                    Sensitivity::shows_limit(Sensitivity::of(&pooled), series.client_is_busy)
-                }
+                Metric::Throughput if !cell.is_paced() => Sensitivity::shows_limit(
+                    Sensitivity::of(&pooled),
+                    series.client_is_busy,
+                    series.client_waits,
+                ),
                 // Replies wait for a client that never sleeps, and that wait is in the latency.
                 _ => series.client_is_busy,
             }

@@ -216,8 +216,10 @@ impl Sensitivity {
     }
 
     /// With too few slowed slices to judge by, a client that is `busy` is taken for the limit.
-    pub fn shows_limit(this: Option<Self>, busy: bool) -> bool {
+    /// Noise counts against the client too, unless it `waits` for a busy server most of the time.
+    pub fn shows_limit(this: Option<Self>, busy: bool, waits: bool) -> bool {
         match this {
+            Some(Self { value, error: Some(error) }) if waits => value - error > SENSITIVITY_MAX,
             Some(Self { value, error: Some(error) }) => value + error > SENSITIVITY_MAX,
             _ => busy || this.is_some_and(|it| it.value > SENSITIVITY_MAX),
         }

@@ -90,6 +90,21 @@ fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
 }
 
 #[test]
+fn noise_alone_does_not_make_a_limit_of_a_client_that_mostly_waits() {
+    let verdict = |client_busy: f64, sensitivities: [f64; 2]| {
+        let sweep = synthetic(cell("split"), |it| {
+            it.scale(&["client_busy_ns"], 0..8, 2.0 * client_busy);
+            it.dearer(if it.is_new() { 1.1 } else { 1.0 });
+            it.slowed(sensitivities[it.restart % 2]);
+        });
+        sweep.row("new")["verdict"].clone()
+    };
+    assert_eq!(verdict(0.3, [-1.0, 1.9]), "worse");
+    assert_eq!(verdict(0.8, [-1.0, 1.9]), "client-bound");
+    assert_eq!(verdict(0.3, [0.9, 1.1]), "client-bound");
+}
+
+#[test]
 fn a_control_that_differs_flags_the_cell_and_widens_its_noise() {
     let run = |new| {
         synthetic(cell("shared"), |it| match it.server {
