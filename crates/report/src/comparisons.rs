@@ -186,6 +186,8 @@ impl Comparisons<'_> {
             || match metric {
                 _ if cell.placement == Placement::Shared => false,
                 Metric::ServerCpu => false,
+                // Disturbed slices differ by far more than slowing the client would make them.
+                _ if series.doubts.contains(&Doubt::Disturbed) => series.client_is_busy,
                 Metric::Throughput if !cell.is_paced() => Sensitivity::shows_limit(
                     Sensitivity::of(&pooled),
                     series.client_is_busy,

@@ -105,6 +105,15 @@ fn noise_alone_does_not_make_a_limit_of_a_client_that_mostly_waits() {
 }
 
 #[test]
+fn disturbed_trials_do_not_show_that_the_client_is_the_limit() {
+    let sweep = synthetic(cell("split"), |it| {
+        it.slowed(1.0);
+        it.trial["set_aside"] = "steal time".into();
+    });
+    is_withheld(&sweep, "disturbed", "too few trials were undisturbed");
+}
+
+#[test]
 fn a_control_that_differs_flags_the_cell_and_widens_its_noise() {
     let run = |new| {
         synthetic(cell("shared"), |it| match it.server {
