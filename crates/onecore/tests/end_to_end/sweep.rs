@@ -402,7 +402,9 @@ fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
             text.as_str()
                 .map_or(0, |it| onecore_contract::latency::decode(it).unwrap().max() / 1_000_000)
         };
-        longest_ms(&trial["stalls"]["latency"]) >= 290 && longest_ms(&trial["latency"]) < 290
+        let steal_ms = trial["disturbance"]["steal_ns"].as_u64().unwrap_or(0) / 1_000_000;
+        (longest_ms(&trial["stalls"]["latency"]) >= 290 && longest_ms(&trial["latency"]) < 290)
+            || !host_has("CPUs with under 10% of steal time", steal_ms < 600)
     });
 }
 
