@@ -106,7 +106,7 @@ impl Analysis<'_> {
                 .collect(),
             client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
             client_waits: speed.client_busy.is_some_and(|busy| busy < 0.5)
-                && speed.server_cores.is_some_and(|cores| cores > 0.9),
+                && speed.server_cores.is_some_and(|cores| cores > 0.9 * cell.workers as f64),
             client_is_late,
             kept,
         }

@@ -105,6 +105,17 @@ fn noise_alone_does_not_make_a_limit_of_a_client_that_mostly_waits() {
 }
 
 #[test]
+fn one_busy_core_of_four_does_not_show_that_the_client_waits() {
+    let mut cell = cell("split");
+    cell["workers"] = 4.into();
+    let sweep = synthetic(cell, |it| {
+        it.scale(&["client_busy_ns"], 0..8, 0.6);
+        it.slowed([-1.0, 1.9][it.restart % 2]);
+    });
+    assert_eq!(sweep.row("new")["verdict"], "client-bound");
+}
+
+#[test]
 fn disturbed_trials_do_not_show_that_the_client_is_the_limit() {
     let sweep = synthetic(cell("split"), |it| {
         it.slowed(1.0);
