@@ -10,15 +10,19 @@ use crate::peer::{Peer, fill};
 use crate::session::{BACKLOG_HINT, QUEUE_FULL, Session};
 
 pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
+    const CLIENTS: usize = 100;
     const GROWTH_MAX: u64 = 128 << 20;
+    /// What a client may leave in the kernel, which would take megabytes. Past net.ipv4.tcp_mem it
+    /// drops segments, and connections can then stall for minutes through no fault of the server.
+    const QUEUED_MAX: usize = 256 << 10;
     let mut pinger = session.crowd(1)?;
-    // Small buffers and segments keep what the kernel holds for 100 stalled sockets modest.
+    // With small segments and a small window, the server's sends block well before that.
     let narrow = |socket: &socket2::Socket| {
-        socket.set_tcp_mss(4096)?;
+        socket.set_tcp_mss(1024)?;
         socket.set_send_buffer_size(32 << 10)?;
-        socket.set_recv_buffer_size(32 << 10)
+        socket.set_recv_buffer_size(8 << 10)
     };
-    let non_readers = (0..100).map(|_| session.connect_with(session.timeout, narrow));
+    let non_readers = (0..CLIENTS).map(|_| session.connect_with(session.timeout, narrow));
     let mut non_readers = non_readers.collect::<anyhow::Result<Vec<_>>>()?;
     session.ping(&mut non_readers)?;
     session.server.look_for_children();
@@ -27,7 +31,11 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
 
     non_readers.iter_mut().for_each(|peer| peer.plan(32 << 20));
     let deadline = Instant::now() + session.timeout;
-    fill(&mut non_readers, || growth(session) > GROWTH_MAX || Instant::now() > deadline)?;
+    fill(&mut non_readers, || match growth(session) {
+        bytes if bytes > GROWTH_MAX || Instant::now() > deadline => 0,
+        // What the server has taken into its own memory has left the kernel.
+        bytes => QUEUED_MAX + bytes as usize / CLIENTS,
+    })?;
     non_readers.iter_mut().for_each(Peer::plan_no_more);
     for _ in 0..10 {
         session.ping(&mut pinger).context("a ping beside the clients that do not read")?;

@@ -193,11 +193,14 @@ pub fn exchange(
     Ok(())
 }
 
-/// Writes to all without reading until none takes any more, or `enough` says to stop.
-pub fn fill(peers: &mut [Peer], mut enough: impl FnMut() -> bool) -> anyhow::Result<()> {
+/// Writes to all without reading, until none takes any more. Before each round, `limit` says how
+/// many bytes a peer may have sent in all.
+pub fn fill(peers: &mut [Peer], mut limit: impl FnMut() -> usize) -> anyhow::Result<()> {
     let mut last_taken = Instant::now();
-    while last_taken.elapsed() < Duration::from_millis(100) && !enough() {
-        match peers.iter_mut().map(|peer| peer.send(usize::MAX)).sum::<anyhow::Result<usize>>()? {
+    while last_taken.elapsed() < Duration::from_millis(100) {
+        let limit = limit();
+        let round = peers.iter_mut().map(|peer| peer.send(limit.saturating_sub(peer.sent)));
+        match round.sum::<anyhow::Result<usize>>()? {
             0 => std::thread::sleep(Duration::from_millis(2)),
             _ => last_taken = Instant::now(),
         }

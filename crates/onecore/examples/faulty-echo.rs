@@ -7,8 +7,8 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
 
@@ -71,10 +71,18 @@ fn miss_the_rest(listener: &TcpListener) {
     }
 }
 
+fn unbounded_writer(stream: &TcpStream) -> mpsc::Sender<Vec<u8>> {
+    let (queue, queued) = mpsc::channel::<Vec<u8>>();
+    let mut stream = stream.try_clone().expect("a spare descriptor");
+    spawn(move || queued.iter().try_for_each(|bytes| stream.write_all(&bytes)));
+    queue
+}
+
 fn serve(fault: &str, mut stream: TcpStream) {
     let (number, open) = (CONNECTIONS.fetch_add(1, Relaxed), OPEN.fetch_add(1, Relaxed));
     let (mut buffer, mut turn, mut streaming) = (vec![0; 16 << 10], None, false);
-    let mut is_first = true;
+    let (mut is_first, mut total) = (true, 0);
+    let queue = (fault == "hoards").then(|| unbounded_writer(&stream));
     let result = loop {
         let bytes = match stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -84,7 +92,9 @@ fn serve(fault: &str, mut stream: TcpStream) {
         // Only the first read, since a later one of a stream can have any length.
         let is_trigger = std::mem::take(&mut is_first) && bytes.len() == 77;
         let has_more = |wait| wait_readable([stream.as_fd()], Some(wait)).is_ok_and(|[it]| it);
+        total += bytes.len();
         match fault {
+            "takes-512-kib" if total > 512 << 10 => break Ok(0),
             "echo" => bytes[0] ^= 1,
             "own-bytes" if open > 10 && bytes.len() > 5000 => bytes.rotate_left(4096),
             "half-close" if has_more(Duration::ZERO) && matches!(stream.peek(&mut [0]), Ok(0)) => {
@@ -107,8 +117,9 @@ fn serve(fault: &str, mut stream: TcpStream) {
             "dear" => onecore_sys::clock::Spinner::default().spin(200_000.0),
             _ => {}
         }
-        let written = match fault {
-            "slow-reader" => SockRef::from(&stream)
+        let written = match (fault, &queue) {
+            (_, Some(queue)) => queue.send(bytes.to_vec()).or(Ok(())),
+            ("slow-reader", _) => SockRef::from(&stream)
                 .send_with_flags(bytes, libc::MSG_DONTWAIT)
                 .map(drop)
                 .or(Ok(())),

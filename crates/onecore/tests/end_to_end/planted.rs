@@ -47,6 +47,15 @@ fn each_scenario_catches_its_planted_fault() {
 }
 
 #[test]
+fn clients_that_never_read_send_much_only_to_a_server_that_keeps_reading() {
+    let _lane = crowd_lane();
+    let check =
+        |fault| run(&format!("onecore check --timeout 30s --only never-read -- {}", faulty(fault)));
+    check("takes-512-kib").exits(0).says("1 of 1 scenarios passed");
+    check("hoards").exits(0).says("its memory grew by").says("stop reading");
+}
+
+#[test]
 fn idle_cpu_is_only_a_remark_for_a_stranger() {
     let line = |flags| format!("onecore check {flags} --only idle -- {}", faulty("idle"));
     let found = run(&line("--json")).exits(0).says("[1/1] idle").json();
