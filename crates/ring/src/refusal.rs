@@ -35,7 +35,8 @@ fn explain(step: &str, error: &io::Error, disabled: Option<&str>) -> anyhow::Err
             ),
         ),
         (Some(libc::ENOMEM), _) => {
-            ("ENOMEM", "the locked-memory limit is most likely spent; raise `ulimit -l`".into())
+            ("ENOMEM", "the locked-memory limit, which all of a user's processes share, is most likely spent; \
+             raise `ulimit -l`".into())
         }
         (Some(libc::EMFILE), _) => ("EMFILE", "no descriptor is left; raise `ulimit -n`".into()),
         (Some(libc::EINVAL), _) => {

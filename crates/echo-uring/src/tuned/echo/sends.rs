@@ -17,11 +17,13 @@ const SPARE_BACKLOGS: usize = 64;
 impl Echo {
     /// A send from the pool has completed.
     pub fn forwarded(&mut self, slot: u32, result: i32, kernel: &impl Kernel) {
+        let may_not_pin = matches!(-result, libc::ENOMEM | libc::ENOBUFS);
+        if may_not_pin && self.policy.forward == Forward::ZeroCopy {
+            self.tally.zero_copy_refusals += 1;
+        }
         let connection = self.mark_dirty(slot);
         let span = mem::take(&mut connection.in_flight);
-        // The last two are how zero-copy says that it may pin no more memory.
-        connection.broken |=
-            result < 0 && !matches!(-result, libc::EAGAIN | libc::ENOMEM | libc::ENOBUFS);
+        connection.broken |= result < 0 && -result != libc::EAGAIN && !may_not_pin;
         let rest = self.ledger.after(span, result.max(0) as u32);
         if !rest.is_empty() {
             self.spill(slot, rest, kernel).rotate_right(rest.len as usize);
