@@ -18,8 +18,7 @@ fn patterned() -> NamedTempFile {
 fn engines() -> impl Iterator<Item = String> {
     let sqpoll = format!("uring --sqpoll {}", cpus().last().unwrap());
     let engines =
-        ["threads", "aio", "uring", "uring --registered-buffers --registered-files", &sqpoll]
-            .map(String::from);
+        ["threads", "aio", "uring", "uring --registered-files", &sqpoll].map(String::from);
     engines.into_iter().filter(|engine| can_run(engine))
 }
 

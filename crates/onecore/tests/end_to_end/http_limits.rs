@@ -1,4 +1,4 @@
-//! What `http-serve` holds, and for how long, when peers are slow or the host is tight.
+//! What `http-serve` holds, and for how long, when peers are slow.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use onecore_sys::process;
 
 use crate::http::{Peer, bytes, on_each_backend};
-use crate::support::*;
 
 #[test]
 fn a_folder_with_an_index_redirects_and_text_is_utf_8() {
@@ -95,27 +94,4 @@ fn a_slow_but_steady_download_is_not_idle_and_blank_lines_are() {
         }
         assert_eq!((read + reader.rest(), is_open), (24 << 20, false));
     });
-}
-
-#[test]
-fn a_low_locked_memory_limit_is_named_and_files_are_still_served() {
-    // The kernel does not count root's locked memory.
-    let is_root = run("id -u").stdout.trim() == "0";
-    if !host_has("a user other than root", !is_root) || !can_run("uring") {
-        return;
-    }
-    let site = tempfile::tempdir().unwrap();
-    fs::write(site.path().join("a"), "text").unwrap();
-    let limited = |kib, program, flags| {
-        format!("sh -c 'ulimit -l {kib}; exec \"$@\"' - {} {flags}", quoted(&binary(program)))
-    };
-    let flags = format!("--backend uring --root {} --listen 127.0.0.1:0", quoted(site.path()));
-    let mut server = command(&limited(2048, "http-serve", flags));
-    server.stderr(fs::File::create(site.path().join("said")).unwrap());
-    let running = Running::of(server);
-    assert_eq!(Peer::new(&running).ask("GET", "/a").response(), (200, b"text".into()));
-    assert!(fs::read_to_string(site.path().join("said")).unwrap().contains("ordinary memory"));
-    run(&limited(0, "echo-uring", "--mode tuned --registered-buffers --listen 127.0.0.1:0".into()))
-        .exits(3)
-        .says("ulimit -l");
 }

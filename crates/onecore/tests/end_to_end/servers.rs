@@ -16,22 +16,12 @@ pub fn crowd_lane() -> MutexGuard<'static, ()> {
     free.unwrap_or_else(|| LANES[0].lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// `release` is the first Linux that can run the server.
-fn passes_every_scenario(release: &str, check_flags: &str, server: &str) {
-    if server.contains("{spare_cpu}") && !host_has("two cores", cpus().len() > 1) {
-        return;
-    }
-    let _lane = crowd_lane();
-    let ran = run(&format!("onecore check --strict --timeout 30s {check_flags} -- {server}"));
-    let lacking = ran.code == Some(3) && server.contains("uring");
-    if kernel_has(ran.stderr.trim(), release, !lacking) {
-        ran.exits(0).says("ok sigterm ok idle");
-    }
-}
-
 macro_rules! scenarios {
     ($($name:ident: $release:literal, $flags:expr, $server:expr;)*) => {
-        $(#[test] fn $name() { passes_every_scenario($release, &$flags, &$server) })*
+        $(#[test] fn $name() {
+            let _lane = crowd_lane();
+            passes_every_scenario($release, &$flags, &$server)
+        })*
     };
 }
 
@@ -56,6 +46,7 @@ mod scenarios {
         )
     }
 
+    // The switches that lock memory are in ../locked_memory.rs.
     scenarios! {
         threads: "5.19", "", "echo-threads";
         epoll: "5.19", "", "echo-epoll";
@@ -72,7 +63,6 @@ mod scenarios {
         task_run_coop: "5.19", "", tuned("--task-run coop");
         no_direct_descriptors: "5.19", "", tuned("--direct-descriptors off");
         no_registered_ring: "5.19", "", tuned("--registered-ring off");
-        registered_buffers: "7.2", "", tuned("--registered-buffers");
         no_multishot: "5.19", "", tuned("--multishot off");
         no_incremental_buffers: "5.19", "", tuned("--incremental-buffers off");
         rewound_buffers: "6.12", "", tuned("--rewind-buffers");
@@ -80,8 +70,6 @@ mod scenarios {
         bundles_of_whole_buffers: "6.10", "", tuned("--bundles --incremental-buffers off");
         poll_first: "5.19", "", tuned("--poll-first");
         no_skipped_completions: "5.19", "", tuned("--skip-send-completions off");
-        zero_copy: "6.0", "", tuned("--zero-copy");
-        zero_copy_registered: "6.0", "", tuned("--zero-copy --registered-buffers --buffers 16 --buffer-size 32k");
         batch_wait: "6.12", "", tuned("--batch-wait 50us");
         sqpoll: "5.19", all_but_urgent_data(), tuned("--sqpoll {spare_cpu}");
     }

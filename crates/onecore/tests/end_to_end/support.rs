@@ -138,6 +138,18 @@ pub fn usable_engine(engine: &str) -> &str {
     if engine == "epoll" || kernel_has("io_uring", "6.1", usable()) { engine } else { "epoll" }
 }
 
+/// `release` is the first Linux that can run the server.
+pub fn passes_every_scenario(release: &str, check_flags: &str, server: &str) {
+    if server.contains("{spare_cpu}") && !host_has("two cores", cpus().len() > 1) {
+        return;
+    }
+    let ran = run(&format!("onecore check --strict --timeout 30s {check_flags} -- {server}"));
+    let lacking = ran.code == Some(3) && server.contains("uring");
+    if kernel_has(ran.stderr.trim(), release, !lacking) {
+        ran.exits(0).says("ok sigterm ok idle");
+    }
+}
+
 /// Runs `body` on a thread whose children get EPERM from io_uring, as under Docker.
 pub fn with_io_uring_denied<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
