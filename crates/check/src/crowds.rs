@@ -12,11 +12,11 @@ use crate::session::{BACKLOG_HINT, QUEUE_FULL, Session};
 pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     const CLIENTS: usize = 100;
     const GROWTH_MAX: u64 = 128 << 20;
-    /// What a client may leave in the kernel, which would take megabytes. Past net.ipv4.tcp_mem it
-    /// drops segments, and connections can then stall for minutes through no fault of the server.
-    const QUEUED_MAX: usize = 256 << 10;
+    /// What all clients together may leave in the kernel. Past net.ipv4.tcp_mem it drops segments,
+    /// and connections can then stall for minutes through no fault of the server.
+    const QUEUED_MAX: usize = 32 << 20;
     let mut pinger = session.crowd(1)?;
-    // With small segments and a small window, the server's sends block well before that.
+    // With small segments and a small window, the server's sends usually block within 100 KiB.
     let narrow = |socket: &socket2::Socket| {
         socket.set_tcp_mss(1024)?;
         socket.set_send_buffer_size(32 << 10)?;
@@ -29,13 +29,18 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     let before = session.server.resident_bytes();
     let growth = |session: &Session| session.server.resident_bytes().saturating_sub(before);
 
-    non_readers.iter_mut().for_each(|peer| peer.plan(32 << 20));
+    non_readers.iter_mut().for_each(|peer| peer.plan(2 * GROWTH_MAX as usize));
     let deadline = Instant::now() + session.timeout;
-    fill(&mut non_readers, || match growth(session) {
-        bytes if bytes > GROWTH_MAX || Instant::now() > deadline => 0,
-        // What the server has taken into its own memory has left the kernel.
-        bytes => QUEUED_MAX + bytes as usize / CLIENTS,
-    })?;
+    // A send buffer can also be megabytes: the server may set it, and the kernel sizes it by the
+    // reordering that earlier connections saw. So a few clients go first, and are sure to fill theirs.
+    for group in [0..1, 1..10, 10..CLIENTS] {
+        let spent: usize = non_readers[..group.start].iter().map(Peer::sent).sum();
+        fill(&mut non_readers[group.clone()], || match growth(session) {
+            bytes if bytes > GROWTH_MAX || Instant::now() > deadline => 0,
+            // What the server has taken into its own memory has left the kernel.
+            bytes => (QUEUED_MAX + bytes as usize).saturating_sub(spent) / group.len(),
+        })?;
+    }
     non_readers.iter_mut().for_each(Peer::plan_no_more);
     for _ in 0..10 {
         session.ping(&mut pinger).context("a ping beside the clients that do not read")?;

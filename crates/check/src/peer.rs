@@ -61,6 +61,10 @@ impl Peer {
         self.planned = self.sent;
     }
 
+    pub fn sent(&self) -> usize {
+        self.sent
+    }
+
     pub fn is_settled(&self) -> bool {
         self.received == self.planned
     }

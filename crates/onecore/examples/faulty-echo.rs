@@ -19,6 +19,7 @@ use socket2::SockRef;
 static LOOP: Mutex<()> = Mutex::new(());
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
 const MOMENT: Duration = Duration::from_millis(200);
 
 fn main() -> anyhow::Result<()> {
@@ -39,6 +40,10 @@ fn main() -> anyhow::Result<()> {
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?))?;
     SockRef::from(&listener).listen(if fault == "short-backlog" { 5 } else { 4096 })?;
     SockRef::from(&listener).set_tcp_nodelay(fault != "two-writes")?;
+    // As large as the kernel can make them by itself, if net.core.wmem_max allows.
+    if matches!(fault, "never-read" | "hoards" | "takes-40-mib") {
+        SockRef::from(&listener).set_send_buffer_size(2 << 20)?;
+    }
     listener.set_nonblocking(true)?;
     while fault == "sigterm" || !onecore_sys::interrupt::requested() {
         wait_readable(
@@ -81,7 +86,7 @@ fn unbounded_writer(stream: &TcpStream) -> mpsc::Sender<Vec<u8>> {
 fn serve(fault: &str, mut stream: TcpStream) {
     let (number, open) = (CONNECTIONS.fetch_add(1, Relaxed), OPEN.fetch_add(1, Relaxed));
     let (mut buffer, mut turn, mut streaming) = (vec![0; 16 << 10], None, false);
-    let (mut is_first, mut total) = (true, 0);
+    let mut is_first = true;
     let queue = (fault == "hoards").then(|| unbounded_writer(&stream));
     let result = loop {
         let bytes = match stream.read(&mut buffer) {
@@ -92,9 +97,8 @@ fn serve(fault: &str, mut stream: TcpStream) {
         // Only the first read, since a later one of a stream can have any length.
         let is_trigger = std::mem::take(&mut is_first) && bytes.len() == 77;
         let has_more = |wait| wait_readable([stream.as_fd()], Some(wait)).is_ok_and(|[it]| it);
-        total += bytes.len();
         match fault {
-            "takes-512-kib" if total > 512 << 10 => break Ok(0),
+            "takes-40-mib" if BYTES_READ.fetch_add(bytes.len(), Relaxed) > 40 << 20 => break Ok(0),
             "echo" => bytes[0] ^= 1,
             "own-bytes" if open > 10 && bytes.len() > 5000 => bytes.rotate_left(4096),
             "half-close" if has_more(Duration::ZERO) && matches!(stream.peek(&mut [0]), Ok(0)) => {

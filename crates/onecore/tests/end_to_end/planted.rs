@@ -51,7 +51,7 @@ fn clients_that_never_read_send_much_only_to_a_server_that_keeps_reading() {
     let _lane = crowd_lane();
     let check =
         |fault| run(&format!("onecore check --timeout 30s --only never-read -- {}", faulty(fault)));
-    check("takes-512-kib").exits(0).says("1 of 1 scenarios passed");
+    check("takes-40-mib").exits(0).says("1 of 1 scenarios passed");
     check("hoards").exits(0).says("its memory grew by").says("stop reading");
 }
 
