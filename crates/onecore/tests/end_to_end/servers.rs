@@ -187,6 +187,9 @@ fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
         let non_reader = |_| {
             let socket =
                 socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+            // The kernel sizes the server's send buffers by the reordering that it remembers for a
+            // pair of addresses. On the pair that other tests use, they can take all that is sent.
+            socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 2], 0)).into()).unwrap();
             socket.set_tcp_mss(1024).and_then(|()| socket.set_recv_buffer_size(4096)).unwrap();
             socket
                 .set_send_buffer_size(128 << 10)
