@@ -4,10 +4,11 @@
 #[expect(dead_code, reason = "the end-to-end tests use the rest")]
 #[path = "end_to_end/support.rs"]
 mod support;
+#[path = "end_to_end/verified_reads.rs"]
+mod verified_reads;
 
 use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -20,7 +21,7 @@ fn alone() -> MutexGuard<'static, ()> {
 
 /// The kernel does not count root's locked memory.
 fn limit_applies() -> bool {
-    host_has("a user other than root", run("id -u").stdout.trim() != "0") && can_run("uring")
+    host_has("a user other than root", !onecore_sys::limits::is_root()) && can_run("uring")
 }
 
 fn limited(kib: u32, program: &str, flags: &str) -> Command {
@@ -61,25 +62,11 @@ fn zero_copy_sends_beyond_the_limit_are_copied_and_counted() {
 #[test]
 fn disk_reads_into_registered_buffers_are_verified() {
     let _alone = alone();
-    if !can_run("uring") {
-        return;
+    let engine = "uring --registered-buffers --registered-files";
+    if can_run(engine) {
+        verified_reads::reads_the_right_blocks_and_changes_nothing(engine);
+        verified_reads::names_a_wrong_block(engine);
     }
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    onecore_disk::pattern::write(&mut file, 1).unwrap();
-    let read = |flags| {
-        run(&format!(
-            "disk-load {} --engine uring --registered-buffers --registered-files {flags} \
-             --verify --duration 500ms --warmup 0 --json",
-            quoted(file.path())
-        ))
-    };
-    for ran in ["--depth 1", "--depth 100 --buffered", "--depth 7 --size 64KiB"].map(read) {
-        if host_has("O_DIRECT in the temporary folder", !ran.stderr.contains("refuses O_DIRECT")) {
-            assert!(number(&ran.exits(0).json()["iops"]) > 0.0);
-        }
-    }
-    file.as_file().write_all_at(b"x", 512 * 700).unwrap();
-    read("--depth 1 --buffered --size 1MiB").exits(1).says("wrong bytes at offset 358400");
 }
 
 #[test]

@@ -1,19 +1,10 @@
 //! `disk-load`, by hand and in a sweep.
 
-use std::os::unix::fs::FileExt;
-
-use tempfile::NamedTempFile;
-
 use crate::support::*;
 use crate::sweep::Sweep;
+use crate::verified_reads::*;
 
 const QUICK: &str = "--duration 200ms --warmup 0 --json";
-
-fn patterned() -> NamedTempFile {
-    let mut file = NamedTempFile::new().unwrap();
-    onecore_disk::pattern::write(&mut file, 1).unwrap();
-    file
-}
 
 fn engines() -> impl Iterator<Item = String> {
     let sqpoll = format!("uring --sqpoll {}", cpus().last().unwrap());
@@ -24,40 +15,12 @@ fn engines() -> impl Iterator<Item = String> {
 
 #[test]
 fn every_engine_reads_the_right_blocks_and_changes_nothing() {
-    let file = patterned();
-    let before = std::fs::read(&file).unwrap();
-    for engine in engines() {
-        for flags in ["--depth 1", "--depth 100 --buffered", "--depth 7 --size 64KiB"] {
-            let ran = run(&format!(
-                "disk-load {} --engine {engine} {flags} --verify --duration 500ms --warmup 0 --json",
-                quoted(file.path())
-            ));
-            if host_has(
-                "O_DIRECT in the temporary folder",
-                !ran.stderr.contains("refuses O_DIRECT"),
-            ) {
-                let result = ran.exits(0).json();
-                assert!(
-                    number(&result["iops"]) > 0.0 && number(&result["cpu_us_per_read"]) > 0.0,
-                    "{result}"
-                );
-            }
-        }
-    }
-    assert!(std::fs::read(&file).unwrap() == before);
+    engines().for_each(|engine| reads_the_right_blocks_and_changes_nothing(&engine));
 }
 
 #[test]
 fn a_wrong_block_is_invalid_and_named() {
-    let file = patterned();
-    file.as_file().write_all_at(b"x", 512 * 700).unwrap();
-    for engine in engines() {
-        let line = format!(
-            "disk-load {} --engine {engine} --buffered --size 1MiB --depth 2 --verify --json",
-            quoted(file.path())
-        );
-        assert!(run(&line).exits(1).says("wrong bytes at offset 358400").json()["iops"].is_null());
-    }
+    engines().for_each(|engine| names_a_wrong_block(&engine));
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod support;
 mod sweep;
 mod synthetic;
 mod verdicts;
+mod verified_reads;
 
 mod epoll_client {
     const ENGINE: &str = "epoll";
