@@ -7,7 +7,7 @@ use std::slice;
 use anyhow::ensure;
 use socket2::SockRef;
 
-use crate::peer::{exchange, fill};
+use crate::peer::exchange;
 use crate::session::Session;
 
 pub fn echo(session: &mut Session) -> anyhow::Result<()> {
@@ -43,7 +43,7 @@ pub fn slow_reader(session: &mut Session) -> anyhow::Result<()> {
     let mut peer = [session.connect_with(session.timeout, |it| it.set_recv_buffer_size(4096))?];
     peer[0].plan(if session.short { 8 << 20 } else { 64 << 20 });
     // Reading nothing at first makes sure that the server's sends come up short.
-    fill(&mut peer, || usize::MAX)?;
+    session.fill(&mut peer, |_| usize::MAX)?;
     session.settle(&mut peer)
 }
 
@@ -61,7 +61,7 @@ pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
     // The same while the server still owes more than the socket will take.
     let mut peer = [session.connect()?];
     peer[0].plan(6 << 20);
-    fill(&mut peer, || usize::MAX)?;
+    session.fill(&mut peer, |_| usize::MAX)?;
     peer[0].plan_no_more();
     peer[0].stream.shutdown(Shutdown::Write)?;
     session.settle(&mut peer)?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use onecore_contract::units::grouped;
 
-use crate::peer::{Peer, fill};
+use crate::peer::Peer;
 use crate::session::{BACKLOG_HINT, QUEUE_FULL, Session};
 
 pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
@@ -35,7 +35,7 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     // reordering that earlier connections saw. So a few clients go first, and are sure to fill theirs.
     for group in [0..1, 1..10, 10..CLIENTS] {
         let spent: usize = non_readers[..group.start].iter().map(Peer::sent).sum();
-        fill(&mut non_readers[group.clone()], || match growth(session) {
+        session.fill(&mut non_readers[group.clone()], |session| match growth(session) {
             bytes if bytes > GROWTH_MAX || Instant::now() > deadline => 0,
             // What the server has taken into its own memory has left the kernel.
             bytes => (QUEUED_MAX + bytes as usize).saturating_sub(spent) / group.len(),

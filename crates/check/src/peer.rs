@@ -196,18 +196,3 @@ pub fn exchange(
     }
     Ok(())
 }
-
-/// Writes to all without reading, until none takes any more. Before each round, `limit` says how
-/// many bytes a peer may have sent in all.
-pub fn fill(peers: &mut [Peer], mut limit: impl FnMut() -> usize) -> anyhow::Result<()> {
-    let mut last_taken = Instant::now();
-    while last_taken.elapsed() < Duration::from_millis(100) {
-        let limit = limit();
-        let round = peers.iter_mut().map(|peer| peer.send(limit.saturating_sub(peer.sent)));
-        match round.sum::<anyhow::Result<usize>>()? {
-            0 => std::thread::sleep(Duration::from_millis(2)),
-            _ => last_taken = Instant::now(),
-        }
-    }
-    Ok(())
-}

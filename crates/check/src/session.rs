@@ -129,22 +129,58 @@ impl Session {
         exchange(peers, self.timeout, || self.keep_time().map(|()| usize::MAX))
     }
 
+    /// Writes to all without reading, until the server takes no more. Before each round, `limit`
+    /// says how many bytes a peer may have sent in all.
+    ///
+    /// Time alone does not show that a server has stopped reading, since the machine may have been
+    /// paused. So rounds are counted, and before the last the server must be asleep or have spun.
+    pub fn fill(
+        &mut self,
+        peers: &mut [Peer],
+        limit: impl Fn(&Self) -> usize,
+    ) -> anyhow::Result<()> {
+        const RETRY_AFTER: Duration = Duration::from_millis(2);
+        const REFUSALS: u32 = 50;
+        const SPIN_NS: u64 = 50_000_000;
+        self.server.look_for_children();
+        let (mut refusals, mut cpu_ns) = (0, self.server.cpu_ns());
+        loop {
+            let is_last = refusals >= REFUSALS
+                && (self.server.is_asleep()
+                    || self.server.cpu_ns() > cpu_ns + SPIN_NS
+                    || RETRY_AFTER * refusals > self.timeout);
+            let limit = limit(self);
+            let round = peers.iter_mut().map(|peer| peer.send(limit.saturating_sub(peer.sent())));
+            match round.sum::<anyhow::Result<usize>>()? {
+                0 if is_last => return Ok(()),
+                0 => {
+                    refusals += 1;
+                    sleep(RETRY_AFTER);
+                }
+                _ => (refusals, cpu_ns) = (0, self.server.cpu_ns()),
+            }
+        }
+    }
+
     /// Remarks on a server that does not fall asleep. It gets several chances, since it may
     /// still be finishing earlier work.
     pub fn expect_sleep(&mut self, when: &str) {
         const WATCH: Duration = Duration::from_millis(250);
-        let mut share = 0.0;
+        let mut busy = None;
         for _ in (0..4).filter(|_| !self.polls) {
             self.server.look_for_children();
             let (before_ns, start) = (self.server.cpu_ns(), Instant::now());
             sleep(WATCH);
-            share = self.server.cpu_ns().saturating_sub(before_ns) as f64
+            let share = self.server.cpu_ns().saturating_sub(before_ns) as f64
                 / start.elapsed().as_nanos() as f64;
-            if share < 0.05 {
+            // A small share alone is not enough: one that was given no CPU has used none either.
+            if share >= 0.05 {
+                busy = Some(share);
+            } else if self.server.is_asleep() {
                 return;
             }
         }
-        if !self.polls {
+        if let Some(share) = busy {
             self.remark(
                 format!("it used {:.0}% of a CPU {when}", share * 100.0),
                 "wait for events with no timeout, and ask only for those that you can act on",

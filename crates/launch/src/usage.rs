@@ -6,7 +6,7 @@ use onecore_contract::record::Usage;
 use onecore_contract::status::{Counter, Counters, Status};
 use onecore_sys::child::Signal;
 use onecore_sys::perf::{self, Event};
-use onecore_sys::process;
+use onecore_sys::process::{self, Stat};
 use onecore_sys::{clock, machine};
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,15 @@ impl Server {
         let upstream = self.upstream.as_mut()?;
         upstream.look_for_children();
         Some(upstream.cpu_ns())
+    }
+
+    /// No thread is running, waiting for a CPU or a disk, or stopped.
+    pub fn is_asleep(&self) -> bool {
+        self.processes.members.iter().all(|&pid| {
+            let threads = process::threads(pid).into_iter();
+            let mut stats = threads.filter_map(|tid| Stat::of_thread(pid, tid));
+            stats.all(|it| !matches!(it.state, 'R' | 'D' | 'T'))
+        })
     }
 
     pub fn resident_bytes(&self) -> u64 {

@@ -44,6 +44,10 @@ fn main() -> anyhow::Result<()> {
     if matches!(fault, "never-read" | "hoards" | "takes-40-mib") {
         SockRef::from(&listener).set_send_buffer_size(2 << 20)?;
     }
+    // Left to grow, it would go on taking bytes while the server is paused.
+    if fault == "hoards" {
+        SockRef::from(&listener).set_recv_buffer_size(256 << 10)?;
+    }
     listener.set_nonblocking(true)?;
     while fault == "sigterm" || !onecore_sys::interrupt::requested() {
         wait_readable(

@@ -1,9 +1,14 @@
 //! `onecore check` passes a correct stranger, and catches a fault planted for each scenario.
 
+use std::process::Stdio;
+use std::time::Duration;
+
 use onecore_check::SCENARIOS;
+use onecore_sys::child::{self, Signal};
+use onecore_sys::process;
 
 use crate::servers::crowd_lane;
-use crate::support::{faulty, host_has, run};
+use crate::support::{Ran, command, eventually, faulty, host_has, run};
 
 #[test]
 fn a_correct_black_box_passes_everything() {
@@ -53,6 +58,48 @@ fn clients_that_never_read_send_much_only_to_a_server_that_keeps_reading() {
         |fault| run(&format!("onecore check --timeout 30s --only never-read -- {}", faulty(fault)));
     check("takes-40-mib").exits(0).says("1 of 1 scenarios passed");
     check("hoards").exits(0).says("its memory grew by").says("stop reading");
+}
+
+enum Paused {
+    Server,
+    ServerAndCheck,
+}
+
+/// Runs one scenario, with a pause such as a hypervisor makes once the server is `under_way`.
+fn check_with_a_pause(scenario: &str, fault: &str, who: Paused, under_way: fn(u32) -> bool) -> Ran {
+    let line = format!("onecore check --timeout 30s --only {scenario} -- {}", faulty(fault));
+    let check = command(&line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut pids = Vec::new();
+    eventually("the scenario is under way", || {
+        pids.extend(
+            process::descendants(check.id())
+                .iter()
+                .map(|it| it.0)
+                .find(|&it| process::thread_name(it) == "faulty-echo" && under_way(it)),
+        );
+        !pids.is_empty()
+    });
+    pids.extend(matches!(who, Paused::ServerAndCheck).then(|| check.id()));
+    let signal = |signal| pids.iter().for_each(|&pid| _ = child::signal(pid, signal));
+    signal(Signal::STOP);
+    std::thread::sleep(Duration::from_millis(600));
+    signal(Signal::CONT);
+    Ran::from(check.wait_with_output().unwrap()).exits(0)
+}
+
+#[test]
+fn a_pause_is_not_taken_for_a_server_that_has_stopped_reading() {
+    let _lane = crowd_lane();
+    let has_grown = |pid| process::resident_bytes(pid) > Some(16 << 20);
+    for who in [Paused::Server, Paused::ServerAndCheck] {
+        check_with_a_pause("never-read", "hoards", who, has_grown).says("its memory grew by");
+    }
+}
+
+#[test]
+fn a_pause_is_not_taken_for_a_server_that_sleeps() {
+    let has_clients = |pid| process::threads(pid).len() > 10;
+    check_with_a_pause("idle", "idle", Paused::Server, has_clients).says("with nothing to do");
 }
 
 #[test]
