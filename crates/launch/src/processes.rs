@@ -103,6 +103,12 @@ impl Processes {
         found.into_iter().map(|(pid, _)| pid).collect()
     }
 
+    /// Every thread of `members`: its process's id, and its own.
+    pub fn threads(&self) -> impl Iterator<Item = (u32, u32)> {
+        let of = |&pid| process::threads(pid).into_iter().map(move |tid| (pid, tid));
+        self.members.iter().flat_map(of)
+    }
+
     /// CPU time of those that have ended.
     pub fn reaped_ns(&self) -> u64 {
         let reaper = match &self.parent {

@@ -215,14 +215,11 @@ impl Server {
         self.look_for_children();
         self.processes.signal(Signal::STOP);
         let deadline = Instant::now() + Duration::from_secs(2);
-        for &pid in &self.processes.members {
-            for tid in process::threads(pid) {
-                let running = || {
-                    Stat::of_thread(pid, tid).is_some_and(|it| matches!(it.state, 'R' | 'S' | 'D'))
-                };
-                while running() && Instant::now() < deadline {
-                    sleep(POLL_EVERY / 10);
-                }
+        for (pid, tid) in self.processes.threads() {
+            let running =
+                || Stat::of_thread(pid, tid).is_some_and(|it| matches!(it.state, 'R' | 'S' | 'D'));
+            while running() && Instant::now() < deadline {
+                sleep(POLL_EVERY / 10);
             }
         }
     }
@@ -262,7 +259,7 @@ impl Server {
             return Ok(());
         }
         self.look_for_children();
-        for tid in self.processes.members.iter().flat_map(|&pid| process::threads(pid)) {
+        for (_, tid) in self.processes.threads() {
             let cpus = CpuList(cpu::allowed_for(tid).unwrap_or_default());
             if !cpus.iter().all(|cpu| self.allowed_cpus.contains(cpu)) {
                 let (thread, given) = (process::thread_name(tid), self.allowed_cpus.clone());

@@ -62,11 +62,8 @@ impl Server {
 
     /// No thread is running, waiting for a CPU or a disk, or stopped.
     pub fn is_asleep(&self) -> bool {
-        self.processes.members.iter().all(|&pid| {
-            let threads = process::threads(pid).into_iter();
-            let mut stats = threads.filter_map(|tid| Stat::of_thread(pid, tid));
-            stats.all(|it| !matches!(it.state, 'R' | 'D' | 'T'))
-        })
+        let mut stats = self.processes.threads().filter_map(|(pid, tid)| Stat::of_thread(pid, tid));
+        stats.all(|it| !matches!(it.state, 'R' | 'D' | 'T'))
     }
 
     pub fn resident_bytes(&self) -> u64 {
@@ -122,8 +119,7 @@ impl Server {
     /// They make each context switch dearer. Where the host has none, the figures are absent.
     pub fn open_hardware_counters(&mut self) {
         self.look_for_children();
-        let threads: Vec<_> =
-            self.processes.members.iter().flat_map(|&pid| process::threads(pid)).collect();
+        let threads: Vec<_> = self.processes.threads().map(|(_, tid)| tid).collect();
         let events = [
             (Counter::Cycles, Event::Cycles),
             (Counter::Instructions, Event::Instructions),
