@@ -52,10 +52,10 @@ fn zero_copy_sends_beyond_the_limit_are_copied_and_counted() {
         return;
     }
     let running = Running::start("echo-uring --mode tuned --zero-copy");
-    let stream = running.connect();
-    assert!(echoes(&stream));
+    assert!(echoes(&running.connect()));
     run(&format!("prlimit --pid {} --memlock=0", running.pid())).exits(0);
-    assert!((0..3).all(|_| echoes(&stream)));
+    // A connection each: bytes that arrive behind an unfinished copy are copied with no refusal.
+    assert!((0..3).all(|_| echoes(&running.connect())));
     assert_eq!(running.stop()["counters"]["zero_copy_refusals"], 3);
 }
 
