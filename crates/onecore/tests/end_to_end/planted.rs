@@ -68,9 +68,13 @@ enum Paused {
 /// Runs one scenario, with a pause such as a hypervisor makes once the server is `under_way`.
 fn check_with_a_pause(scenario: &str, fault: &str, who: Paused, under_way: fn(u32) -> bool) -> Ran {
     let line = format!("onecore check --timeout 30s --only {scenario} -- {}", faulty(fault));
-    let check = command(&line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut pids = Vec::new();
+    let start = || command(&line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut check, mut pids) = (start(), Vec::new());
     eventually("the scenario is under way", || {
+        // This thread can be paused too, and miss the whole scenario.
+        if check.try_wait().unwrap().is_some() {
+            check = start();
+        }
         pids.extend(
             process::descendants(check.id())
                 .iter()

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use onecore_sys::child::Signal;
+use onecore_sys::process::Stat;
 use onecore_sys::{cpu, process};
 
 use crate::support::*;
@@ -218,7 +219,10 @@ fn epoll_holds_a_turn_of_replies_only_when_told_to_batch() {
         let mut streams = [(); 3].map(|()| running.connect());
         assert!(streams.iter().all(echoes));
         running.group.signal(Signal::STOP);
-        eventually("the server has stopped", || process::family(running.pid())[0].1.state == 'T');
+        let has_stopped = |tid| Stat::of_thread(running.pid(), tid).unwrap().state == 'T';
+        eventually("every thread has stopped", || {
+            process::threads(running.pid()).into_iter().all(has_stopped)
+        });
         streams.iter_mut().for_each(|stream| stream.write_all(b"hello").unwrap());
         running.group.signal(Signal::CONT);
         streams.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 5]).unwrap());
