@@ -341,11 +341,11 @@ impl SetAside {
 pub struct Pacing {
     /// Messages that fell due.
     pub offered: u64,
-    /// Those that were never sent, for want of a free connection.
+    /// Those that were never sent.
     pub unsent: u64,
     /// Those that left late although a connection was free.
     pub late: u64,
-    /// Sending was still behind the schedule at the end.
+    /// At the end, messages were still waiting for a free connection.
     pub saturated: bool,
     /// The client could not keep the schedule, so the figures are not the server's.
     pub generator_late: bool,

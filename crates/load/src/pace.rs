@@ -30,6 +30,7 @@ pub struct Pacer {
     free: VecDeque<(usize, u64)>,
     sent: u64,
     late: u64,
+    /// How long the last message waited for a connection.
     lag_ns: u64,
 }
 
@@ -83,7 +84,7 @@ impl Pacer {
         let (connection, free_since_ns) = self.free.pop_front()?;
         self.sent += 1;
         self.late += u64::from(now_ns - due_ns.max(free_since_ns) > LATE_NS);
-        self.lag_ns = now_ns - due_ns;
+        self.lag_ns = free_since_ns.saturating_sub(due_ns);
         self.due_after_ns += match self.arrivals {
             Arrivals::Even => self.gap_ns,
             Arrivals::Poisson => self.gap_ns * exponential(&mut self.rng),
@@ -95,14 +96,19 @@ impl Pacer {
     pub fn finish(&self, busy_share: f64) -> Pacing {
         let left_ns = (self.duration_ns as f64 - self.due_after_ns).max(0.0);
         let unsent = (left_ns / self.gap_ns).ceil() as u64;
-        let saturated = unsent > 0 || self.lag_ns > (self.duration_ns / 50).max(20_000_000);
+        // What was left unsent although a connection stood ready for it is our own fault.
+        let due_ns = self.start_ns + self.due_after_ns as u64;
+        let stood_ready = self.free.front().is_some_and(|&(_, since_ns)| since_ns <= due_ns);
+        let missed = if stood_ready { unsent } else { 0 };
+        let (faults, chances) = (self.late + missed, self.sent + missed);
+        let saturated = unsent > missed || self.lag_ns > (self.duration_ns / 50).max(20_000_000);
         Pacing {
             offered: self.sent + unsent,
             unsent,
             late: self.late,
             saturated,
             // A thread that never sleeps leaves replies unread, so connections only seem busy.
-            generator_late: (self.late > 1 && self.late * 10 > self.sent)
+            generator_late: (faults > 1 && faults * 10 > chances)
                 || (saturated && busy_share > CLIENT_BUSY_MAX),
         }
     }
@@ -158,6 +164,25 @@ mod tests {
         assert!(slow_server.saturated && !slow_server.generator_late);
         let (_, slow_generator) = simulate(Arrivals::Even, 5 * MS, |now| now + 1000);
         assert!(slow_generator.generator_late);
+    }
+
+    #[test]
+    fn a_generator_that_is_paused_at_the_end_does_not_blame_the_server() {
+        let paused = |pause: std::ops::Range<u64>| {
+            let rate = Rate { per_second: 50.0, arrivals: Arrivals::Even };
+            let mut pacer = Pacer::new(rate, 0.0, 7, 0, 800 * MS);
+            (0..4).for_each(|connection| pacer.free(connection, 0));
+            for now in (0..1100).filter(|ms| !pause.contains(ms)).map(|ms| ms * MS) {
+                if let Some((connection, _)) = pacer.take_due(now) {
+                    pacer.free(connection, now);
+                }
+            }
+            pacer.finish(0.1)
+        };
+        let kept = Pacing { offered: 40, ..Pacing::default() };
+        assert_eq!(paused(750..850), Pacing { late: 2, ..kept });
+        assert_eq!(paused(770..1050), Pacing { unsent: 1, ..kept });
+        assert_eq!(paused(550..1050), Pacing { unsent: 12, generator_late: true, ..kept });
     }
 
     #[test]
