@@ -68,8 +68,22 @@ fn invalid(address: SocketAddr, flags: &str) -> Ran {
 
 /// A loaded test machine can make the generator late, which is rightly invalid, so try again.
 fn paced(start: impl Fn() -> SocketAddr, flags: &str) -> Value {
-    let mut tries = (0..6).map(|_| load(start(), flags).json());
-    tries.find(|result| result["valid"] == true).expect("the generator was late every time")
+    let mut result = Value::Null;
+    eventually("the generator is on time", || {
+        result = load(start(), flags).json();
+        result["valid"] == true
+    });
+    result
+}
+
+/// It can also pause either side just as a run ends.
+fn kept_up(start: impl Fn() -> SocketAddr, flags: &str) -> Value {
+    let mut result = Value::Null;
+    eventually("the rate is kept to the end", || {
+        result = paced(&start, flags);
+        result["saturated"] == false && result["unsent"] == 0
+    });
+    result
 }
 
 #[test]
@@ -197,7 +211,7 @@ fn the_warm_up_is_left_out() {
 #[test]
 fn a_freeze_counts_against_every_message_that_was_due() {
     let freezing = || mock(|turn| sleep(Duration::from_secs(u64::from(turn.message == 1000)))).0;
-    let result = paced(freezing, "--connections 1 --rate 1000 --duration 4s");
+    let result = kept_up(freezing, "--connections 1 --rate 1000 --duration 4s");
     assert_eq!(result["round_trips"], 4000);
     assert!((550_000.0..1_100_000.0).contains(&number(&result["latency_us"]["p90"])), "{result}");
 }
@@ -205,8 +219,8 @@ fn a_freeze_counts_against_every_message_that_was_due() {
 #[test]
 fn a_low_rate_is_kept_and_few_samples_give_no_tail() {
     let running = Running::start("echo-epoll");
-    let result = paced(|| running.address, "--rate 50 --duration 800ms");
-    assert_eq!((&result["round_trips"], &result["saturated"]), (&40.into(), &false.into()));
+    let result = kept_up(|| running.address, "--rate 50 --duration 800ms");
+    assert_eq!(result["round_trips"], 40);
     assert!(result["latency_us"]["p90"].is_number());
     assert!(result["latency_us"]["p99"].is_null() && result["latency_us"]["p99_9"].is_null());
 }
@@ -255,7 +269,7 @@ fn intervals_are_printed_and_logged() {
 #[test]
 fn a_rate_may_be_under_one_a_second() {
     let running = Running::start("echo-epoll");
-    let result = paced(|| running.address, "--rate 0.8 --duration 2500ms --threads 1");
+    let result = kept_up(|| running.address, "--rate 0.8 --duration 2500ms --threads 1");
     assert_eq!((&result["round_trips"], &result["offered_per_second"]), (&2.into(), &0.8.into()));
 }
 

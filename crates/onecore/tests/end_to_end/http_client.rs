@@ -9,6 +9,7 @@ use std::thread::spawn;
 use std::time::Duration;
 
 use onecore_sys::child::{Confinement, Group};
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -140,10 +141,11 @@ fn connections_that_the_server_closes_when_idle_are_opened_again_and_counted() {
             when_idle: Some((Duration::from_millis(150), last_words)),
             ..Closing::default()
         };
-        // A loaded machine can make the generator late, which is rightly invalid.
-        eventually("a run is valid", || {
+        // A loaded machine can make the generator late, which has no bearing on this.
+        let is_lateness = |it: &Value| it.as_str().unwrap().starts_with("the generator was late");
+        eventually("every request is answered", || {
             let result = load(always(OK, closing).0, "--rate 10 --duration 2s --threads 1").json();
-            result["valid"] == true
+            result["problems"].as_array().unwrap().iter().all(is_lateness)
                 && result["round_trips"] == 20
                 && number(&result["reconnections"]) >= 10.0
         });

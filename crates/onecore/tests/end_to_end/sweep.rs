@@ -382,7 +382,7 @@ fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
     ) {
         return;
     }
-    // On a loaded host most windows can be stalled, and then none is set aside.
+    // If most windows are stalled, none is set aside. Thirty more stalls of 1 ms can do that.
     eventually("a stall is set aside", || {
         let sweep = Sweep::new();
         let mut line = command(&sweep.line(&format!(
@@ -404,7 +404,7 @@ fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
         };
         let steal_ms = trial["disturbance"]["steal_ns"].as_u64().unwrap_or(0) / 1_000_000;
         (longest_ms(&trial["stalls"]["latency"]) >= 290 && longest_ms(&trial["latency"]) < 290)
-            || !host_has("CPUs with under 10% of steal time", steal_ms < 600)
+            || !host_has("CPUs with next to no steal time", steal_ms < 30)
     });
 }
 
