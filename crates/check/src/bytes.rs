@@ -1,8 +1,9 @@
 //! Scenarios about getting every byte back, in order.
 
 use std::io::Read;
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
 use std::slice;
+use std::time::Duration;
 
 use anyhow::ensure;
 use socket2::SockRef;
@@ -69,10 +70,37 @@ pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
 }
 
 /// Hardly any protocol uses urgent data, so a stall is only a remark.
+///
+/// It takes two, because the kernel also stops a correct read at the mark while a signal is pending.
+/// A server that closes an io_uring as it starts is sent the like of one just about now.
 pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
-    let mut stream = session.crowd(1)?.remove(0).stream;
+    let mut echoed = String::new();
+    for (peer, timeout) in session.crowd(2)?.into_iter().zip([session.timeout / 4, session.timeout])
+    {
+        echoed = echo_around_urgent_mark(session, peer.stream, timeout)?;
+        if echoed.ends_with("after") || echoed.len() >= "before!after".len() {
+            ensure!(
+                echoed == "beforeafter" || echoed == "before!after",
+                "it echoed {echoed:?} around the urgent mark"
+            );
+            return Ok(());
+        }
+    }
+    session.remark(
+        format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
+        "a read stops at the mark, so read on until EAGAIN",
+    );
+    Ok(())
+}
+
+/// What comes back before the echo is whole or stalls.
+fn echo_around_urgent_mark(
+    session: &mut Session,
+    mut stream: TcpStream,
+    timeout: Duration,
+) -> anyhow::Result<String> {
     stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(session.timeout))?;
+    stream.set_read_timeout(Some(timeout))?;
     session.server.freeze();
     let socket = SockRef::from(&stream);
     socket.send(b"before")?;
@@ -81,20 +109,8 @@ pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
     session.server.thaw();
 
     let (mut echoed, mut byte) = (Vec::new(), [0]);
-    while !echoed.ends_with(b"after") && echoed.len() < 12 {
-        if !matches!(stream.read(&mut byte), Ok(1)) {
-            session.remark(
-                format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
-                "a read stops at the mark, so read on until EAGAIN",
-            );
-            return Ok(());
-        }
+    while !echoed.ends_with(b"after") && echoed.len() < 12 && stream.read_exact(&mut byte).is_ok() {
         echoed.extend(byte);
     }
-    let text = String::from_utf8_lossy(&echoed);
-    ensure!(
-        text == "beforeafter" || text == "before!after",
-        "it echoed {text:?} around the urgent mark"
-    );
-    Ok(())
+    Ok(String::from_utf8_lossy(&echoed).into())
 }
