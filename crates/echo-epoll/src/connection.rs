@@ -19,6 +19,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use onecore_serve::{UnsentBytes, Work};
 use onecore_sys::buffer::Buffer;
+use onecore_sys::net::stopped_at_urgent_mark;
 
 /// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
 pub const BUFFER_BYTES: usize = 256 << 10;
@@ -106,7 +107,15 @@ impl Connection {
             shared.reads += 1;
             self.readable = false;
             // recv(2). `WouldBlock` is EAGAIN.
-            let bytes = shared.buffer.receive(&self.stream, room)?;
+            let bytes = match shared.buffer.receive(&self.stream, room) {
+                Err(error)
+                    if self.reads_until_eagain && stopped_at_urgent_mark(&self.stream, &error) =>
+                {
+                    self.readable = true;
+                    continue;
+                }
+                other => other?,
+            };
             if bytes.is_empty() {
                 return Ok(Turn::Closed);
             }

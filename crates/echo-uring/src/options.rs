@@ -48,7 +48,7 @@ pub struct Switches {
     /// Arm each connection's receive once [default: on]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     multishot: Option<Switch>,
-    /// Pack successive receives into one buffer [default: on]
+    /// Pack successive receives into one buffer [default: on, unless --multishot off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
     /// Fill two incremental buffers in turn, each time from the start; no manual promises that this works [default: off]
@@ -207,8 +207,11 @@ impl Switches {
             None if self.spin => Idle::Spin,
             None => Idle::Sleep,
         };
+        // A single-shot receive that ends up on a worker thread uses more of an incremental buffer
+        // than it reports, so later bytes would be looked for in the wrong place.
+        let packs = self.multishot != Some(Switch::Off) || self.rewind_buffers == Some(Switch::On);
         let incremental =
-            kernel.choose(self.incremental_buffers, true, Feature::IncrementalBuffers)?;
+            kernel.choose(self.incremental_buffers, packs, Feature::IncrementalBuffers)?;
 
         let rewind = kernel.choose(self.rewind_buffers, false, Feature::RewoundBuffers)?;
         Ok(Options {

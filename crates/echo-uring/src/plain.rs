@@ -94,6 +94,10 @@ impl EventLoop for Server {
                 match Token::unpack(completion.user_data()) {
                     Token::Accept => self.accepted(result, completion.flags()),
                     Token::AcceptDelay => self.accept(),
+                    // A request that the kernel gave to a worker thread can meet a signal there.
+                    Token::Receive(fd) | Token::Send(fd) if result == -libc::EINTR => {
+                        self.next_request(fd)
+                    }
                     Token::Receive(fd) => self.received(fd, result),
                     Token::Send(fd) => self.sent(fd, result),
                     Token::Control if self.control.answer(|| self.tally.counters()).is_break() => {

@@ -171,7 +171,16 @@ impl Connection {
             _ => {
                 shared.reads += 1;
                 self.readable = false;
-                let bytes = shared.buffer.receive(&self.stream, READ_BYTES)?;
+                let bytes = match shared.buffer.receive(&self.stream, READ_BYTES) {
+                    Err(error)
+                        if self.reads_until_eagain
+                            && net::stopped_at_urgent_mark(&self.stream, &error) =>
+                    {
+                        self.readable = true;
+                        return Ok(None);
+                    }
+                    other => other?,
+                };
                 if bytes.is_empty() {
                     return Ok(Some(Turn::Closed));
                 }
@@ -204,7 +213,11 @@ impl Connection {
                 }
                 shared.reads += 1;
                 let relayed = match buffer.receive(&upstream.stream, READ_BYTES) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                        upstream.readable = upstream.reads_until_eagain
+                            && net::stopped_at_urgent_mark(&upstream.stream, &error);
+                        return true;
+                    }
                     Ok(bytes @ [_, ..]) => {
                         upstream.readable =
                             bytes.len() == READ_BYTES || upstream.reads_until_eagain;

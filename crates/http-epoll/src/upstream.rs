@@ -80,7 +80,7 @@ impl Upstreams {
         self.registry.register(
             &mut stream,
             Token(UPSTREAM | index),
-            Interest::READABLE | Interest::WRITABLE,
+            Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY,
         )?;
         entry.insert(Upstream {
             stream,
@@ -130,7 +130,7 @@ impl Upstreams {
         let closed = event.is_read_closed() || event.is_error();
         if upstream.owner.is_some() {
             upstream.writable |= event.is_writable();
-            upstream.reads_until_eagain |= closed;
+            upstream.reads_until_eagain |= closed || event.is_priority();
             upstream.readable |= event.is_readable() || closed;
             return upstream.owner;
         }

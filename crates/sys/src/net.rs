@@ -33,6 +33,19 @@ pub fn wait_readable<const N: usize>(
     }
 }
 
+/// Whether a receive that failed with `error` left bytes behind. At a TCP urgent mark it fails with
+/// `EAGAIN` while any signal is pending, and no new edge comes for what lies beyond the mark.
+#[cold]
+pub fn stopped_at_urgent_mark(socket: impl AsFd, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
+        && wait_readable([socket.as_fd()], Some(Duration::ZERO)).is_ok_and(|[readable]| readable)
+}
+
+/// SO_OOBINLINE: a TCP urgent byte is received like any other. Accepted sockets inherit it.
+pub fn inline_urgent_data(socket: impl AsFd) -> io::Result<()> {
+    socket2::SockRef::from(&socket).set_out_of_band_inline(true)
+}
+
 /// Whether `descriptor` can be written to, or has failed, within `timeout`.
 pub fn wait_writable(descriptor: BorrowedFd<'_>, timeout: Duration) -> io::Result<bool> {
     let mut polled = [PollFd::from_borrowed_fd(descriptor, PollFlags::OUT)];

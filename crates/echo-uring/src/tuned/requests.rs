@@ -42,6 +42,11 @@ pub struct Requests {
 
 impl Requests {
     pub fn new(listener: TcpListener, backlog: u32, options: &Options) -> anyhow::Result<Self> {
+        if !options.receive.multishot {
+            // An urgent byte alone would wake a receive in vain. After 128 such wake-ups the kernel
+            // gives it to a worker thread, which blocks while it holds a buffer of the pool.
+            onecore_sys::net::inline_urgent_data(&listener)?;
+        }
         let ring = Ring::new(options.setup)?;
         let mut sockets = Sockets::new(listener, Token::Accept.pack(), Token::Ignored.pack());
         if options.direct_descriptors {

@@ -197,6 +197,7 @@ impl Simulated {
             _ if socket.cancelled => ending(-libc::ECANCELED),
             _ if self.offered.is_empty() && size == ReceiveSize::Any => ending(-libc::ENOBUFS),
             _ if socket.reset => ending(-libc::ECONNRESET),
+            _ if !multishot && self.rng.u8(..32) == 0 => ending(-libc::EINTR),
             0 => ending(0),
             most if size == ReceiveSize::Small => {
                 own.extend(&socket.input[socket.taken..][..self.rng.usize(1..=most)]);

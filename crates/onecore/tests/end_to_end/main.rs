@@ -21,6 +21,7 @@ mod service;
 mod support;
 mod sweep;
 mod synthetic;
+mod urgent;
 mod verdicts;
 mod verified_reads;
 

@@ -197,6 +197,13 @@ impl Running {
         serde_json::from_str(&self.lines.next().expect("no status line").unwrap()).unwrap()
     }
 
+    /// Sends SIGSTOP and waits until it has taken effect.
+    pub fn freeze(&self) {
+        self.group.signal(Signal::STOP);
+        let state = || onecore_sys::process::Stat::read(self.pid()).unwrap().state;
+        eventually("it is frozen", || state() == 'T');
+    }
+
     /// Returns the `stopped` line.
     pub fn stop(mut self) -> Value {
         let stopped = self.ask(Signal::INT);

@@ -30,7 +30,8 @@ impl Echo {
             return;
         }
         let receiving = match -received.result {
-            ..0 | libc::ECANCELED => Receiving::Unarmed,
+            // A single-shot receive that the kernel gave to a worker thread can meet a signal there.
+            ..0 | libc::ECANCELED | libc::EINTR => Receiving::Unarmed,
             libc::ENOBUFS => {
                 self.tally.empty_pools += 1;
                 let ticket = &mut self.connections[slot as usize].ticket;

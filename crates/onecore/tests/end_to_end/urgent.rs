@@ -1,0 +1,115 @@
+//! TCP urgent data where the kernel treats it oddly: beside signals, and with no other bytes.
+
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread::sleep;
+use std::time::Duration;
+
+use onecore_sys::child::Signal;
+use socket2::SockRef;
+
+use crate::http::{Peer, bytes};
+use crate::support::*;
+
+const SINGLE_SHOT: &str = "echo-uring --mode tuned --multishot off";
+
+fn prompt_connection(running: &Running) -> TcpStream {
+    let stream = running.connect();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+fn send_around_urgent_byte(mut stream: &TcpStream, [before, after]: [&str; 2]) {
+    stream.write_all(before.as_bytes()).unwrap();
+    SockRef::from(stream).send_out_of_band(b"!").unwrap();
+    stream.write_all(after.as_bytes()).unwrap();
+}
+
+/// In each round, the server is stopped and continued over and over while it reads an urgent byte
+/// between two `halves` on many connections. `check` then reads each one's reply.
+fn interrupt_at_urgent_marks(server: &str, halves: [&str; 2], check: impl Fn(&TcpStream)) {
+    println!("on {server}");
+    let running = Running::start(server);
+    let streams: Vec<_> = (0..60).map(|_| prompt_connection(&running)).collect();
+    for _ in 0..40 {
+        running.freeze();
+        streams.iter().for_each(|stream| send_around_urgent_byte(stream, halves));
+        for signal in [Signal::STOP, Signal::CONT].repeat(20) {
+            running.group.signal(signal);
+            sleep(Duration::from_micros(10));
+        }
+        streams.iter().for_each(&check);
+    }
+}
+
+/// See docs/servers.md for why multishot receives are left out.
+#[test]
+fn a_signal_at_an_urgent_mark_costs_no_bytes() {
+    let servers = ["echo-threads", "echo-epoll", "echo-uring", SINGLE_SHOT];
+    for server in servers.into_iter().filter(|server| can_run(server)) {
+        let expected = if server == SINGLE_SHOT { "before!after" } else { "beforeafter" };
+        interrupt_at_urgent_marks(server, ["before", "after"], |mut stream| {
+            let mut echoed = vec![0; expected.len()];
+            stream.read_exact(&mut echoed).unwrap();
+            assert_eq!(String::from_utf8_lossy(&echoed), expected);
+        });
+    }
+}
+
+#[test]
+fn a_signal_at_an_urgent_mark_costs_no_request() {
+    let request = ["GET /plaintext HTTP/1.1\r\n", "Host: a\r\n\r\n"];
+    interrupt_at_urgent_marks("http-serve --backend epoll", request, |stream| {
+        let mut peer = Peer(BufReader::new(stream.try_clone().unwrap()));
+        assert_eq!(peer.response().0, 200);
+    });
+}
+
+#[test]
+fn the_epoll_proxy_reads_a_reply_beyond_an_urgent_mark() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&listener).set_read_timeout(Some(TIMEOUT)).unwrap();
+    let running = Running::start(&format!(
+        "http-serve --backend epoll --proxy-prefix /api/ --upstream {}",
+        listener.local_addr().unwrap()
+    ));
+    let mut client = Peer::new(&running);
+    client.ask("GET", "/api/1");
+    let mut upstream = Peer(BufReader::new(listener.accept().unwrap().0));
+    upstream.raw_head();
+    upstream.0.get_ref().set_nodelay(true).unwrap();
+    running.freeze();
+    let reply = ["HTTP/1.1 200 OK\r\n", "Content-Type: a/b\r\nContent-Length: 2\r\n\r\nok"];
+    send_around_urgent_byte(upstream.0.get_ref(), reply);
+    running.group.signal(Signal::CONT);
+    assert_eq!(client.response(), (200, b"ok".into()));
+}
+
+#[test]
+fn a_peer_that_sends_only_urgent_bytes_holds_up_nobody() {
+    for server in ECHO_SERVERS.into_iter().chain([SINGLE_SHOT]).filter(|server| can_run(server)) {
+        println!("on {server}");
+        let running = Running::start(server);
+        let (urgent, mut other) = (prompt_connection(&running), prompt_connection(&running));
+        // Two that arrived together would turn the first into ordinary data.
+        for _ in 0..300 {
+            SockRef::from(&urgent).send_out_of_band(b"!").unwrap();
+            sleep(Duration::from_millis(4));
+        }
+        // Several times round the pool.
+        let (message, mut echoed) = (bytes(8192), vec![0; 8192]);
+        for _ in 0..500 {
+            other.write_all(&message).and_then(|()| other.read_exact(&mut echoed)).unwrap();
+            assert!(echoed == message);
+        }
+        running.stop();
+    }
+}
+
+#[test]
+fn the_check_does_not_blame_a_server_for_one_stall() {
+    let server = faulty("stalls-once");
+    run(&format!("onecore check --strict --timeout 12s --only urgent-data -- {server}"))
+        .exits(0)
+        .says("1 of 1 scenarios passed");
+}
