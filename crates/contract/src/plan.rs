@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::is_default;
 use crate::mix::Mix;
 use crate::units::{CpuList, show_duration};
-use crate::workload::{Arrivals, Cell, ClientEngine, Placement};
+use crate::workload::{Arrivals, Cell, ClientEngine, ClientWait, Placement};
 
 /// The name of the baseline's second copy, whose ratio is the run's noise.
 pub const CONTROL: &str = "control";
@@ -39,9 +39,12 @@ pub struct Plan {
     pub remote_server: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub remote_clients: u64,
-    /// Null where the pilot chooses for each cell.
+    /// Null for epoll.
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_engine: Option<ClientEngine>,
+    /// Null where the client polls if it has CPUs of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_wait: Option<ClientWait>,
     /// A warm-up that was set by hand.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warmup_ns: Option<u64>,
@@ -67,6 +70,9 @@ impl Plan {
     pub fn metric_of(&self, cell: &Cell) -> Metric {
         match self.metric {
             _ if cell.placement == Placement::Shared => Metric::ServerCpu,
+            Some(Metric::LatencyP50 | Metric::LatencyP99) if cell.placement == Placement::Burst => {
+                Metric::Throughput
+            }
             Some(metric) => metric,
             None if cell.is_paced() => Metric::ServerCpu,
             None => Metric::Throughput,

@@ -13,9 +13,9 @@ use crate::is_default;
 use crate::plan::Plan;
 use crate::status::{Counters, Settings};
 use crate::units::CpuList;
-use crate::workload::{Cell, ClientEngine};
+use crate::workload::{Cell, ClientEngine, ClientWait};
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// Without slowed slices to judge by, a client that is busier than this is taken for the limit.
 pub const CLIENT_BUSY_MAX: f64 = 0.9;
@@ -45,9 +45,6 @@ pub struct Run {
     /// The type of the filesystem that held the files which were served or read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch_filesystem: Option<String>,
-    /// Why the io_uring client could not run, where the pilot would have chosen it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub uring_client_problem: Option<String>,
 }
 
 /// What was learnt about a server before measuring it.
@@ -118,6 +115,8 @@ pub struct Scheduled {
     pub skipped: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_engine: ClientEngine,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_wait: ClientWait,
     /// Unmeasured traffic before each slice, which warms the caches.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lead_in_ns: u64,
@@ -238,8 +237,13 @@ impl Trial {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slice {
     pub round_trips: u64,
+    /// In bursts, the time that [`Slice::of_bursts`] charges.
     pub wall_ns: u64,
+    /// In bursts, the time from each release of the server until its last reply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub released_ns: u64,
     pub server_cpu_ns: u64,
+    /// Neither this nor the next counts polling that found nothing.
     pub client_cpu_ns: u64,
     /// The load on the client's busiest CPU.
     pub client_busy_ns: u64,
@@ -249,6 +253,15 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// Charges bursts the larger of their wall time and the server's CPU time, so that work done
+    /// during a hold counts too. Where the client was still sending or checking large messages, the
+    /// server waited for it: beyond its CPU time it is charged only while the client was idle.
+    pub fn of_bursts(self) -> Self {
+        let client_idle_ns = self.wall_ns.saturating_sub(self.client_busy_ns);
+        let wall_ns = self.wall_ns.clamp(self.server_cpu_ns, self.server_cpu_ns + client_idle_ns);
+        Self { wall_ns, released_ns: self.wall_ns, ..self }
+    }
+
     pub fn per_second(&self) -> f64 {
         self.round_trips as f64 * 1e9 / self.wall_ns as f64
     }
@@ -258,7 +271,7 @@ impl Slice {
     }
 
     pub fn client_busy(&self) -> f64 {
-        self.client_busy_ns as f64 / self.wall_ns as f64
+        self.client_busy_ns as f64 / self.wall_ns.max(self.released_ns) as f64
     }
 }
 
@@ -267,6 +280,7 @@ impl<'a> std::iter::Sum<&'a Slice> for Slice {
         slices.fold(Self::default(), |sum, slice| Self {
             round_trips: sum.round_trips.saturating_add(slice.round_trips),
             wall_ns: sum.wall_ns.saturating_add(slice.wall_ns),
+            released_ns: sum.released_ns.saturating_add(slice.released_ns),
             server_cpu_ns: sum.server_cpu_ns.saturating_add(slice.server_cpu_ns),
             client_cpu_ns: sum.client_cpu_ns.saturating_add(slice.client_cpu_ns),
             client_busy_ns: sum.client_busy_ns.saturating_add(slice.client_busy_ns),
@@ -405,4 +419,20 @@ pub struct Disturbance {
     /// Times that a cgroup quota froze us.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bursts_are_charged_leaks_and_sleep_but_not_the_wait_for_the_client() {
+        let charged = |wall_ns, server_cpu_ns, client_busy_ns| {
+            Slice { wall_ns, server_cpu_ns, client_busy_ns, ..Slice::default() }.of_bursts().wall_ns
+        };
+        assert_eq!(charged(100, 95, 40), 100);
+        assert_eq!(charged(10, 95, 5), 95);
+        assert_eq!(charged(1000, 95, 40), 1000);
+        assert_eq!(charged(200, 95, 200), 95);
+    }
 }

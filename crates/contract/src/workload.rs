@@ -11,6 +11,9 @@ use crate::units::{counted, grouped, show_duration, show_size};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Placement {
+    /// The server is held while a client on another CPU queues a request on every connection, and
+    /// is timed from its release until the last reply.
+    Burst,
     /// The server alone on its CPUs, the client on others.
     Split,
     /// The same, with the client spread over more CPUs.
@@ -23,15 +26,21 @@ pub enum Placement {
 
 impl Placement {
     /// Those that can be asked for.
-    pub const ALL: [Self; 3] = [Self::Split, Self::SplitWide, Self::Shared];
+    pub const ALL: [Self; 4] = [Self::Burst, Self::Split, Self::SplitWide, Self::Shared];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Burst => "burst",
             Self::Split => "split",
             Self::SplitWide => "split-wide",
             Self::Shared => "shared",
             Self::Alone => "alone",
         }
+    }
+
+    /// Whether server and client run at once on CPUs of their own, so that latency has a meaning.
+    pub fn is_end_to_end(self) -> bool {
+        matches!(self, Self::Split | Self::SplitWide)
     }
 }
 
@@ -176,6 +185,9 @@ pub struct Cell {
     /// The rate as a percentage of the baseline's capacity, where it was asked for that way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub load_percent: Option<u64>,
+    /// Set only where a plan compares the ways of waiting with each other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_wait: Option<ClientWait>,
 }
 
 fn one() -> u64 {
@@ -201,6 +213,7 @@ impl Cell {
             workers: 1,
             rate: None,
             load_percent: None,
+            client_wait: None,
         }
     }
 
@@ -261,6 +274,7 @@ impl Cell {
             (self.work_ns > 0).then(|| format!("{work} work")),
             (self.workers > 1).then(|| format!("{} workers", self.workers)),
             rate.or(self.load_percent.map(|percent| format!("{percent}% load"))),
+            self.client_wait.map(|wait| format!("client {}s", wait.name())),
         ];
         traits.into_iter().flatten().collect()
     }
@@ -293,6 +307,27 @@ impl ClientEngine {
         match self {
             Self::Epoll => "epoll",
             Self::Uring => "uring",
+        }
+    }
+}
+
+/// How the load client waits for replies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientWait {
+    /// On loopback the server then pays for waking it, which favours one that replies in batches.
+    #[default]
+    Sleep,
+    Poll,
+}
+
+impl ClientWait {
+    pub const ALL: [Self; 2] = [Self::Sleep, Self::Poll];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sleep => "sleep",
+            Self::Poll => "poll",
         }
     }
 }

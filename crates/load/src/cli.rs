@@ -8,7 +8,7 @@ use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::exit::{self, unsupported, usage};
 use onecore_contract::units::{self, CpuList, count_in};
-use onecore_contract::workload::{Arrivals, ClientEngine};
+use onecore_contract::workload::{Arrivals, ClientEngine, ClientWait};
 use onecore_sys::{cgroup, cpu, interrupt, limits};
 
 use crate::intervals::{Intervals, Lines};
@@ -83,6 +83,9 @@ pub struct LoadArgs {
     /// The client's I/O loop; uring spends less CPU on each message, and needs Linux 6.1
     #[arg(long, default_value = "epoll", value_parser = one_of(&ClientEngine::ALL, ClientEngine::name))]
     engine: ClientEngine,
+    /// How to wait for replies. On loopback the server pays for waking a client that sleeps; one that polls needs CPUs of its own
+    #[arg(long, default_value = "sleep", value_parser = one_of(&ClientWait::ALL, ClientWait::name))]
+    wait: ClientWait,
     /// Client threads [default: one for each of --cpus]
     #[arg(long, value_name = "N", value_parser = count_in(units::THREADS))]
     threads: Option<u64>,
@@ -211,6 +214,8 @@ impl LoadArgs {
             threads,
             cpus,
             batch: false,
+            wait: self.wait,
+            held_cpu: None,
             timeout: self.timeout,
             pipeline: self.pipeline,
             churn: self.churn,

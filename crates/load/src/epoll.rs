@@ -14,7 +14,7 @@ use crate::connection::Heard;
 use crate::dial;
 use crate::protocol::Protocol;
 use crate::traffic::Traffic;
-use crate::worker::{IoLoop, Sleep};
+use crate::worker::{IoLoop, Sleep, Turn};
 
 const ALARM: Token = Token(usize::MAX);
 const READ_BYTES: usize = 256 << 10;
@@ -65,20 +65,24 @@ impl IoLoop for Epoll {
         &mut self,
         traffic: &mut Traffic<P>,
         sleep: Sleep,
-    ) -> Result<bool, String> {
+    ) -> Result<Turn, String> {
         if let Some(due_ns) = sleep.due_ns.filter(|&due_ns| due_ns != self.alarm_at_ns) {
             self.alarm_at_ns = due_ns;
             self.alarm.set(due_ns).map_err(|error| format!("cannot set a timer: {error}"))?;
         }
         match self.sockets.poll.poll(&mut self.events, Some(sleep.most)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(false),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Turn::Full),
             other => other.map_err(|error| format!("cannot poll: {error}"))?,
         }
         for event in self.events.iter().filter(|event| event.token() != ALARM) {
             let index = event.token().0;
             self.sockets.serve(traffic, index, event).map_err(|it| traffic.blame(index, it))?;
         }
-        Ok(self.events.iter().count() < self.events.capacity())
+        Ok(match self.events.iter().count() {
+            0 => Turn::Empty,
+            count if count < self.events.capacity() => Turn::Drained,
+            _ => Turn::Full,
+        })
     }
 }
 

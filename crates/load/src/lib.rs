@@ -12,6 +12,7 @@ mod dial;
 mod echo;
 mod epoll;
 mod exchange;
+mod hold;
 pub mod http;
 pub mod http_cli;
 mod intervals;

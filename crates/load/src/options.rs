@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use onecore_contract::workload::ClientWait;
 use serde::{Deserialize, Serialize};
 
 use crate::pace::Rate;
@@ -23,6 +24,9 @@ pub struct Options {
     pub cpus: Vec<usize>,
     /// Run under `SCHED_BATCH`, to take turns with a server on the same CPU.
     pub batch: bool,
+    pub wait: ClientWait,
+    /// The server's CPU, to hold in phases of bursts. The client must then be one polling thread.
+    pub held_cpu: Option<usize>,
     /// How long a connection that is owed a reply may stay silent.
     pub timeout: Duration,
     pub pipeline: u64,
@@ -37,6 +41,8 @@ pub struct Phase {
     /// Goes on past the duration until the connections have made this many on average.
     pub round_trips_each: u64,
     pub rate: Option<Rate>,
+    /// Fill every connection's pipeline while the server is held, await all replies, and repeat.
+    pub bursts: bool,
     /// Whether latencies are kept.
     pub record: bool,
     pub interval: Option<Duration>,

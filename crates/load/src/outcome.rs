@@ -18,10 +18,12 @@ pub struct Totals {
 pub(crate) struct Part {
     pub round_trips: u64,
     pub start_ns: u64,
-    pub end_ns: u64,
+    pub wall_ns: u64,
     pub cpu_ns: u64,
-    /// How long its CPU was not idle, where task clocks leave out interrupts.
-    pub not_idle_ns: Option<u64>,
+    pub spin_ns: u64,
+    /// How long it was busy, where its CPU time does not tell: it polls, or task clocks leave out
+    /// interrupts.
+    pub busy_ns: Option<u64>,
     pub pacing: Option<Pacing>,
     /// Of round trips, and of connecting.
     pub latency: Option<[Histogram; 2]>,
@@ -37,9 +39,11 @@ pub struct Outcome {
     pub round_trips: u64,
     /// The time of the first send, on the client's monotonic clock.
     pub start_ns: u64,
-    /// From the first send until the last reply.
+    /// From the first send until the last reply; in bursts, from each release of the server.
     pub wall_ns: u64,
+    /// The client's work, and apart from that the CPU time spent on polling in vain and on holding.
     pub cpu_ns: u64,
+    pub spin_ns: u64,
     /// How long the client kept its busiest CPU busy.
     pub busy_ns: u64,
     pub pacing: Option<Pacing>,
@@ -71,9 +75,10 @@ impl Outcome {
                 problems: Vec::from_iter(part.problem),
                 round_trips: part.round_trips,
                 start_ns,
-                wall_ns: part.end_ns - start_ns,
+                wall_ns: part.start_ns - start_ns + part.wall_ns,
+                spin_ns: part.spin_ns,
                 cpu_ns: part.cpu_ns,
-                busy_ns: part.not_idle_ns.unwrap_or(*on_cpu_ns),
+                busy_ns: part.busy_ns.unwrap_or(*on_cpu_ns),
                 pacing: part.pacing,
                 latency,
                 connect_latency,
@@ -94,6 +99,7 @@ impl Outcome {
         self.round_trips += other.round_trips;
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         self.cpu_ns += other.cpu_ns;
+        self.spin_ns += other.spin_ns;
         self.totals.sent_bytes += other.totals.sent_bytes;
         self.totals.received_bytes += other.totals.received_bytes;
         self.totals.reconnections += other.totals.reconnections;

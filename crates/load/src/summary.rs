@@ -5,7 +5,7 @@ use std::fmt;
 use onecore_contract::latency::Percentiles;
 use onecore_contract::record::CLIENT_BUSY_MAX;
 use onecore_contract::units::{CpuList, counted, grouped, show_size};
-use onecore_contract::workload::ClientEngine;
+use onecore_contract::workload::{ClientEngine, ClientWait};
 use serde::Serialize;
 use serde_json::Number;
 
@@ -36,6 +36,7 @@ pub struct Summary {
     pipeline: u64,
     churn: bool,
     engine: ClientEngine,
+    wait: ClientWait,
     threads: u64,
     cpus: CpuList,
     reconnections: u64,
@@ -96,6 +97,7 @@ impl Summary {
             pipeline: options.pipeline,
             churn: options.churn,
             engine,
+            wait: options.wait,
             threads,
             cpus: options.cpus.iter().copied().take(threads as usize).collect(),
         }
@@ -119,6 +121,9 @@ impl fmt::Display for Summary {
         let connections = counted(*connections as usize, "connection");
         let threads = counted(*threads as usize, &format!("{} client thread", self.engine.name()));
         write!(f, "{target}: {connections}{size}, {threads} on CPU {cpus}")?;
+        if self.wait == ClientWait::Poll {
+            write!(f, ", polling")?;
+        }
         let Some(per_second) = self.round_trips_per_second else { return Ok(()) };
         let (total, seconds) = (grouped(self.round_trips), self.duration_seconds);
         write!(

@@ -77,18 +77,13 @@ impl<P: Protocol> Traffic<P> {
         self.connections[index].number
     }
 
-    /// Starts a phase. Returns the connections that are to [`Traffic::issue`] a message at once,
-    /// each as often as the pipeline is deep.
+    /// Starts a phase. Returns the slots that are to [`Traffic::issue`] a message at once.
     pub fn begin(&mut self, phase: Phase, now_ns: u64) -> impl Iterator<Item = usize> + use<P> {
         let (active, duration_ns) = (self.share.active.len(), phase.duration.as_nanos() as u64);
         (self.phase, self.deadline_ns, self.round_trips) = (phase, now_ns + duration_ns, 0);
         self.totals = Totals::default();
         self.round_trips_min = phase.round_trips_each * active as u64;
-        let (count, depth) = match phase.greet {
-            true => (self.connections.len(), 1),
-            false => (active, self.options.pipeline),
-        };
-        let mut slots = (0..depth).flat_map(move |_| 0..count);
+        let mut slots = self.slots();
         // A short phase at a low rate reaches only a few connections, so each takes up where the
         // last left off.
         let earlier = self.pacer.take();
@@ -97,10 +92,25 @@ impl<P: Protocol> Traffic<P> {
             let mut pacer =
                 Pacer::new(rate, self.share.stagger, self.rng.u64(..), now_ns, duration_ns);
             let first = earlier.and_then(|it| it.next_free()).unwrap_or(0);
-            slots.by_ref().for_each(|index| pacer.free((first + index) % count, now_ns));
+            slots.by_ref().for_each(|index| pacer.free((first + index) % active, now_ns));
             pacer
         });
         slots
+    }
+
+    /// Each connection of the phase, as often as it may have a message in flight.
+    pub fn slots(&self) -> impl Iterator<Item = usize> + use<P> {
+        let (count, depth) = match self.phase.greet {
+            true => (self.connections.len(), 1),
+            false => (self.share.active.len(), self.options.pipeline),
+        };
+        (0..depth).flat_map(move |_| 0..count)
+    }
+
+    /// Whether a phase without a rate is to go on.
+    #[inline]
+    pub fn wants_more(&self, now_ns: u64) -> bool {
+        now_ns < self.deadline_ns || self.round_trips + self.in_flight < self.round_trips_min
     }
 
     /// Issues the next message of a fixed rate if it is due, and returns its connection.
@@ -214,9 +224,7 @@ impl<P: Protocol> Traffic<P> {
             self.spinner.spin(self.phase.handicap_ns);
             if let Some(pacer) = &mut self.pacer {
                 pacer.free(index, now_ns);
-            } else if now_ns < self.deadline_ns
-                || self.round_trips + self.in_flight < self.round_trips_min
-            {
+            } else if !self.phase.bursts && self.wants_more(now_ns) {
                 self.issue(index, now_ns + self.phase.handicap_ns as u64);
             }
         }

@@ -23,7 +23,7 @@ use crate::connection::Heard;
 use crate::dial;
 use crate::protocol::Protocol;
 use crate::traffic::Traffic;
-use crate::worker::{IoLoop, Sleep};
+use crate::worker::{IoLoop, Sleep, Turn};
 
 /// Copies of a turn's requests, which the kernel reads when they are submitted.
 const OUTGOING_BYTES: usize = 128 << 10;
@@ -138,11 +138,11 @@ impl IoLoop for Uring {
         &mut self,
         traffic: &mut Traffic<P>,
         sleep: Sleep,
-    ) -> Result<bool, String> {
+    ) -> Result<Turn, String> {
         while let Some(id) = self.ledger.offer() {
             self.pool.offer(id);
         }
-        let mut copied_bytes = 0;
+        let (had_sends, mut copied_bytes) = (!self.queue.is_empty(), 0);
         for _ in 0..if self.ring.settled() { self.queue.len().min(SENDS_MAX) } else { 0 } {
             let Some(index) = self.queue.pop_front().map(|index| index as usize) else { break };
             self.submit(traffic, index, &mut copied_bytes)
@@ -154,7 +154,7 @@ impl IoLoop for Uring {
 
         let until_due =
             sleep.due_ns.map(|ns| Duration::from_nanos(ns.saturating_sub(sleep.now_ns)));
-        let wait = match self.queue.is_empty() {
+        let wait = match self.queue.is_empty() && !sleep.most.is_zero() {
             true => Wait::Any(Some(until_due.map_or(sleep.most, |it| it.min(sleep.most)))),
             false => Wait::Ready,
         };
@@ -166,13 +166,16 @@ impl IoLoop for Uring {
             self.completed(traffic, &completion, now_ns).map_err(|it| traffic.blame(index, it))?;
             completions += 1;
         }
-        Ok(completions < FULL_BATCH)
+        Ok(match completions {
+            0 if !had_sends => Turn::Empty,
+            ..FULL_BATCH => Turn::Drained,
+            _ => Turn::Full,
+        })
     }
 
     /// The last cancellations are still queued, and with them the last closes.
     fn finish<P: Protocol>(&mut self, traffic: &mut Traffic<P>) -> Result<(), String> {
-        let sleep = Sleep { now_ns: 0, due_ns: None, most: Duration::ZERO };
-        while traffic.options.churn && !self.turn(traffic, sleep)? {}
+        while traffic.options.churn && self.turn(traffic, Sleep::NONE)? == Turn::Full {}
         Ok(())
     }
 }

@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use onecore_contract::latency::Histogram;
+use onecore_contract::workload::ClientWait;
 use onecore_sys::clock::{now_ns, thread_cpu_ns};
 use onecore_sys::{cpu, interrupt, process};
 
 use crate::dial;
+use crate::hold::Hold;
 use crate::options::Phase;
 use crate::outcome::Part;
 use crate::protocol::Protocol;
@@ -30,9 +32,9 @@ pub trait IoLoop: Sized {
     /// Sends what the connection has unsent, now or in the next turn.
     fn send<P: Protocol>(&mut self, traffic: &mut Traffic<P>, index: usize) -> Result<(), String>;
 
-    /// Waits for replies and deals with them. Returns whether nothing more was waiting.
+    /// Waits for replies and deals with them.
     fn turn<P: Protocol>(&mut self, traffic: &mut Traffic<P>, sleep: Sleep)
-    -> Result<bool, String>;
+    -> Result<Turn, String>;
 
     /// The sockets that are open.
     fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>>;
@@ -52,9 +54,35 @@ pub struct Sleep {
     pub most: Duration,
 }
 
+impl Sleep {
+    pub const NONE: Self = Self { now_ns: 0, due_ns: None, most: Duration::ZERO };
+}
+
+/// How much a turn found to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Empty,
+    /// It dealt with all that was waiting.
+    Drained,
+    /// More may be waiting.
+    Full,
+}
+
+/// Where a phase's time went, beyond what the thread's own clocks tell.
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    empty_polls_ns: u64,
+    awaiting_hold_ns: u64,
+    /// From each release of the server until its last reply.
+    released_ns: u64,
+    hold_cpu_ns: u64,
+}
+
 pub struct Worker<P: Protocol, L> {
     traffic: Traffic<P>,
     io: L,
+    hold: Option<Hold>,
+    spent: Spent,
     /// The kernel bills interrupts to no task, so only idle time shows how busy a CPU is.
     busy_from_idle: bool,
 }
@@ -80,51 +108,65 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             .and_then(|all| L::new(all).map_err(|it| format!("cannot start the client: {it}")))
             .inspect_err(|_| traffic.share.failed.store(true, Relaxed))?;
         let busy_from_idle = cpu::Times::read().is_ok_and(|it| it.counts_interrupts_apart());
-        Ok(Self { traffic, io, busy_from_idle })
+        let hold = options.held_cpu.map(Hold::new).transpose();
+        let hold = hold.map_err(|error| {
+            format!("cannot hold the server's CPU: {error}; use --placements split,shared")
+        })?;
+        Ok(Self { traffic, io, hold, spent: Spent::default(), busy_from_idle })
     }
 
     /// Runs one phase until every reply is in. After each interval but the last, `on_interval`
     /// gets the latencies so far, and leaves an empty histogram in their place.
     pub fn run(&mut self, phase: Phase, on_interval: impl FnMut(&mut Histogram)) -> Part {
+        let polls = self.traffic.options.wait == ClientWait::Poll;
         // On a shared core, waiting for the CPU is waiting for the server.
-        let (apart, cpu) = (!self.traffic.options.batch, self.traffic.share.cpu);
+        let (sleeps_apart, cpu) = (!polls && !self.traffic.options.batch, self.traffic.share.cpu);
         let (reads_waits, reads_idle) =
-            (apart && phase.rate.is_some(), apart && self.busy_from_idle);
+            (sleeps_apart && phase.rate.is_some(), sleeps_apart && self.busy_from_idle);
         let waited_ns = || if reads_waits { process::own_run_queue_wait_ns() } else { 0 };
         let idle_ns = || Some(reads_idle.then(cpu::Times::read)?.ok()?.unused(&[cpu]).idle_ns);
         let (idle_before_ns, waited_before_ns) = (idle_ns(), waited_ns());
         let (cpu_before_ns, start_ns) = (thread_cpu_ns(), now_ns());
 
-        let problem = self.drive(phase, start_ns, on_interval).err();
-        let (end_ns, cpu_ns) = (now_ns(), thread_cpu_ns() - cpu_before_ns);
-        let wall_ns = end_ns - start_ns;
-        let not_idle_ns = idle_ns()
-            .zip(idle_before_ns)
-            .map(|(now, before)| wall_ns.saturating_sub(now.saturating_sub(before)));
-        let awake_ns = not_idle_ns.unwrap_or(cpu_ns + waited_ns() - waited_before_ns);
+        self.spent = Spent::default();
+        let slots = self.traffic.begin(phase, start_ns);
+        let problem = match phase.bursts {
+            true => self.bursts(),
+            false => self.send(slots).and_then(|()| self.collect(phase.interval, on_interval)),
+        };
+        let (elapsed_ns, all_cpu_ns) = (now_ns() - start_ns, thread_cpu_ns() - cpu_before_ns);
+        let Spent { empty_polls_ns, awaiting_hold_ns, released_ns, hold_cpu_ns } = self.spent;
+        let wall_ns = if phase.bursts { released_ns } else { elapsed_ns };
+        let idle_ns = idle_ns().zip(idle_before_ns).map(|(now, then)| now.saturating_sub(then));
+        let busy_ns =
+            polls.then_some(empty_polls_ns).or(idle_ns).map(|it| wall_ns.saturating_sub(it));
+        let awake_ns = busy_ns.unwrap_or(all_cpu_ns + waited_ns() - waited_before_ns);
+        // By share, since the thread may have lost its CPU while it spun.
+        let spin_share = (empty_polls_ns + awaiting_hold_ns) as f64 / elapsed_ns as f64;
+        let spin_ns = (all_cpu_ns as f64 * spin_share) as u64;
 
         let traffic = &mut self.traffic;
-        traffic.share.failed.fetch_or(problem.is_some(), Relaxed);
+        traffic.share.failed.fetch_or(problem.is_err(), Relaxed);
         let failed = should_stop(traffic);
         let pacing = traffic.pacer.as_ref().map(|it| it.finish(awake_ns as f64 / wall_ns as f64));
         Part {
             round_trips: traffic.round_trips,
             start_ns,
             // A paced phase lasts its whole duration, even if the last message was due earlier.
-            end_ns: if pacing.is_some() && !failed {
-                end_ns.max(traffic.deadline_ns)
-            } else {
-                end_ns
+            wall_ns: match pacing.is_some() && !failed {
+                true => wall_ns.max(traffic.deadline_ns - start_ns),
+                false => wall_ns,
             },
-            cpu_ns,
-            not_idle_ns,
+            cpu_ns: all_cpu_ns.saturating_sub(spin_ns),
+            spin_ns: spin_ns + hold_cpu_ns,
+            busy_ns,
             pacing,
             never_served: if failed { traffic.never_served() } else { 0 },
             latency: phase
                 .record
                 .then(|| [&mut traffic.latency, &mut traffic.connect_latency].map(take)),
             totals: traffic.totals,
-            problem,
+            problem: problem.err(),
         }
     }
 
@@ -133,22 +175,61 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         self.io.sockets().for_each(|socket| drop(onecore_sys::net::acknowledge(socket)));
     }
 
-    fn drive(
+    /// Issues a message for each of `slots`.
+    fn send(&mut self, mut slots: impl Iterator<Item = usize>) -> Result<(), String> {
+        let Self { traffic, io, .. } = self;
+        slots.try_for_each(|index| {
+            traffic.issue(index, now_ns());
+            io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))
+        })
+    }
+
+    fn bursts(&mut self) -> Result<(), String> {
+        let mut hold = self.hold.take().ok_or("bursts need a CPU to hold")?;
+        let before_ns = hold.cpu_ns();
+        let mut result = self.burst(&mut hold);
+        while result.is_ok() && self.traffic.wants_more(now_ns()) && !should_stop(&self.traffic) {
+            result = self.burst(&mut hold);
+        }
+        self.spent.hold_cpu_ns = hold.cpu_ns() - before_ns;
+        self.hold = Some(hold);
+        result
+    }
+
+    fn burst(&mut self, hold: &mut Hold) -> Result<(), String> {
+        let asked_ns = now_ns();
+        hold.begin();
+        self.spent.awaiting_hold_ns += now_ns() - asked_ns;
+        let queued = self.send(self.traffic.slots()).and_then(|()| self.flush());
+        let released_ns = now_ns();
+        hold.release();
+        queued.and_then(|()| self.collect(None, |_| {}))?;
+        self.spent.released_ns += now_ns() - released_ns;
+        Ok(())
+    }
+
+    /// Sends all that the sockets take without the server's help. The rest of a large message
+    /// follows once the server has been released.
+    fn flush(&mut self) -> Result<(), String> {
+        while self.io.turn(&mut self.traffic, Sleep::NONE)? != Turn::Empty {}
+        Ok(())
+    }
+
+    /// Runs the loop until every reply is in.
+    fn collect(
         &mut self,
-        phase: Phase,
-        start_ns: u64,
+        interval: Option<Duration>,
         mut on_interval: impl FnMut(&mut Histogram),
     ) -> Result<(), String> {
-        let Self { traffic, io, .. } = self;
-        for index in traffic.begin(phase, start_ns) {
-            traffic.issue(index, now_ns());
-            io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))?;
-        }
-        let interval_ns = phase.interval.map_or(u64::MAX, |it| it.as_nanos() as u64);
+        let Self { traffic, io, spent, .. } = self;
+        let (polls, start_ns) = (traffic.options.wait == ClientWait::Poll, now_ns());
+        let interval_ns = interval.map_or(u64::MAX, |it| it.as_nanos() as u64);
         let mut interval_end_ns = start_ns.saturating_add(interval_ns);
         let mut look_around_ns = start_ns + LOOK_AROUND_NS;
+        let mut empty_since_ns = None;
         loop {
             let now_ns = now_ns();
+            spent.empty_polls_ns += empty_since_ns.take().map_or(0, |since_ns| now_ns - since_ns);
             if let Some(index) = traffic.issue_due(now_ns) {
                 io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))?;
                 continue;
@@ -167,8 +248,10 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             let most_ns = interval_end_ns.checked_sub(now_ns).unwrap_or(u64::MAX);
             let most = Duration::from_nanos(most_ns.min(LOOK_AROUND_NS));
             let sleep = Sleep { now_ns, due_ns: traffic.wake_at_ns(now_ns), most };
+            let turn = io.turn(traffic, if polls { Sleep::NONE } else { sleep })?;
+            empty_since_ns = (polls && turn == Turn::Empty).then_some(now_ns);
             // Judged by the time before the turn, so that our own delays blame nobody.
-            if io.turn(traffic, sleep)? && now_ns >= look_around_ns {
+            if turn != Turn::Full && now_ns >= look_around_ns {
                 traffic.find_silence(now_ns)?;
                 look_around_ns = now_ns + LOOK_AROUND_NS;
             }

@@ -129,7 +129,10 @@ impl Analysis<'_> {
             }
             match find(self.baseline) {
                 Some(_) if series.entry.name == self.baseline => {
-                    (row.verdict, row.ratio) = (Verdict::Baseline, (row.trials > 0).then_some(1.0));
+                    row.verdict = Verdict::Baseline;
+                    row.set_ratio(
+                        (row.trials > 0).then_some(Estimate { value: 1.0, interval: None }),
+                    );
                 }
                 Some(baseline) => cell.compare(&mut row, series, baseline),
                 None => {}
@@ -184,7 +187,7 @@ impl Comparisons<'_> {
         };
         series.client_is_late
             || match metric {
-                _ if cell.placement == Placement::Shared => false,
+                _ if matches!(cell.placement, Placement::Burst | Placement::Shared) => false,
                 Metric::ServerCpu => false,
                 // Disturbed slices differ by far more than slowing the client would make them.
                 _ if series.doubts.contains(&Doubt::Disturbed) => series.client_is_busy,
@@ -213,8 +216,9 @@ impl Comparisons<'_> {
             row.dots = trials.iter().map(|trial| (trial.total(), counts(trial))).collect();
             row.disturbed = !series.kept.iter().all(|trial| counts(trial));
             row.client_bound = self.is_limited(series, self.metric);
-            row.client_engine =
-                (cell.placement != Placement::Alone).then_some(self.scheduled.client_engine);
+            let client = (self.scheduled.client_engine, self.scheduled.client_wait);
+            (row.client_engine, row.client_wait) =
+                (cell.placement != Placement::Alone).then_some(client).unzip();
             row.doubts = self.doubts(series).into_iter().collect();
         }
         row
@@ -283,8 +287,7 @@ impl Comparisons<'_> {
 
         let evidence = self.evidence(series, baseline, self.metric);
         (row.verdict, row.bound) = judge(evidence, &row.doubts);
-        row.ratio = evidence.ratio.map(|it| it.value);
-        (row.ratio_low, row.ratio_high) = evidence.ratio.and_then(|it| it.interval).unzip();
+        row.set_ratio(evidence.ratio);
         let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
         let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));
         let over = cpu.zip(baseline_us).map(|(ratio, us)| us / ratio.value - us);

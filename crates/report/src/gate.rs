@@ -76,18 +76,26 @@ impl Report {
         };
         let doubt = row.doubts.iter().find(grave).or(row.doubts.first().filter(|_| passes));
         Some(match (row.estimate(), doubt) {
-            _ if row.is_void() => format!("it could not run: {}", row.problem.as_deref().unwrap_or_default()),
+            _ if row.is_void() => {
+                format!("it could not run: {}", row.problem.as_deref().unwrap_or_default())
+            }
             _ if baseline_is_limited || (row.client_bound && !passes) => {
-                "the client was the limit; gate on --placements shared, or give the client more CPUs".into()
+                "the client was the limit; gate on --placements burst, or give the client more CPUs"
+                    .into()
             }
             (_, Some(doubt)) => doubt.explanation().into(),
             _ if passes => return None,
             (Some(ratio @ Estimate { interval: Some(interval), .. }), None) => {
-                let budget = effort_to_clear(ratio, 1.0 - margin).and_then(|it| budget_seconds(&self.run, it));
+                let budget = effort_to_clear(ratio, 1.0 - margin)
+                    .and_then(|it| budget_seconds(&self.run, it));
                 let remedy = budget.map_or("no budget is likely to settle it".into(), |it| {
                     format!("--budget {} would probably settle it", show::budget(it))
                 });
-                format!("{:.2}x, but anywhere in {}; {remedy}", ratio.value, show::interval(interval))
+                format!(
+                    "{:.2}x, but anywhere in {}; {remedy}",
+                    ratio.value,
+                    show::interval(interval)
+                )
             }
             _ => "too few trials could be paired with the baseline's".into(),
         })

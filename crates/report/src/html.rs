@@ -13,7 +13,7 @@ const STYLE: &str = include_str!("page.css");
 
 const WORDS: [&str; 5] = [
     "A round trip is one request and its reply. A workload such as 32 x 64 B is 32 connections with messages of 64 bytes.",
-    "A cell is one workload in one placement: server and client on separate CPUs (split), or taking turns on one core (shared).",
+    "A cell is one workload in one placement: in bursts, where the server is held while requests queue up and is then timed; end to end on separate CPUs (split); or taking turns on one core (shared).",
     "A slice is some milliseconds of traffic to one server. The servers take turns in slices, so that a change in the host's speed meets them all.",
     "A restart starts every server anew. Each gives one trial of each server, and one sample of their ratio.",
     "Percentages and bars come from those paired ratios. The tables give each server's own median, which also holds the host's changes of speed.",

@@ -1,7 +1,6 @@
 //! What limits the claim: failures, noise, disturbances, and what each server had switched on.
 
 use onecore_contract::plan::CONTROL;
-use onecore_contract::record::Scheduled;
 use onecore_contract::workload::{ClientEngine, Placement};
 use onecore_stats::SAMPLES_MIN;
 
@@ -12,12 +11,7 @@ use crate::show::{self, list};
 pub fn warnings(report: &Report) -> Vec<String> {
     let run = &report.run;
     let unfinished = "This run is unfinished; `onecore sweep --resume --out DIR` completes it.";
-    let is_split =
-        |it: &Scheduled| matches!(it.cell.placement, Placement::Split | Placement::SplitWide);
-    let denied = run
-        .uring_client_problem
-        .as_ref()
-        .filter(|_| run.plan.client_engine.is_none() && run.schedule.iter().any(is_split));
+
     let interrupts = "This kernel bills interrupts to no task (CONFIG_IRQ_TIME_ACCOUNTING), so the CPU figures leave out much of the network stack.";
     let mut notes = Vec::from_iter(report.unfinished.then(|| unfinished.to_owned()));
     notes.extend(problems(report));
@@ -26,9 +20,7 @@ pub fn warnings(report: &Report) -> Vec<String> {
             .is_attached()
             .then(|| format!("{}.", show::capitalised(crate::Doubt::Attached.explanation()))),
     );
-    notes.extend(
-        denied.map(|why| format!("The client ran on epoll, since io_uring cannot be used: {why}")),
-    );
+
     notes.extend(run.host.irq_time_accounting.then(|| interrupts.into()));
     let unprobed = |it: &&String| ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name));
     notes.extend(run.scratch_filesystem.as_ref().filter(unprobed).map(|it| {
@@ -244,9 +236,10 @@ fn setting(report: &Report) -> String {
             }
             Placement::Shared => format!("shared has both on CPU {}", cpus.server),
             _ => format!(
-                "{} has the server on CPU {} and the client on CPU {}",
+                "{} has the server on CPU {} and a {}ing client on CPU {}",
                 placement.name(),
                 cpus.server,
+                scheduled.client_wait.name(),
                 cpus.client
             ),
         };

@@ -30,6 +30,9 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     else {
         return "# Only the sweep can set this up.".into();
     };
+    if cell.placement == Placement::Burst {
+        return "# Only the sweep can hold a server for bursts.".into();
+    }
     let batch = if cell.placement == Placement::Shared { "chrt --batch 0 " } else { "" };
     let mut lines = vec!["# In one terminal, one of these:".to_owned()];
     for entry in run.plan.ranked().filter(|entry| entry.name != CONTROL && entry.attached.is_none())
@@ -38,10 +41,11 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     }
     let poisson = cell.rate.is_some() && run.plan.arrivals == Arrivals::Poisson;
     lines.push(format!(
-        "# In another:\n{batch}{target}{} --cpus {} --threads {}{}{}",
+        "# In another:\n{batch}{target}{} --cpus {} --threads {} --wait {}{}{}",
         axes::client_flags(cell),
         cpus.client,
         cpus.client_threads,
+        scheduled.client_wait.name(),
         if poisson { " --arrivals poisson" } else { "" },
         if scheduled.client_engine == ClientEngine::Uring { " --engine uring" } else { "" },
     ));

@@ -4,7 +4,7 @@ use onecore_contract::latency::{self, Histogram, Percentiles};
 use onecore_contract::plan::Metric;
 use onecore_contract::record::{Setup, Slice, Trial, Usage};
 use onecore_contract::status::{Counter, Counters};
-use onecore_contract::workload::{Cell, ClientEngine, Placement, Traffic};
+use onecore_contract::workload::{Cell, ClientEngine, ClientWait, Placement, Traffic};
 use onecore_stats::{Estimate, Verdict, median};
 use onecore_workload::recipe;
 use serde::Serialize;
@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::doubt::Doubt;
 use crate::evidence::{Sensitivity, cpu_us};
 use crate::judge::Bound;
+use crate::metrics::Spec;
 use crate::service::Service;
 
 /// What was not measured is `None`, never 0.
@@ -64,6 +65,11 @@ pub struct Row {
     #[serde(flatten)]
     pub service: Service,
 
+    pub client_wait: Option<ClientWait>,
+    /// The metric's own change against the baseline, as a share: 0.13 is 13% more of it.
+    pub change: Option<f64>,
+    pub change_low: Option<f64>,
+    pub change_high: Option<f64>,
     /// Where the verdict is on CPU: a measure of speed by which it is confidently worse.
     #[serde(skip)]
     pub slowdown: Option<(Metric, Estimate)>,
@@ -174,12 +180,25 @@ impl Row {
             cpu_outside_slices: None,
             stalled_share: None,
             service: Service::default(),
+            client_wait: None,
+            change: None,
+            change_low: None,
+            change_high: None,
             slowdown: None,
             cell,
             dots: Vec::new(),
             latency: None,
             disturbed: false,
         }
+    }
+
+    pub fn set_ratio(&mut self, ratio: Option<Estimate>) {
+        let (spec, interval) = (Spec::of(self), ratio.and_then(|it| it.interval));
+        self.ratio = ratio.map(|it| it.value);
+        (self.ratio_low, self.ratio_high) = interval.unzip();
+        self.change = self.ratio.map(|it| spec.change(it));
+        let ends = interval.map(|(low, high)| (spec.change(low), spec.change(high)));
+        (self.change_low, self.change_high) = ends.map(|(a, b)| (a.min(b), a.max(b))).unzip();
     }
 
     pub fn estimate(&self) -> Option<Estimate> {

@@ -16,6 +16,12 @@ pub fn percent(share: f64) -> String {
     if share.is_finite() { format!("{:.0}%", share * 100.0) } else { "-".into() }
 }
 
+/// With its sign, such as `+12%`.
+pub fn change(share: f64) -> String {
+    // Adding zero turns -0 into 0.
+    format!("{:+}%", (share * 100.0).round() + 0.0)
+}
+
 /// Rounded up, so that it stays a bound.
 pub fn percent_at_most(share: f64) -> String {
     format!("{}%", (share * 100.0).ceil())
@@ -54,10 +60,27 @@ pub fn budget(seconds: u64) -> String {
 
 pub fn placement(placement: Placement) -> &'static str {
     match placement {
+        Placement::Burst => "in bursts",
         Placement::Split => "with the client on other CPUs",
         Placement::SplitWide => "with the client spread wider",
         Placement::Shared => "on a shared core",
         Placement::Alone => "in disk reads on one CPU",
+    }
+}
+
+/// What a figure from that placement means.
+pub fn meaning(placement: Placement) -> &'static str {
+    match placement {
+        Placement::Burst => {
+            "This is what one core can serve when it always has work, whatever a client costs."
+        }
+        Placement::Split | Placement::SplitWide => {
+            "This is end to end, with the client on other CPUs."
+        }
+        Placement::Shared => {
+            "Server and client took turns on one core, and only the server's CPU counts."
+        }
+        Placement::Alone => "These are random reads of one file, on one CPU.",
     }
 }
 
@@ -69,6 +92,11 @@ pub fn connections(cell: &onecore_contract::workload::Cell) -> &'static str {
 pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn uncapitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
 }
 
 pub fn shortened(text: &str, letters_max: usize) -> String {

@@ -8,7 +8,9 @@ use onecore_stats::Verdict;
 use crate::analysis::Report;
 use crate::metrics::Spec;
 use crate::row::Row;
-use crate::table::{Heading, Table, escape_markdown, markdown_list, terminal_list, wrap};
+use crate::table::{
+    Heading, Table, escape_markdown, markdown_list, printable, terminal_list, wrap,
+};
 use crate::{answer, notes, show};
 
 /// With more servers than this, and fewer cells, the servers go down the page.
@@ -16,16 +18,19 @@ const COLUMNS_MAX: usize = 5;
 
 pub fn terminal(report: &Report) -> String {
     let paragraph = |text: &str| wrap(text, "", "");
+    // The answer stays one line however long it is, so that `head -n 1` gets all of it.
+    let answer = printable(&answer::headline(report));
     let table =
         |(title, table): (String, Table)| format!("{}\n{}", paragraph(&title), table.terminal());
-    blocks(report, paragraph, table, terminal_list)
+    format!("{answer}.\n{}", blocks(report, paragraph, table, terminal_list))
 }
 
 pub fn markdown(report: &Report) -> String {
     let table = |(title, table): (String, Table)| {
         format!("**{}**\n\n{}", escape_markdown(&title), table.markdown())
     };
-    blocks(report, escape_markdown, table, markdown_list)
+    let answer = escape_markdown(&answer::headline(report));
+    format!("**{answer}.**\n\n{}", blocks(report, escape_markdown, table, markdown_list))
 }
 
 fn blocks(
@@ -34,22 +39,35 @@ fn blocks(
     table: impl Fn((String, Table)) -> String,
     bullets: fn(&[String]) -> String,
 ) -> String {
-    let mut blocks = vec![paragraph(&report.run.host.headline())];
+    let mut blocks = vec![paragraph(&format!("Host: {}", report.run.host.headline()))];
     let others = report.run.client_hosts.len();
     blocks.extend((others > 0).then(|| {
         paragraph(&format!("Load came over the network, from {}.", counted(others, "other host")))
     }));
     blocks.extend(report.groups().iter().map(|rows| table((title(rows), grid(report, rows)))));
     blocks.extend(legend(report).map(|text| paragraph(&text)));
-    blocks.push(bullets(&[answer::findings(report), notes::warnings(report)].concat()));
+    let remarks = [answer::remarks(report), notes::warnings(report)].concat();
+    blocks.extend((!remarks.is_empty()).then(|| bullets(&remarks)));
     blocks.join("\n\n")
 }
 
 pub fn title(rows: &[&Row]) -> String {
     let spec = Spec::of(rows[0]);
-    let heading = match rows[0].placement {
-        Placement::Alone => spec.heading.into(),
-        placement => format!("{}, {}", spec.heading, show::placement(placement)),
+    let mut waits = rows.iter().filter_map(|row| row.client_wait);
+    let wait = waits.next().filter(|&first| waits.all(|it| it == first));
+    let heading = match (rows[0].placement, wait) {
+        (Placement::Alone, _) => spec.heading.into(),
+        (Placement::Burst, _) => {
+            format!("Capacity: {} on one core, in bursts", show::uncapitalised(spec.heading))
+        }
+        (Placement::Split, Some(wait)) => {
+            format!(
+                "End to end: {}, with a {}ing client on other CPUs",
+                show::uncapitalised(spec.heading),
+                wait.name()
+            )
+        }
+        (placement, _) => format!("{}, {}", spec.heading, show::placement(placement)),
     };
     format!("{heading}; {} is better", if spec.higher_is_better { "more" } else { "less" })
 }
@@ -84,7 +102,7 @@ pub fn grid(report: &Report, rows: &[&Row]) -> Table {
         |column: usize| grid.iter().map(|line| line[column].1.chars().count()).max().unwrap_or(0);
     let text = |(column, (figure, change)): (usize, &(String, String))| match width(column) {
         0 => figure.clone(),
-        width => format!("{figure} {change:>width$}"),
+        width => format!("{figure} {change:<width$}"),
     };
     let line = |(label, line): (String, &Vec<_>)| {
         [label].into_iter().chain(line.iter().enumerate().map(text)).collect()
@@ -105,17 +123,23 @@ fn entry(row: &Row) -> (String, String) {
     }
 }
 
-/// The change against the baseline, or a word in place of that.
+/// The change against the baseline, marked with its verdict.
 pub fn mark(row: &Row) -> String {
-    match (row.verdict, row.ratio) {
-        (Verdict::Baseline, _) => String::new(),
-        (Verdict::Unclear, _) => "?".into(),
-        (Verdict::ClientBound, _) => "client".into(),
-        (Verdict::Better | Verdict::Worse, Some(ratio)) => {
-            let bound = if row.bound.is_some() { "*" } else { "" };
-            format!("{:+.0}%{bound}", 100.0 * Spec::of(row).change(ratio))
+    let change = match (row.verdict, row.change) {
+        (Verdict::Baseline, _) => return String::new(),
+        (Verdict::Invalid | Verdict::Unsupported, _) => return row.verdict.name().into(),
+        (_, None) => return "unpaired".into(),
+        (_, Some(change)) => show::change(change),
+    };
+    match (row.verdict, row.change_low.zip(row.change_high)) {
+        (Verdict::Same, _) => format!("{change} same"),
+        (Verdict::ClientBound, _) => format!("({change})"),
+        (Verdict::Unclear, Some((low, high))) => {
+            format!("{change} ±{}", show::percent_at_most((high - low) / 2.0))
         }
-        (verdict, _) => verdict.name().into(),
+        (Verdict::Unclear, None) => format!("{change} ±?"),
+        _ if row.bound.is_some() => format!("{change}*"),
+        _ => change,
     }
 }
 
@@ -124,10 +148,10 @@ pub fn marks<'a>(rows: impl Iterator<Item = &'a Row> + Clone) -> Vec<&'static st
     let has = |verdict| rows.clone().any(|row| row.verdict == verdict);
     let is_bound = rows.clone().any(|row| row.bound.is_some());
     used([
-        (is_bound, "*: at least that much, since the client held the faster one back."),
         (has(Verdict::Same), "same: within 3%."),
-        (has(Verdict::Unclear), "?: no verdict."),
-        (has(Verdict::ClientBound), "client: no verdict, since the client was the limit."),
+        (has(Verdict::Unclear), "±: no verdict."),
+        (has(Verdict::ClientBound), "( ): no verdict, since the client was the limit."),
+        (is_bound, "*: at least that much, since the client held the faster one back."),
     ])
 }
 
@@ -137,7 +161,7 @@ pub fn used<const N: usize>(parts: [(bool, &str); N]) -> Vec<&str> {
 
 fn legend(report: &Report) -> Option<String> {
     let rows = report.rows.iter().filter(|row| row.server != CONTROL);
-    let differs = rows.clone().any(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
+    let differs = rows.clone().any(|row| row.verdict != Verdict::Baseline && row.change.is_some());
     let on_uring = report
         .cells()
         .filter(|rows| rows.iter().any(|it| it.client_engine == Some(ClientEngine::Uring)))
@@ -147,10 +171,6 @@ fn legend(report: &Report) -> Option<String> {
         report.baseline
     );
     let engine = format!("The client ran on io_uring in {}.", show::cells(on_uring));
-    let parts = [
-        used([(report.has_grid(), "A cell is one workload in one table."), (differs, &changes)]),
-        marks(rows),
-        used([(on_uring > 0, &engine)]),
-    ];
+    let parts = [used([(differs, &changes)]), marks(rows), used([(on_uring > 0, &engine)])];
     Some(parts.concat().join(" ")).filter(|it| !it.is_empty())
 }

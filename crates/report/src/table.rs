@@ -153,7 +153,7 @@ fn fit(text: &str, width: usize, right: bool) -> String {
 }
 
 /// Records may come from anyone, and a terminal obeys control characters.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 

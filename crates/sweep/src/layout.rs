@@ -4,9 +4,10 @@ use onecore_contract::host::Host;
 use onecore_contract::plan::Plan;
 use onecore_contract::record::Cpus;
 use onecore_contract::units::CpuList;
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, ClientWait, Placement};
 use onecore_sys::limits::room_for;
 use onecore_testbed::Testbed;
+use onecore_workload::recipe;
 
 use crate::cpus::{self, spread};
 
@@ -57,18 +58,22 @@ impl<'a> Layout<'a> {
             let problem = self.cpus(&unplaced, &Cell { workers: 1, ..cell }).err();
             let placement = match (&problem, cell.placement) {
                 (None, placement) | (_, placement @ Placement::Alone) => placement,
-                (Some(_), Placement::Split) => Placement::Shared,
-                (Some(_), Placement::Shared | Placement::SplitWide) => Placement::Split,
+                (Some(_), Placement::Burst | Placement::Split) if self.client_hosts.is_empty() => {
+                    Placement::Shared
+                }
+                (Some(_), _) => Placement::Split,
             };
             let remark = problem
                 .map(|problem| format!("No {} placement: {problem}.", cell.placement.name()));
             remarks.extend(remark.filter(|remark| !remarks.contains(remark)));
-            let moved = Cell { placement, ..cell };
+            let client_wait = cell.client_wait.filter(|_| placement.is_end_to_end());
+            let moved = Cell { placement, client_wait, ..cell };
             let dropped = cell.placement == Placement::SplitWide && placement != cell.placement;
             if !dropped && !cells.contains(&moved) {
                 cells.push(moved);
             }
         }
+        cells.sort_by_key(|cell| cell.placement);
         plan.cells = cells;
         Ok(remarks)
     }
@@ -88,6 +93,25 @@ impl<'a> Layout<'a> {
         Ok(cpus)
     }
 
+    /// The client polls wherever it has CPUs of its own and the quota allows.
+    pub fn client_wait(self, plan: &Plan, cell: &Cell, cpus: &Cpus) -> ClientWait {
+        let local = self.client_hosts.is_empty();
+        let relays = plan.upstream().is_some() || recipe(cell).upstream.is_some();
+        let is_attached = plan.servers.iter().any(|entry| entry.attached.is_some());
+        let shares_a_cpu = cpus.client_threads > cpus.client.len() as u64
+            || (local && (is_attached || (relays && cpus.spare.is_none())));
+        let busy_cpus = cpus.client.len() + if local { cpus.server.len() } else { 0 };
+        let fits = self.client_machines().iter().all(|host| quota_allows(host, busy_cpus));
+        let usual = if fits && !shares_a_cpu { ClientWait::Poll } else { ClientWait::Sleep };
+        match cell.placement {
+            Placement::Burst => ClientWait::Poll,
+            Placement::Shared | Placement::Alone => ClientWait::Sleep,
+            Placement::Split | Placement::SplitWide => {
+                cell.client_wait.or(plan.client_wait).unwrap_or(usual)
+            }
+        }
+    }
+
     /// Whether one client can hold the cell's connections to this many servers at once.
     pub fn holds(self, cell: &Cell, cpus: &Cpus, servers: usize) -> bool {
         room_for(self.descriptors(cell, cpus) * servers as u64, self.client_descriptor_limit())
@@ -101,13 +125,17 @@ impl<'a> Layout<'a> {
             + 8
     }
 
-    fn client_descriptor_limit(self) -> u64 {
-        let hosts = if self.client_hosts.is_empty() {
+    fn client_machines(self) -> &'a [Host] {
+        if self.client_hosts.is_empty() {
             std::slice::from_ref(self.server_host)
         } else {
             self.client_hosts
-        };
-        hosts.iter().filter_map(|host| host.limits.descriptors).min().unwrap_or(u64::MAX)
+        }
+    }
+
+    fn client_descriptor_limit(self) -> u64 {
+        let limits = self.client_machines().iter().filter_map(|host| host.limits.descriptors);
+        limits.min().unwrap_or(u64::MAX)
     }
 
     fn cpus(self, plan: &Plan, cell: &Cell) -> Result<Cpus, String> {
@@ -129,8 +157,11 @@ impl<'a> Layout<'a> {
 
         let client: CpuList = match (cell.placement, self.client_hosts.first()) {
             (Placement::Alone, _) => CpuList::default(),
-            (Placement::Shared, Some(_)) => {
+            (Placement::Burst | Placement::Shared, Some(_)) => {
                 return Err("client and server are on different hosts".into());
+            }
+            (Placement::Burst, None) if !quota_allows(host, 2) => {
+                return Err("it keeps two CPUs busy, which the cgroup quota does not allow".into());
             }
             (Placement::Shared, None) if workers > 1 => {
                 return Err(
@@ -156,13 +187,18 @@ impl<'a> Layout<'a> {
             return Err("--server-cpus and --client-cpus overlap; keep them apart".into());
         }
 
+        let threads = plan.client_threads.filter(|_| cell.placement.is_end_to_end());
         Ok(Cpus {
-            client_threads: plan.client_threads.filter(|_| split).unwrap_or(client.len() as u64),
+            client_threads: threads.unwrap_or(client.len() as u64),
             spare: cpus::spare(host, &server, if local { &client } else { &[] }),
             server,
             client,
         })
     }
+}
+
+fn quota_allows(host: &Host, busy_cpus: usize) -> bool {
+    host.cgroup_quota_cpus.is_none_or(|quota| quota >= busy_cpus as f64)
 }
 
 fn client_cpus(
@@ -171,7 +207,7 @@ fn client_cpus(
     workers: usize,
     free: Vec<usize>,
 ) -> Result<CpuList, String> {
-    let usual = CLIENT_CPUS_PER_WORKER * workers;
+    let usual = if placement == Placement::Burst { 1 } else { CLIENT_CPUS_PER_WORKER * workers };
     match (placement, &plan.client_cpus) {
         (Placement::SplitWide, _) if free.len() <= usual => {
             Err(format!("it needs more than {usual} CPUs for the client"))
@@ -179,6 +215,7 @@ fn client_cpus(
         (Placement::SplitWide, _) => {
             Ok(free.into_iter().take(WIDE_CLIENT_CPUS * workers).collect())
         }
+        (Placement::Burst, Some(chosen)) => Ok(chosen.iter().copied().take(1).collect()),
         (_, Some(chosen)) => Ok(chosen.clone()),
         _ if free.is_empty() => {
             Err("no allowed CPU is left for the client; use a larger host".into())
@@ -190,7 +227,6 @@ fn client_cpus(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Args, Choices};
 
     fn host(allowed: &str, cores: &[&str]) -> Host {
         let smt_siblings = cores.iter().map(|core| core.parse().unwrap()).collect();
@@ -199,8 +235,7 @@ mod tests {
 
     /// Each placement of the `full` preset, as `placement server client`.
     fn full_on(host: &Host) -> Vec<String> {
-        let choices = Choices { preset: Some("full".into()), ..Choices::default() };
-        let mut plan = Args { plan: None, choices }.request().unwrap().plan;
+        let mut plan = crate::plan::from_flags("--preset full");
         let layout = Layout { server_host: host, client_hosts: &[] };
         layout.adapt(&mut plan, false).unwrap();
         let describe = |cell: &Cell| {
@@ -210,6 +245,37 @@ mod tests {
         let mut found: Vec<_> = plan.cells.iter().map(describe).collect();
         found.dedup();
         found
+    }
+
+    /// Each placement of the default grid with these flags, and how its client waits.
+    fn waits(host: &Host, flags: &str) -> Vec<String> {
+        let mut plan = crate::plan::from_flags(flags);
+        let layout = Layout { server_host: host, client_hosts: &[] };
+        layout.adapt(&mut plan, false).unwrap();
+        let describe = |cell: &Cell| {
+            let wait = layout.client_wait(&plan, cell, &layout.place(&plan, cell).unwrap());
+            format!("{} {}", cell.placement.name(), wait.name())
+        };
+        let mut found: Vec<_> = plan.cells.iter().map(describe).collect();
+        found.dedup();
+        found
+    }
+
+    #[test]
+    fn the_client_polls_where_it_has_a_cpu_of_its_own_and_the_quota_allows() {
+        let (two, four) = (host("0-1", &[]), host("0-3", &[]));
+        assert_eq!(waits(&two, ""), ["burst poll", "split poll"]);
+        assert_eq!(waits(&two, "--client-wait sleep"), ["burst poll", "split sleep"]);
+        assert_eq!(waits(&two, "--client-threads 2"), ["burst poll", "split sleep"]);
+        assert_eq!(waits(&two, "--rates 5k"), ["split poll"]);
+        assert_eq!(waits(&two, "--preset full"), ["split sleep"]);
+        assert_eq!(waits(&two, "--traffic proxy"), ["split sleep"]);
+        assert_eq!(waits(&four, "--traffic proxy --client-cpus 1"), ["split poll"]);
+        assert_eq!(waits(&two, "--attach a=127.0.0.1:1,pid=1"), ["split sleep"]);
+        assert_eq!(waits(&host("3", &[]), ""), ["shared sleep"]);
+        let limited = |cpus| Host { cgroup_quota_cpus: Some(cpus), ..four.clone() };
+        assert_eq!(waits(&limited(2.0), ""), ["burst poll", "split sleep"]);
+        assert_eq!(waits(&limited(1.5), ""), ["split sleep", "shared sleep"]);
     }
 
     #[test]

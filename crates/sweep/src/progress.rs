@@ -24,7 +24,8 @@ fn placement(plan: &Plan, scheduled: &Scheduled) -> String {
     if cpus.client.is_empty() {
         return format!("{name}: on CPU {}", cpus.server);
     }
-    let threads = counted(cpus.client_threads as usize, "client thread");
+    let waiting = format!("{}ing client thread", scheduled.client_wait.name());
+    let threads = counted(cpus.client_threads as usize, &waiting);
     if plan.servers.iter().any(|entry| entry.attached.is_some()) {
         return format!("{name}: server wherever it runs, {threads} on CPU {}", cpus.client);
     }

@@ -46,6 +46,24 @@ pub fn schedule_as_batch() -> io::Result<()> {
     .map(drop)
 }
 
+/// The same with the longest time slice, 100 ms, so that the timer tick does not take the CPU from
+/// the thread either. Before Linux 6.12 the kernel ignores the slice.
+pub fn schedule_as_long_batch() -> io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_BATCH as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(None)?,
+        sched_priority: 0,
+        sched_runtime: 100_000_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: `attributes` has the size that it declares, and outlives the call, which only reads it.
+    crate::checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) })
+        .map(drop)
+}
+
 /// The other hardware threads of `cpu`'s core.
 pub fn siblings(cpu: usize) -> Vec<usize> {
     let mut all =

@@ -2,6 +2,7 @@
 //! with the reason, and run by `.ci/run`.
 
 mod allocations;
+mod bursts;
 mod commands;
 mod disk;
 mod gate;

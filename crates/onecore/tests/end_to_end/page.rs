@@ -23,9 +23,9 @@ fn reference(name: &str) -> String {
 #[test]
 fn the_title_claims_what_the_verdicts_bear_out() {
     let shared = |change: fn(&mut Made)| headline(&with_new(cell("shared"), change));
-    assert_eq!(shared(|it| it.dearer(0.8)), "new uses less CPU than epoll");
-    assert_eq!(shared(|it| it.dearer(1.25)), "new uses more CPU than epoll");
-    assert_eq!(shared(|_| {}), "new uses as much CPU as epoll");
+    assert_eq!(shared(|it| it.dearer(0.8)), "On this machine new uses 20% less CPU than epoll");
+    assert_eq!(shared(|it| it.dearer(1.25)), "On this machine new uses 25% more CPU than epoll");
+    assert_eq!(shared(|_| {}), "On this machine new uses as much CPU as epoll");
     assert_eq!(
         shared(|it| it.scale(&["wall_ns"], 0..8, 2.0)),
         "new answers more slowly than epoll"
@@ -64,17 +64,45 @@ fn a_rate_that_the_client_limited_is_shown_as_a_bound() {
         });
         sweep.report("--format html").exits(0)
     };
-    page(1.0).says("new serves at least 100% more round trips").says("≥ 200k (+100%*)");
-    let exact = page(0.0).says("new serves 100% more round trips").says("200k (+100%)");
+    page(1.0).says("new serves at least 100% more round trips").says("≥ 200k +100%*");
+    let exact = page(0.0).says("new serves 100% more round trips").says("200k +100%");
     assert!(!exact.stdout.split("</header>").next().unwrap().contains('≥'));
+}
+
+#[test]
+fn the_default_run_opens_with_its_answer_and_its_capacity_table() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../results/quick");
+    let summary =
+        run(&format!("onecore report {} --section summary --format table", quoted(&folder)))
+            .exits(0)
+            .stdout;
+    let answer = summary.lines().next().unwrap().strip_suffix('.').unwrap();
+    assert!(answer.starts_with("On this machine ") && answer.contains('%'), "{answer}");
+    assert!(summary.lines().count() <= 40, "{summary}");
+    let page = reference("quick");
+    assert!(page.contains(&format!("<h1>{answer}</h1>")));
+    assert!(page.split("<figure ").nth(1).unwrap().starts_with("id=\"capacity\""));
+}
+
+#[test]
+fn a_cell_with_no_verdict_still_shows_its_change() {
+    let summary = |sweep: Sweep| sweep.report("--section summary");
+    summary(with_new(cell("burst"), |it| it.dearer([0.9, 1.1][it.restart % 2]))).says("+1% ±14% |");
+    let limited = synthetic(cell("split"), |it| {
+        it.dearer(if it.is_new() { 0.8 } else { 1.0 });
+        it.slowed(1.0);
+    });
+    assert!((number(&limited.row("new")["change"]) - 0.25).abs() < 0.005);
+    summary(limited).says("(+25%) |");
+    let row = with_new(cell("shared"), |it| it.dearer(1.13)).row("new");
+    let [low, change, high] = ["change_low", "change", "change_high"].map(|it| number(&row[it]));
+    assert!(0.12 < low && low < change && change < high && high < 0.14, "{row}");
 }
 
 #[test]
 fn the_page_speaks_of_what_was_asked() {
     let node = reference("calibration-habits/no-opt");
-    assert!(
-        node.contains("<h1>no-opt uses more CPU than node</h1>") && node.contains("id=\"warm-up\"")
-    );
+    assert!(node.contains("% more CPU than node</h1>") && node.contains("id=\"warm-up\""));
     assert!(!node.contains("io_uring") && !node.contains("id=\"headroom\""));
 
     let headroom = reference("calibration-headroom-http");

@@ -62,8 +62,9 @@ fn a_small_sweep_measures_every_server_in_both_placements() {
     let sweep = Sweep::new();
     let ran =
         sweep.run(&format!("{SMALL} --budget 3s")).exits(0).says("Estimate: about").says("left;");
-    assert!(ran.stdout.lines().all(|line| line.chars().count() <= 100), "{}", ran.stdout);
-    assert!(ran.stdout.lines().count() <= 45 && ran.stdout.contains("Server CPU per round trip"));
+    assert!(ran.stdout.lines().skip(1).all(|line| line.chars().count() <= 100), "{}", ran.stdout);
+    let headline = sweep.report("--format json").json()["headline"].take();
+    assert_eq!(ran.stdout.lines().next().unwrap().strip_suffix('.'), headline.as_str());
     assert_eq!(ran.stdout, sweep.report("--section summary --format table").stdout);
     assert_eq!(sweep.run("--resume --verbose").stdout, sweep.report("").stdout);
     assert_eq!(
@@ -74,7 +75,8 @@ fn a_small_sweep_measures_every_server_in_both_placements() {
     let cells = sweep.cells();
     assert_eq!(cells.len(), 5 * cpus().len().min(2));
     for row in cells.iter().filter(|row| can_run(row["server"].as_str().unwrap())) {
-        let shared = row["placement"] == "shared";
+        let (shared, split) = (row["placement"] == "shared", row["placement"] == "split");
+        assert_eq!(shared, cpus().len() == 1);
         assert!(
             number(&row["trials"]) >= 6.0 && number(&row["round_trips_per_second"]) > 0.0,
             "{row}"
@@ -84,9 +86,11 @@ fn a_small_sweep_measures_every_server_in_both_placements() {
             "{row}"
         );
         assert_eq!(row["ratio_metric"], if shared { "server_cpu" } else { "throughput" });
-        assert_eq!(row["p50_us"].is_null(), shared);
-        assert_eq!(row["client_sensitivity"].is_null(), shared);
-        assert!(row["client_engine"] == "epoll" || (row["client_engine"] == "uring" && !shared));
+        assert_eq!(row["p50_us"].is_null(), !split);
+        assert_eq!(
+            [&row["client_engine"], &row["client_wait"]],
+            ["epoll", if shared { "sleep" } else { "poll" }]
+        );
         assert!(row["cycles_per_round_trip"].is_null(), "counters are opened only when asked for");
         assert_eq!(row["verdict"] == "baseline", row["server"] == "epoll");
     }
@@ -324,21 +328,25 @@ fn shares_of_capacity_become_the_same_rates_for_every_server() {
 }
 
 #[test]
-fn the_client_s_engine_is_recorded_and_a_denial_of_io_uring_is_said() {
+fn the_client_s_engine_and_wait_are_recorded_and_a_denial_of_io_uring_is_said() {
     if !host_has("two CPUs", cpus().len() > 1) {
         return;
     }
     let flags =
         format!("{SMALL} --placements split --servers epoll,threads --runs 1 --duration 20ms");
     let (sweep, engine) = (Sweep::new(), usable_engine("uring"));
-    sweep.run(&format!("{flags} --client-engine {engine}")).exits(0);
-    assert!(sweep.cells().iter().all(|row| row["client_engine"] == engine));
-
-    let sweep = Sweep::new();
-    with_io_uring_denied(|| sweep.run(&flags))
+    sweep
+        .run(&format!("{flags} --client-engine {engine} --client-wait sleep"))
         .exits(0)
-        .says("The client ran on epoll, since io_uring cannot be used");
-    assert_eq!(sweep.row("epoll")["client_engine"], "epoll");
+        .says("a sleeping client");
+    assert!(
+        sweep
+            .cells()
+            .iter()
+            .all(|row| row["client_engine"] == engine && row["client_wait"] == "sleep")
+    );
+    assert!(sweep.file("report.html").contains("--wait sleep"));
+
     with_io_uring_denied(|| Sweep::new().run(&format!("{flags} --client-engine uring")))
         .exits(3)
         .says("--client-engine epoll");

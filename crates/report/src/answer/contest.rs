@@ -36,12 +36,6 @@ impl<'a> Contest<'a> {
         2 * self.verdicts() >= self.rows.len()
     }
 
-    /// Whether it holds in most cells, and no cell says the opposite.
-    pub fn is_mostly(&self, verdict: Verdict) -> bool {
-        let mut others = [Verdict::Better, Verdict::Worse].into_iter().filter(|it| *it != verdict);
-        2 * self.count(verdict) > self.rows.len() && others.all(|it| self.count(it) == 0)
-    }
-
     /// The largest change that any cell's interval leaves open, if every interval can be trusted.
     pub fn change_max(&self) -> Option<f64> {
         let reach = |row: &&Row| {

@@ -4,10 +4,10 @@ use onecore_contract::plan::CONTROL;
 use onecore_stats::Verdict;
 
 use super::contest::{Contest, by_interest};
-use super::service;
+use super::{amounts, service, trends};
 use crate::analysis::Report;
 use crate::doubt::Doubt;
-use crate::metrics::Spec;
+
 use crate::row::Row;
 use crate::show::{self, list};
 
@@ -18,10 +18,11 @@ const NAMED_MAX: usize = 4;
 
 pub fn headline(report: &Report) -> String {
     let servers = by_interest(report);
+    let contests: Vec<_> = servers.iter().flatten().collect();
     let finding = failure(report)
         .or_else(|| service::headline(report))
-        .or_else(|| field(report, &servers))
-        .or_else(|| servers.iter().flatten().find_map(|contest| standing(report, contest)))
+        .or_else(|| trends::brief_client_sleep(report))
+        .or_else(|| contests.iter().find_map(|it| standing(report, it, &contests)))
         .unwrap_or_else(|| no_finding(report, &servers));
     if report.unfinished { format!("Unfinished run: {finding}") } else { finding }
 }
@@ -40,72 +41,24 @@ fn failure(report: &Report) -> Option<String> {
     }
 }
 
-fn scope(holds_everywhere: bool) -> &'static str {
-    if holds_everywhere { "" } else { " in most workloads" }
-}
-
-/// What can be said of the baseline against several others at once.
-fn field(report: &Report, servers: &[Vec<Contest<'_>>]) -> Option<String> {
-    let first = &servers.first()?[0];
-    let (spec, baseline) = (first.spec(), &report.baseline);
-    let beside = || servers.iter().flatten().filter(|it| it.is_beside(first));
-    let leads = |others: &[&Contest<'_>], names: &str| {
-        (others.len() > 1 && others.iter().all(|it| it.is_mostly(Verdict::Worse))).then(|| {
-            let scope = scope(others.iter().all(|it| it.count(Verdict::Worse) == it.rows.len()));
-            let Spec { verb, better, noun, .. } = spec;
-            format!("{} {verb} {better} {noun} than {names}{scope}", report.title(baseline))
-        })
-    };
-    let (all, own) = (Vec::from_iter(beside()), Vec::from_iter(beside().filter(|it| it.is_own)));
-    let is_whole = all.len() == servers.len();
-    let is_unbeaten = is_whole
-        && all.len() > NAMED_MAX
-        && all.iter().all(|it| it.is_mostly_decided() && it.count(Verdict::Better) == 0);
-    leads(&own, &list(own.iter().map(|it| it.server())))
-        .filter(|_| own.len() <= NAMED_MAX)
-        .or_else(|| leads(&all, "every other server measured").filter(|_| is_whole))
-        .or_else(|| {
-            is_unbeaten.then(|| {
-                format!("No server was found to beat {} in {}", report.phrase(baseline), spec.title)
-            })
-        })
-}
-
-fn standing(report: &Report, contest: &Contest<'_>) -> Option<String> {
+/// `contest` leads the sentence, and the others of its table follow.
+fn standing(report: &Report, contest: &Contest<'_>, all: &[&Contest<'_>]) -> Option<String> {
     let (subject, baseline) = (report.title(contest.server()), report.phrase(&report.baseline));
-    let (spec, cells) = (contest.spec(), contest.rows.len());
-    let say = |verdict, scope: &str| {
-        let (comparison, than) = spec.comparison(verdict);
-        format!("{subject} {} {comparison} {} {than} {baseline}{scope}", spec.verb, spec.noun)
-    };
+    let cells = contest.rows.len();
     let slower = contest.rows.iter().filter(|row| row.doubts.contains(&Doubt::Slower)).count();
     if 2 * slower > cells {
-        return Some(format!(
-            "{subject} answers more slowly than {baseline}{}",
-            scope(slower == cells)
-        ));
+        let scope = if slower == cells { "" } else { " in most workloads" };
+        return Some(format!("{subject} answers more slowly than {baseline}{scope}"));
     }
-    let verdicts = [Verdict::Better, Verdict::Worse, Verdict::Same];
-    if let Some(verdict) = verdicts.into_iter().find(|it| contest.is_mostly(*it)) {
-        return Some(say(verdict, scope(contest.count(verdict) == cells)));
+    let named = amounts::named(all, contest);
+    let close = contest.change_max().filter(|it| *it <= CLOSE_WITHIN && named.is_empty());
+    if let Some(change) = close {
+        let (within, title) = (show::percent_at_most(change), contest.spec().title);
+        return Some(format!("{subject} and {baseline} are close: within {within} in {title}"));
     }
-    if let Some(change) = contest.change_max().filter(|it| *it <= CLOSE_WITHIN) {
-        let percent = (100.0 * change).ceil();
-        return Some(format!(
-            "{subject} and {baseline} are close: within {percent}% in {}",
-            spec.title
-        ));
-    }
-    match verdicts.map(|it| contest.count(it) > 0) {
-        [true, true, _] => Some(format!(
-            "{subject} or {baseline}: the workload decides which {} {} {}",
-            spec.verb, spec.better, spec.noun
-        )),
-        [true, ..] => Some(say(Verdict::Better, " in some workloads")),
-        [_, true, _] => Some(say(Verdict::Worse, " in some workloads")),
-        [.., true] => Some(say(Verdict::Same, " in some workloads")),
-        _ => None,
-    }
+    let rate = if contest.rows[0].cell.is_paced() { ", at the same rate," } else { "" };
+    (!named.is_empty())
+        .then(|| format!("On this machine{rate} {}", amounts::comparison(report, &named)))
 }
 
 fn no_finding(report: &Report, servers: &[Vec<Contest<'_>>]) -> String {

@@ -1,5 +1,6 @@
 //! The answer for this machine in plain sentences. Only verdicts feed it, never bare ratios.
 
+mod amounts;
 mod contest;
 mod headline;
 mod lead;
@@ -16,15 +17,21 @@ use crate::analysis::Report;
 /// What the verdicts mean for the question that was asked.
 pub fn conclusions(report: &Report) -> Vec<String> {
     let trends = trends::work(report).chain(trends::sizes(report)).chain(trends::capacity(report));
-    service::sentences(report).into_iter().chain(trends).collect()
+    service::sentences(report)
+        .into_iter()
+        .chain(trends::client_sleep(report))
+        .chain(trends)
+        .collect()
 }
 
-/// What the verdicts say, and why the others are missing.
-pub fn findings(report: &Report) -> Vec<String> {
-    let mut sentences = standing::sentences(report);
-    sentences.extend(conclusions(report));
-    sentences.extend(withheld::sentences(report));
-    if sentences.is_empty()
+/// What the summary adds to its tables: conclusions, and why some verdicts are missing.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let mut sentences = [conclusions(report), withheld::sentences(report)].concat();
+    let is_compared =
+        |row: &crate::Row| row.ratio.is_some() && report.contenders().any(|it| it == row.server);
+    if report.rows.iter().any(is_compared) {
+        return sentences;
+    } else if sentences.is_empty()
         && report.contenders().next().is_none()
         && report.rows.iter().any(|it| !it.is_void())
     {
@@ -42,5 +49,9 @@ pub fn findings(report: &Report) -> Vec<String> {
 }
 
 pub fn sentences(report: &Report) -> Vec<String> {
-    findings(report).into_iter().chain(trends::system_calls(report)).collect()
+    standing::sentences(report)
+        .into_iter()
+        .chain(remarks(report))
+        .chain(trends::system_calls(report))
+        .collect()
 }

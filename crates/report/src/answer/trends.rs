@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onecore_contract::plan::CONTROL;
 use onecore_contract::units::{grouped, show_duration, show_size};
-use onecore_contract::workload::Placement;
+use onecore_contract::workload::{Cell, ClientWait, Placement};
 use onecore_stats::Verdict;
 use onecore_workload::axes::{self, Axis};
 
@@ -83,6 +83,58 @@ pub fn sizes(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
+/// For each contender that leads under a client that sleeps: the cell in which it leads most, and
+/// the same under one that polls. The largest lead comes first.
+fn leads_by_wait(report: &Report) -> Vec<(&Row, &Row)> {
+    let pair = |asleep: &'_ Row| {
+        let cell = Cell { client_wait: Some(ClientWait::Poll), ..asleep.cell };
+        report
+            .rows
+            .iter()
+            .find(|it| it.cell == cell && it.server == asleep.server && it.has_verdict())
+    };
+    let leading = report.rows.iter().filter(|row| {
+        row.cell.client_wait == Some(ClientWait::Sleep)
+            && row.verdict == Verdict::Better
+            && row.server != CONTROL
+    });
+    let mut pairs: Vec<_> = leading.filter_map(|row| Some((row, pair(row)?))).collect();
+    pairs.sort_by(|a, b| b.0.ratio.unwrap_or(1.0).total_cmp(&a.0.ratio.unwrap_or(1.0)));
+    let mut seen = std::collections::HashSet::new();
+    pairs.retain(|(row, _)| seen.insert(&row.server));
+    pairs
+}
+
+fn lead_by_wait(report: &Report, (asleep, polling): (&Row, &Row)) -> String {
+    let spec = spec(asleep.ratio_metric);
+    let amount = |row: &Row| match row.verdict {
+        Verdict::Same => spec.same.to_owned(),
+        verdict => {
+            format!("{} {}", super::standing::amount(&spec, &[row]), spec.comparison(verdict).0)
+        }
+    };
+    format!(
+        "At {}, {} {} {} {} than {} if the client sleeps, and {} if it polls",
+        Cell { client_wait: None, ..asleep.cell },
+        report.phrase(&asleep.server),
+        spec.verb,
+        amount(asleep),
+        spec.noun,
+        report.phrase(&report.baseline),
+        amount(polling)
+    )
+}
+
+/// How much of the largest lead belongs to the client's sleep.
+pub fn brief_client_sleep(report: &Report) -> Option<String> {
+    leads_by_wait(report).first().map(|&pair| lead_by_wait(report, pair))
+}
+
+/// The same for every contender.
+pub fn client_sleep(report: &Report) -> impl Iterator<Item = String> {
+    leads_by_wait(report).into_iter().map(|pair| lead_by_wait(report, pair) + ".")
+}
+
 pub fn capacity(report: &Report) -> Vec<String> {
     let slo = show_duration(Duration::from_nanos(report.run.plan.slo_ns));
     let mut capacities = capacities(report);
@@ -114,7 +166,9 @@ pub fn system_calls(report: &Report) -> Option<String> {
     let rows = typical_cell(report);
     let calls = |row: &Row| row.causes.syscalls_per_round_trip;
     let baseline = rows.iter().find(|row| {
-        row.verdict == Verdict::Baseline && row.placement == Placement::Shared && !row.churn
+        row.verdict == Verdict::Baseline
+            && matches!(row.placement, Placement::Burst | Placement::Shared)
+            && !row.churn
     })?;
     let thriftiest = rows
         .iter()

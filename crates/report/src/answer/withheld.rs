@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use onecore_contract::units::counted;
+use onecore_contract::workload::Placement;
 use onecore_stats::Verdict;
 
 use crate::analysis::Report;
@@ -21,9 +22,15 @@ pub fn sentences(report: &Report) -> Vec<String> {
 
     let limited = rows.iter().filter(|row| row.verdict == Verdict::ClientBound).count();
     if limited > 0 {
+        let has_bursts = rows.iter().any(|row| row.placement == Placement::Burst);
         sentences.push(format!(
-            "The client's own limit hides the result in {}; more client CPUs, or a second host, would show it.",
-            share(limited)
+            "The client's own limit hides the result in {}; {}.",
+            share(limited),
+            if has_bursts {
+                "bursts have no such limit"
+            } else {
+                "try --placements burst, or more client CPUs"
+            }
         ));
     }
 

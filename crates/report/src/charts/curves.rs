@@ -94,14 +94,17 @@ fn legend(report: &Report) -> Vec<(String, Style)> {
 
 pub fn along_axes(report: &Report) -> Vec<Chart> {
     let (mut charts, mut shown) = (Vec::new(), Vec::new());
-    let has_shared = report.rows.iter().any(|row| row.placement == Placement::Shared);
+    let has_batches = report.rows.iter().any(|row| !row.placement.is_end_to_end());
     for axis in &axes::ALL {
         let mut groups = group_by(drawable(report), |row| (axis.without)(row.cell));
-        groups.sort_by_key(|rows| rows[0].placement != Placement::Shared);
+        groups.sort_by_key(|rows| rows[0].placement.is_end_to_end());
         for figure in &FIGURES {
             // A server that waits for its client spends more on each message.
             let is_fair = |rows: &&Vec<&Row>| {
-                figure.id != "cpu" || !has_shared || rows[0].ratio_metric == Metric::ServerCpu
+                figure.id != "cpu"
+                    || !has_batches
+                    || !rows[0].placement.is_end_to_end()
+                    || rows[0].ratio_metric == Metric::ServerCpu
             };
             let (drawn, panels): (Vec<_>, Vec<_>) = groups
                 .iter()

@@ -67,7 +67,14 @@ impl Panel {
             axis.ticks.iter().map(|(_, it)| it.chars().count() as u32).max().unwrap_or(0)
         };
         let left = 14 + LETTER * longest(&y) + if y.title.is_empty() { 0 } else { 22 };
-        let every = (x.ticks.len() as u32 * (LETTER * longest(&x) + 4)).div_ceil(WIDTH - left - 18);
+        let needed: u32 =
+            x.ticks.iter().map(|(_, it)| LETTER * it.chars().count() as u32 + 4).sum();
+        let needed = if x.title.is_empty() {
+            needed
+        } else {
+            x.ticks.len() as u32 * (LETTER * longest(&x) + 4)
+        };
+        let every = needed.div_ceil(WIDTH - left - 18);
         x.ticks = x.ticks.into_iter().step_by(every.max(1) as usize).collect();
 
         let area = backend.into_drawing_area();

@@ -4,6 +4,7 @@
 //! the sweep needs only an entry in `onecore_workload::axes`.
 
 mod axis;
+mod capacity;
 mod cost;
 mod curves;
 mod draw;
@@ -125,6 +126,7 @@ fn cell_title(row: &Row) -> String {
 
 fn placement_suffix(row: &Row) -> &'static str {
     match row.placement {
+        Placement::Burst => ", in bursts",
         Placement::Shared => ", shared core",
         Placement::SplitWide => ", client spread wider",
         Placement::Split | Placement::Alone => "",
@@ -132,7 +134,8 @@ fn placement_suffix(row: &Row) -> &'static str {
 }
 
 pub fn all(report: &Report) -> Vec<Chart> {
-    let makers: [fn(&Report) -> Vec<Chart>; 10] = [
+    let makers: [fn(&Report) -> Vec<Chart>; 11] = [
+        capacity::chart,
         overview::chart,
         ratio_map::charts,
         ranks::ratios,
@@ -158,8 +161,11 @@ pub fn all(report: &Report) -> Vec<Chart> {
         }
     }
     charts.retain(|chart| !chart.panels.is_empty());
-    // A lone bound is the whole answer.
-    if let Some(at) = charts.iter().position(|it| it.id == "headroom" && it.panels.len() == 1) {
+    // A lone bound is the whole answer, and otherwise the capacity table is.
+    let is_lone_bound = |it: &Chart| it.id == "headroom" && it.panels.len() == 1;
+    let first =
+        charts.iter().position(is_lone_bound).or(charts.iter().position(|it| it.id == "capacity"));
+    if let Some(at) = first {
         charts
             .iter_mut()
             .filter(|it| it.topic == Topic::Overview)

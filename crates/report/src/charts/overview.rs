@@ -40,8 +40,8 @@ fn label(row: &Row, figure: Option<f64>) -> String {
     };
     let shown = if is_lower_bound(row) { format!("≥ {shown}") } else { shown };
     match row.verdict {
-        Verdict::Baseline | Verdict::ClientBound => shown,
-        _ => format!("{shown} ({})", summary::mark(row)),
+        Verdict::Baseline => shown,
+        _ => format!("{shown} {}", summary::mark(row)),
     }
 }
 
@@ -82,8 +82,7 @@ pub fn chart(report: &Report) -> Vec<Chart> {
         (has(|it| is_doubtful(it) && !is_lower_bound(it)), "A pale bar is in doubt."),
         (count > BARS_MAX, &hidden),
     ]);
-    let marked = rows.iter().copied().filter(|row| row.verdict != Verdict::ClientBound);
-    let caption = [caption, summary::marks(marked)].concat().join(" ");
+    let caption = [caption, summary::marks(rows.iter().copied())].concat().join(" ");
     vec![Chart::new(Topic::Overview, "overview", spec.heading, &caption, vec![panel])]
 }
 

@@ -4,7 +4,7 @@ use onecore_contract::units::{grouped, show_size};
 use onecore_contract::workload::Cell;
 use onecore_stats::Verdict;
 
-use super::{Axis, Chart, Colour, Mark, Panel, Topic};
+use super::{Axis, Chart, Colour, Mark, Panel, Point, Topic};
 use crate::analysis::{Report, group_by};
 use crate::row::Row;
 use crate::summary;
@@ -35,6 +35,22 @@ pub fn charts(report: &Report) -> Vec<Chart> {
     report.groups().into_iter().filter(|_| contenders.len() <= 8).map(chart).collect()
 }
 
+/// A row's change, on the colour of its verdict.
+pub fn tile(row: &Row, (x, y): Point) -> impl Iterator<Item = Mark> {
+    let (from, to) = ((x - 0.48, y - 0.45), (x + 0.48, y + 0.45));
+    let depth = 0.15 + 0.55 * (row.ratio.unwrap_or(1.0).ln().abs() / 2f64.ln()).min(1.0);
+    let area = |colour, opacity| Some(Mark::Area { from, to, colour, opacity });
+    let ground = match row.verdict {
+        Verdict::Better => area(Colour::BETTER, depth),
+        Verdict::Worse => area(Colour::WORSE, depth),
+        Verdict::Same => area(Colour::INK, 0.12),
+        Verdict::ClientBound => Some(Mark::Hatch(from, to)),
+        _ => None,
+    };
+    let label = if row.verdict == Verdict::Unsupported { "n/a".into() } else { summary::mark(row) };
+    ground.into_iter().chain([Mark::Label((x, y), label)])
+}
+
 fn map(rows: &[&Row]) -> Panel {
     let values = |of: fn(&Row) -> u64| -> Vec<u64> {
         rows.iter()
@@ -48,21 +64,7 @@ fn map(rows: &[&Row]) -> Panel {
     let mut marks = Vec::new();
     for row in rows {
         let (x, y) = (place(&connections, row.connections), place(&sizes, row.size_bytes));
-        let (from, to) = ((x - 0.48, y - 0.45), (x + 0.48, y + 0.45));
-        let depth = 0.15 + 0.55 * (row.ratio.unwrap_or(1.0).ln().abs() / 2f64.ln()).min(1.0);
-        marks.extend(match row.verdict {
-            Verdict::Better => {
-                Some(Mark::Area { from, to, colour: Colour::BETTER, opacity: depth })
-            }
-            Verdict::Worse => Some(Mark::Area { from, to, colour: Colour::WORSE, opacity: depth }),
-            Verdict::Same => Some(Mark::Area { from, to, colour: Colour::INK, opacity: 0.12 }),
-            Verdict::ClientBound => Some(Mark::Hatch(from, to)),
-            _ => None,
-        });
-        marks.push(Mark::Label(
-            (x, y),
-            if row.verdict == Verdict::Unsupported { "n/a".into() } else { summary::mark(row) },
-        ));
+        marks.extend(tile(row, (x, y)));
     }
     Panel {
         title: [vec![rows[0].server.clone()], rows[0].cell.traits()].concat().join(", "),

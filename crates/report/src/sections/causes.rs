@@ -1,7 +1,6 @@
 //! The tables that say why it came out so.
 
 use onecore_contract::units::grouped;
-use onecore_contract::workload::Placement;
 
 use super::Section;
 use super::columns::{Column, MEMORY, measured, tabulate};
@@ -23,9 +22,9 @@ pub fn distance_from_typical(row: &Row) -> (u64, u64) {
     (row.connections.abs_diff(256), row.size_bytes.abs_diff(64))
 }
 
-/// The measured cell nearest to that on a shared core.
+/// The measured cell nearest to that in which the server always has work.
 pub fn typical_cell(report: &Report) -> &[Row] {
-    let distance = |row: &Row| (row.placement != Placement::Shared, distance_from_typical(row));
+    let distance = |row: &Row| (row.placement.is_end_to_end(), distance_from_typical(row));
     let cells = report.cells().filter(|rows| rows.iter().any(|row| !row.dots.is_empty()));
     cells.min_by_key(|rows| distance(&rows[0])).unwrap_or_default()
 }

@@ -13,7 +13,7 @@ use crate::row::Row;
 use crate::show::{self, number};
 use crate::table::{Heading, Table};
 
-/// `split` or `shared`, with the metric added where it is not that placement's usual one.
+/// The placement's name, with the metric added where it is not that placement's usual one.
 pub fn group_id(row: &Row) -> String {
     match (row.placement, row.ratio_metric) {
         (Placement::Shared, _) | (_, Metric::Throughput) => row.placement.name().into(),
@@ -51,6 +51,10 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
         (Placement::Shared, _) => (
             vec![CPU, client_cpu, FROM_DEVICE],
             "Server and client take turns on one CPU. This is the server's cost at best-case batching, not a capacity, and says nothing on latency.",
+        ),
+        (Placement::Burst, _) => (
+            vec![RATE, if bulky { bytes } else { range }, CPU],
+            "The server is held while a request is queued on every connection, and timed until the last reply. This says nothing on latency.",
         ),
         (Placement::Alone, _) => (
             vec![("reads/s", RATE.1), CPU, P99, FROM_DEVICE],

@@ -5,12 +5,12 @@ use onecore_contract::units::grouped;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_workload::recipe;
 
-use super::choices::{Axes, Offer};
+use super::choices::{Axes, Choices, Offer, WaitChoice};
 
 const CELLS_MAX: usize = 1000;
 
 /// Every combination of each grid's axes, once.
-pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
+pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
     fn vary<T: Copy>(
         cells: &mut Vec<Cell>,
         values: &Option<Vec<T>>,
@@ -27,11 +27,12 @@ pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
         Ok(())
     }
 
-    let mut all = Vec::new();
+    let workers = choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64);
+    let waits = choices.client_wait.clone().filter(|waits| waits.len() > 1);
+    let (mut all, mut refused_bursts) = (Vec::new(), None);
     for axes in grids {
         let mut cells = vec![Cell { workers, ..Cell::new(Placement::Split, 256, 64) }];
-        let placements =
-            axes.placements.clone().or(Some(vec![Placement::Split, Placement::Shared]));
+        let placements = axes.placements.clone().or(Some(vec![Placement::Burst, Placement::Split]));
         vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
         vary(&mut cells, &axes.traffic, |cell, it| cell.traffic = it)?;
         vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
@@ -46,13 +47,27 @@ pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
             Offer::PerSecond(rate) => cell.rate = Some(rate),
             Offer::Percent(percent) => cell.load_percent = Some(percent),
         })?;
+        vary(&mut cells, &waits, |cell, WaitChoice(wait)| {
+            cell.client_wait = wait.filter(|_| cell.placement.is_end_to_end());
+        })?;
         for cell in cells {
             let cell = (recipe(&cell).fit)(cell).map_err(usage)?;
+            if let Some(reason) = against_bursts(&cell, choices) {
+                refused_bursts = refused_bursts.or(axes.placements.is_some().then_some(reason));
+                continue;
+            }
             if !all.contains(&cell) {
                 all.push(cell);
             }
         }
         refuse_too_many(all.len())?;
+    }
+    if let Some(reason) = refused_bursts
+        && all.iter().all(|cell| cell.placement != Placement::Burst)
+    {
+        return Err(usage(format!(
+            "a burst means nothing {reason}; use --placements split or shared"
+        )));
     }
     all.retain(|cell| !(cell.churn && cell.pipeline > 1));
     if all.is_empty() {
@@ -66,6 +81,22 @@ pub fn of(grids: &[Axes], workers: u64) -> anyhow::Result<Vec<Cell>> {
     }
     all.sort_by_key(|cell| cell.placement);
     Ok(all)
+}
+
+/// Why a cell in the burst placement cannot be measured, if it cannot.
+fn against_bursts(cell: &Cell, choices: &Choices) -> Option<&'static str> {
+    let (recipe, service) = (recipe(cell), &choices.service);
+    let reasons = [
+        (cell.is_paced(), "at a fixed rate"),
+        (cell.workers > 1, "with several workers, since it holds one CPU"),
+        (recipe.evicts(), "where the server waits for a disk"),
+        (
+            recipe.upstream.is_some() || service.upstream.is_some(),
+            "where the server waits for an upstream",
+        ),
+        (!service.attach.is_empty(), "for an attached server, which is not pinned"),
+    ];
+    reasons.into_iter().find(|it| it.0 && cell.placement == Placement::Burst).map(|it| it.1)
 }
 
 fn refuse_too_many(cells: usize) -> anyhow::Result<()> {

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::plan::{Entry, Metric};
 use onecore_contract::units::{self, CpuList, count_in};
-use onecore_contract::workload::{Arrivals, ClientEngine, Placement, Traffic};
+use onecore_contract::workload::{Arrivals, ClientEngine, ClientWait, Placement, Traffic};
 use onecore_load::cli::one_of;
 use onecore_testbed::Remote;
 
@@ -23,15 +24,21 @@ fn warmup(text: &str) -> Result<Duration, String> {
 
 /// `None` is `auto`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct EngineChoice(pub Option<ClientEngine>);
+pub struct WaitChoice(pub Option<ClientWait>);
 
-impl EngineChoice {
+impl WaitChoice {
     const ALL: [Self; 3] =
-        [Self(None), Self(Some(ClientEngine::Epoll)), Self(Some(ClientEngine::Uring))];
+        [Self(None), Self(Some(ClientWait::Poll)), Self(Some(ClientWait::Sleep))];
 
     fn name(self) -> &'static str {
-        self.0.map_or("auto", ClientEngine::name)
+        self.0.map_or("auto", ClientWait::name)
     }
+}
+
+/// `auto` is epoll, since the io_uring client hands the server larger batches.
+fn engine() -> impl TypedValueParser<Value = ClientEngine> {
+    PossibleValuesParser::new(["auto", "epoll", "uring"])
+        .map(|name| if name == "uring" { ClientEngine::Uring } else { ClientEngine::Epoll })
 }
 
 /// The traffic. A cell is measured for every combination of these lists.
@@ -47,7 +54,7 @@ pub struct Axes {
     /// Message sizes, each 1 to 16MiB
     #[arg(long, value_name = "SIZE,…", value_delimiter = ',', value_parser = units::message_size)]
     pub sizes: Option<Vec<u64>>,
-    /// Where the client runs: on other CPUs than the server, or on the same one
+    /// How to measure: capacity in bursts, end to end on separate CPUs (split), or CPU on a shared core [default: burst,split]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = one_of(&Placement::ALL, Placement::name))]
     pub placements: Option<Vec<Placement>>,
     /// Fixed rates: messages a second (20k), or a share of the baseline's capacity (50%)
@@ -130,9 +137,12 @@ pub struct Choices {
     /// Count cycles, instructions and cache misses, which makes context switches dearer
     #[arg(long)]
     pub counters: bool,
-    /// The client's I/O loop. With auto it is epoll, unless the pilot finds that too slow [default: auto]
-    #[arg(long, value_name = "NAME", value_parser = one_of(&EngineChoice::ALL, EngineChoice::name))]
-    pub client_engine: Option<EngineChoice>,
+    /// The client's I/O loop [default: auto, which is epoll]
+    #[arg(long, value_name = "NAME", value_parser = engine())]
+    pub client_engine: Option<ClientEngine>,
+    /// How the client waits on split placements. With auto it polls if it has CPUs of its own; sleep,poll measures both [default: auto]
+    #[arg(long, value_name = "HOW,…", value_delimiter = ',', value_parser = one_of(&WaitChoice::ALL, WaitChoice::name))]
+    pub client_wait: Option<Vec<WaitChoice>>,
     /// How long a connection may stay silent [default: 2s]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration)]
     pub timeout: Option<Duration>,
@@ -198,7 +208,7 @@ impl Choices {
         }
         overlay!(Self, self, over, {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
-            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
+            client_wait,            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
             server, no_check, counters, resume, dry_run, verbose, axes, requests, service, remote
         });

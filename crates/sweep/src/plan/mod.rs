@@ -15,7 +15,7 @@ use std::time::Duration;
 use onecore_contract::exit::usage;
 use onecore_contract::plan::{CONTROL, Method, Plan};
 use onecore_contract::units::DURATION_MAX;
-use onecore_contract::workload::ClientEngine;
+use onecore_contract::workload::{ClientEngine, ClientWait, Placement};
 use onecore_contract::{input, store};
 pub use onecore_testbed::Remote;
 use onecore_workload::{Fixture, own, recipe};
@@ -82,8 +82,8 @@ impl Args {
 
 fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
     let mut run = store::read_run(path)?;
-    if run.format_version == 1 {
-        run.plan.client_engine = Some(ClientEngine::Epoll);
+    if run.format_version < 3 {
+        run.plan.client_wait = Some(ClientWait::Sleep);
     }
     if flags.shapes_plan() {
         return Err(usage(
@@ -149,8 +149,23 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         ([], grids) => grids.iter().map(|grid| layers(grid, false)).collect(),
         (grids, _) => grids.iter().map(|grid| layers(grid, true)).collect(),
     };
-    let cells =
-        cells::of(&grids, choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64))?;
+    let cells = cells::of(&grids, &choices)?;
+    let client_wait = match choices.client_wait.as_deref() {
+        Some([only]) => only.0,
+        _ => None,
+    };
+    let has = |placement| cells.iter().all(|cell| cell.placement == placement);
+    match client_wait.filter(|_| user.client_wait.is_some()) {
+        Some(ClientWait::Poll) if has(Placement::Shared) => {
+            return Err(usage(
+                "a client that shares the server's CPU must sleep; leave out --client-wait",
+            ));
+        }
+        Some(ClientWait::Sleep) if has(Placement::Burst) => {
+            return Err(usage("in bursts the client always polls; add --placements split"));
+        }
+        _ => {}
+    }
     let too_few = |runs: &u64| *runs < onecore_stats::SAMPLES_MIN as u64;
     if choices.fail_if_worse.is_some() && choices.runs.as_ref().is_some_and(too_few) {
         return Err(usage("--fail-if-worse needs verdicts, and those need --runs 3 or more"));
@@ -174,7 +189,8 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         baseline,
         cells,
         timeout_ns,
-        client_engine: choices.client_engine.and_then(|it| it.0),
+        client_engine: choices.client_engine.filter(|&it| it != ClientEngine::Epoll),
+        client_wait,
         warmup_ns: warmup.map(|it| it.as_nanos() as u64),
         start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
         no_check: choices.no_check,
@@ -225,8 +241,16 @@ fn method(choices: &Choices, warmup: Option<Duration>, series: usize) -> anyhow:
 }
 
 #[cfg(test)]
+pub fn from_flags(flags: &str) -> Plan {
+    use clap::{Args as _, FromArgMatches};
+    let words = shell_words::split(&format!("sweep {flags}")).unwrap();
+    let matches = Args::augment_args(clap::Command::new("sweep")).get_matches_from(words);
+    Args::from_arg_matches(&matches).unwrap().request().unwrap().plan
+}
+
+#[cfg(test)]
 mod tests {
-    use onecore_contract::workload::{Cell, Placement};
+    use onecore_contract::workload::Cell;
 
     use super::*;
 
@@ -251,7 +275,7 @@ mod tests {
         assert_eq!(names, ["threads", "epoll", "uring", "uring-tuned", "control"]);
         assert_eq!(
             (plan.cells.len(), plan.method),
-            (16, Method::Slices { budget_ns: 180_000_000_000 })
+            (16, Method::Slices { budget_ns: 110_000_000_000 })
         );
         let full = request("preset = 'full'", "").unwrap().plan.method;
         assert_eq!(
@@ -309,6 +333,10 @@ mod tests {
             (running, "server = 'b=b {port}'", "attach both"),
             (running, "attach = 'b=127.0.0.1:2,pid=1'", "one pid"),
             (running, "placements = 'shared'", "--placements split"),
+            (running, "placements = 'burst'", "means nothing for an attached server"),
+            ("rates = 5000", "placements = 'burst,split'", "means nothing at a fixed rate"),
+            ("client-wait = 'poll'", "placements = 'shared'", "must sleep"),
+            ("client-wait = 'sleep'", "placements = 'burst'", "always polls"),
         ];
         for (file, flags, remedy) in cases {
             let problem = request(file, flags).err().unwrap().to_string();

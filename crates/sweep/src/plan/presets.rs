@@ -12,8 +12,8 @@ macro_rules! presets {
 
 /// Each file's first line is a comment: its run time, a colon, and the question that it answers.
 const PRESETS: &[(&str, &str)] = &presets![
-    "quick", "full", "load", "features", "churn", "pipeline", "sizes", "work", "crowd", "cores",
-    "latency", "http", "files", "proxy", "disk"
+    "quick", "full", "sleep", "load", "features", "churn", "pipeline", "sizes", "work", "crowd",
+    "cores", "latency", "http", "files", "proxy", "disk"
 ];
 
 /// The defaults of the jobs for a user's own service, which are no plans without a server.

@@ -11,7 +11,7 @@ use super::{MS, RESTARTS_MIN, lives, round_trips_each, warm_time};
 use crate::layout::Layout;
 
 /// Short enough that the host rarely changes speed within a round.
-const SHARED_SLICE_NS: u64 = 8 * MS;
+const SHORT_SLICE_NS: u64 = 8 * MS;
 
 /// Server and client on different CPUs take longer to fall into step.
 const SPLIT_SLICE_NS: u64 = 15 * MS;
@@ -132,6 +132,7 @@ impl Drafter<'_> {
         let (skipped, cpus) = (cpus.clone().err(), cpus.unwrap_or_default());
         let mut it = Scheduled {
             cell,
+            client_wait: self.layout.client_wait(self.plan, &cell, &cpus),
             cpus,
             separate: true,
             restarts: RESTARTS_MIN as u32,
@@ -171,7 +172,7 @@ impl Drafter<'_> {
         let slice_ns = likely_ns(&cell, it.slice_ns, round_trips_each(&it));
         let slowed_ns = match cell.placement {
             _ if cell.is_paced() => 0,
-            Placement::Shared | Placement::Alone => 0,
+            Placement::Burst | Placement::Shared | Placement::Alone => 0,
             _ if it.separate => likely_ns(&cell, (it.slice_ns / 8).min(200 * MS), 1),
             _ => slice_ns,
         };
@@ -189,7 +190,7 @@ impl Drafter<'_> {
             !self.plan.has_black_box() && !cell.churn && recipe.driver != Driver::SelfDriven;
         let slice_ns = match cell.placement {
             _ if !leads_in || recipe.evicts() => LONG_SLICE_NS,
-            Placement::Shared if !cell.is_paced() => SHARED_SLICE_NS,
+            Placement::Burst | Placement::Shared if !cell.is_paced() => SHORT_SLICE_NS,
             _ => SPLIT_SLICE_NS,
         };
         it.separate = false;
@@ -219,20 +220,12 @@ impl Drafter<'_> {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
     use onecore_contract::host::Host;
 
     use super::*;
 
-    #[derive(Parser)]
-    struct Flags {
-        #[command(flatten)]
-        args: crate::plan::Args,
-    }
-
     fn drafted(flags: &str, habits: Habits) -> (Plan, Vec<Scheduled>) {
-        let words = shell_words::split(&format!("sweep {flags}")).unwrap();
-        let plan = Flags::parse_from(words).args.request().unwrap().plan;
+        let plan = crate::plan::from_flags(flags);
         let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
         let servers =
             vec![record::Server { habits: Some(habits), ..Default::default() }; plan.servers.len()];
@@ -261,7 +254,10 @@ mod tests {
     #[test]
     fn habits_decide_whether_servers_can_take_turns() {
         let separate = |habits| {
-            let (_, schedule) = drafted("--server 'x=x {port}' --connections 4 --sizes 64", habits);
+            let (_, schedule) = drafted(
+                "--server 'x=x {port}' --connections 4 --sizes 64 --placements split,shared",
+                habits,
+            );
             schedule.iter().map(|it| it.separate).collect::<Vec<_>>()
         };
         assert_eq!(

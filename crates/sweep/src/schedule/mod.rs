@@ -8,6 +8,7 @@ mod lives;
 use std::time::Duration;
 
 use onecore_contract::record::Scheduled;
+use onecore_contract::workload::Placement;
 
 pub use self::allocate::{Pilot, allocate};
 pub use self::draft::{Drafter, fit_run, warmup_for};
@@ -25,10 +26,11 @@ pub fn total(schedule: &[Scheduled]) -> Duration {
 }
 
 /// The round trips per connection that a slice goes on for, so that it is not mostly its own start
-/// and end. A lead-in takes the start off it.
+/// and end. A lead-in takes the start off it, and a burst is whole by itself.
 pub fn round_trips_each(scheduled: &Scheduled) -> u64 {
     match scheduled {
         Scheduled { separate: true, .. } => 1,
+        _ if scheduled.cell.placement == Placement::Burst => 1,
         Scheduled { lead_in_ns: 0, .. } => 6,
         _ => 2,
     }

@@ -62,8 +62,8 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
         let first = reasons.first().map_or("the plan has none", |it| it.as_str());
         return Err(unsupported(format!("this host can run none of the cells: {first}")));
     }
-    if let (Some(ClientEngine::Uring), Some(problem)) =
-        (plan.client_engine, &run.uring_client_problem)
+    if plan.client_engine == Some(ClientEngine::Uring)
+        && let Some(problem) = testbed.uring_client_problem()?
     {
         return Err(unsupported(format!(
             "the io_uring client cannot run: {problem}; or use --client-engine epoll"
@@ -163,7 +163,6 @@ fn describe(
         schedule: Vec::new(),
         fail_if_worse: None,
         scratch_filesystem: None,
-        uring_client_problem: testbed.uring_client_problem()?,
     })
 }
 

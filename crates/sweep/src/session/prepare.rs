@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use onecore_contract::exit::note;
 use onecore_contract::plan::{CONTROL, Plan, Role};
 use onecore_contract::record::{self, Scheduled, Trial};
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, ClientWait, Placement};
 use onecore_launch::Refusal;
 use onecore_testbed::calls::{Check, Interface, Provide};
 use onecore_workload::{Driver, floor, recipe};
@@ -50,16 +50,18 @@ impl Session {
         }
         // A shared core gives the steadiest cost, and a few dozen connections are enough to load it.
         let simplest = runnable().min_by_key(|Scheduled { cell, cpus, .. }| {
-            let shape = (
-                cell.placement != Placement::Shared,
-                cell.size_bytes,
-                cell.in_flight().abs_diff(32),
-            );
+            let shape =
+                (cell.placement.is_end_to_end(), cell.size_bytes, cell.in_flight().abs_diff(32));
             (cpus.spare.is_none(), cell.workers, cell.work_ns, shape)
         });
-        let simplest = simplest.expect("some cell can run");
+        let mut simplest = simplest.expect("some cell can run").clone();
+        if simplest.cell.placement == Placement::Burst {
+            (simplest.cell.placement, simplest.client_wait) =
+                (Placement::Shared, ClientWait::Sleep);
+            simplest.cpus.client = simplest.cpus.server.clone();
+        }
         if recipe(&simplest.cell).driver != Driver::SelfDriven {
-            (0..self.plan.servers.len()).try_for_each(|at| self.meet(at, simplest))?;
+            (0..self.plan.servers.len()).try_for_each(|at| self.meet(at, &simplest))?;
         }
 
         let rated = self.fix_rates(&draft)?;

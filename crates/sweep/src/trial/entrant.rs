@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onecore_contract::plan::{Entry, Metric};
-use onecore_contract::record::{Habits, Scheduled, Setup, SlowedSlice, Warmup};
+use onecore_contract::record::{Habits, Outcome, Scheduled, Setup, SlowedSlice, Warmup};
 use onecore_contract::workload::Placement;
 use onecore_launch::{Problem, Reading};
 use onecore_load::Phase;
@@ -40,6 +40,11 @@ impl Entrant<'_> {
         if self.life.is_none() {
             let life = self.life.insert(Life::start(cx, self.id, self.entry, self.habits)?);
             life.set_frozen(cx, true)?;
+        }
+        if cx.scheduled.cell.placement == Placement::Burst && living(self.life).habits.polls {
+            let problem =
+                "it polls, so it cannot be held off its CPU; compare it on --placements split";
+            return Err(Halt::Server(Outcome::Unsupported, vec![problem.into()]));
         }
         Ok(())
     }
@@ -81,8 +86,7 @@ impl Entrant<'_> {
 
     fn phase(cx: &Context<'_>, duration_ns: u64) -> Phase {
         Phase {
-            // Taking turns on one CPU says nothing about latency.
-            record: cx.scheduled.cell.placement != Placement::Shared,
+            record: cx.scheduled.cell.placement.is_end_to_end(),
             round_trips_each: round_trips_each(cx.scheduled),
             ..cx.phase(duration_ns)
         }
@@ -95,7 +99,8 @@ impl Entrant<'_> {
         let without_stalls = separate && for_tails && phase.record;
         let measured = living(self.life).slice(cx, phase, without_stalls)?;
         self.tally.drove(&measured);
-        self.tally.trial.slices.push(measured.slice());
+        let slice = measured.slice();
+        self.tally.trial.slices.push(if phase.bursts { slice.of_bursts() } else { slice });
         if long_run_ns == 0 {
             self.tally.keep_latency(measured);
         }

@@ -56,7 +56,7 @@ impl Context<'_> {
         let on = |entry: &Entry, server_cpus| Launch {
             ip: self.testbed.ip,
             spare_cpu: cpus.spare,
-            batch: cell.placement == Placement::Shared,
+            batch: matches!(cell.placement, Placement::Burst | Placement::Shared),
             cell: if entry.role == Role::Floor { floor::cell(*cell, *floor_bytes) } else { *cell },
             patience: self.plan.start_timeout(),
             ..Launch::new(entry.clone(), server_cpus)
@@ -111,6 +111,7 @@ impl Context<'_> {
         Phase {
             duration: Duration::from_nanos(duration_ns),
             rate: rate.map(|rate| Rate { per_second: rate as f64, arrivals: self.plan.arrivals }),
+            bursts: self.scheduled.cell.placement == Placement::Burst,
             ..Phase::default()
         }
     }
@@ -155,7 +156,7 @@ impl Life {
 
     /// Opens the cell's connections, and makes a round trip on each.
     pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
-        let Scheduled { cell, cpus, client_engine, .. } = cx.scheduled;
+        let Scheduled { cell, cpus, client_engine, client_wait, .. } = cx.scheduled;
         let Some(exchange) = cx.exchange(self.role) else { return Ok(None) };
         let options = Options {
             target: self.address,
@@ -164,6 +165,8 @@ impl Life {
             threads: cpus.client_threads,
             cpus: Vec::new(),
             batch: cell.placement == Placement::Shared,
+            wait: *client_wait,
+            held_cpu: (cell.placement == Placement::Burst).then(|| cpus.server[0]),
             // A reply may have to wait for the work on every other message in flight.
             timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
             pipeline: cell.pipeline,

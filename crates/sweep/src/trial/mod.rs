@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use onecore_contract::plan::{Entry, Plan};
 use onecore_contract::record::{Habits, Outcome, Scheduled, Trial};
-use onecore_contract::workload::Placement;
 use onecore_testbed::Testbed;
 use onecore_testbed::calls::{AwaitQuiet, PostMortem};
 use onecore_workload::{Driver, recipe};
@@ -105,7 +104,7 @@ impl<'a> Turns<'a> {
         self.await_quiet(cx)?;
 
         let began = Instant::now();
-        let is_slowed = cell.placement != Placement::Shared && !cell.is_paced();
+        let is_slowed = cell.placement.is_end_to_end() && !cell.is_paced();
         for round in 0..rounds {
             self.each(cx, Entrant::slice)?;
             // After every second round, the last included.

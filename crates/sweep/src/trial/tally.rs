@@ -52,7 +52,8 @@ impl Tally {
         self.idled_until(before.server_cpu_ns);
         self.cpu_ns = self.cpu_ns.map(|(first_ns, _)| (first_ns, after.server_cpu_ns));
         self.round_trips += lead_in.round_trips + outcome.round_trips;
-        let client_ns = if self.client_is_watched { lead_in.cpu_ns + outcome.cpu_ns } else { 0 };
+        let client_ns = [lead_in, outcome].map(|it| it.cpu_ns + it.spin_ns).iter().sum();
+        let client_ns = if self.client_is_watched { client_ns } else { 0 };
         let server_ns = after.server_cpu_ns.saturating_sub(before.server_cpu_ns);
         let upstream_ns = after
             .upstream_cpu_ns

@@ -54,6 +54,7 @@ impl Measured {
             client_cpu_ns: cpu_ns,
             client_busy_ns: busy_ns,
             p50_ns: latency.as_ref().map_or(0, |it| it.value_at_quantile(0.5)),
+            released_ns: 0,
         }
     }
 }

@@ -135,7 +135,7 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
         args.metric.filter(|&it| plan.cells.iter().all(|cell| plan.metric_of(cell) != it))
     {
         return Err(exit::usage(format!(
-            "a shared core says nothing of {}; measure with --placements split",
+            "this run's placements say nothing of {}; measure with --placements split",
             metric.name()
         )));
     }

@@ -1,0 +1,44 @@
+//! The capacity table as a chart: workloads down, servers across.
+
+use onecore_contract::workload::Placement;
+
+use super::ratio_map::tile;
+use super::{Axis, Chart, Mark, Panel, Topic};
+use crate::analysis::Report;
+use crate::metrics::Spec;
+use crate::{show, summary};
+
+/// More would not fit the first screen of a phone.
+const CONTENDERS_MAX: usize = 3;
+const CELLS_MAX: usize = 10;
+
+pub fn chart(report: &Report) -> Vec<Chart> {
+    let cells: Vec<_> =
+        report.cells().filter(|rows| rows[0].placement == Placement::Burst).collect();
+    let contenders: Vec<_> = report.contenders().collect();
+    if !(2..=CELLS_MAX).contains(&cells.len()) || !(1..=CONTENDERS_MAX).contains(&contenders.len())
+    {
+        return Vec::new();
+    }
+    let (spec, mut marks, mut shown) = (Spec::of(&cells[0][0]), Vec::new(), Vec::new());
+    for (y, rows) in (0..).map(f64::from).zip(&cells) {
+        let find = |server: &str| rows.iter().find(|row| row.server == server);
+        let figure = find(&report.baseline).and_then(spec.figure);
+        let figure = figure.map(if spec.higher_is_better { show::compact } else { show::number });
+        marks.push(Mark::Label((-0.8, y), figure.unwrap_or("-".into())));
+        for (x, row) in (0..).map(f64::from).zip(contenders.iter().filter_map(|it| find(it))) {
+            marks.extend(tile(row, (x, y)));
+            shown.push(row);
+        }
+    }
+    // The baseline's figures need a narrower column than the changes.
+    let mut x = Axis::places("", contenders.iter().map(|it| show::shortened(it, 11)));
+    x.ticks.insert(0, (-0.8, show::shortened(&report.baseline, 7)));
+    x.range.start = -1.1;
+    let y = Axis::rows("", cells.iter().map(|rows| rows[0].cell.to_string()));
+    let panel = Panel { title: format!("Change against {}", report.baseline), x, y, marks };
+    let title = summary::title(&shown);
+    let caption =
+        format!("Blue is better and orange worse. {}", summary::marks(shown.into_iter()).join(" "));
+    vec![Chart::new(Topic::Overview, "capacity", &title, caption.trim_end(), vec![panel])]
+}
