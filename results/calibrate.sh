@@ -5,7 +5,7 @@
 # results/calibration.sh prints the tables.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(quiet hog dearer throughput fixed-rate slices habits node headroom)
+parts=(bursts identical-bursts quiet hog dearer throughput fixed-rate slices habits node headroom)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
@@ -105,6 +105,11 @@ for part in "${@:-${parts[@]}}"; do
         kill $!
         ;;
     dearer | slices | habits | headroom) $part ;;
+    # With work the server is the limit, so end to end is the truth that bursts must match.
+    bursts) sweep bursts --connections 32,256 --sizes 64,4096 --work 8us --budget 100s ;;
+    identical-bursts)
+        identical identical-bursts --placements burst --connections 1,4,32,256,1024,3000 --sizes 64,4096 --budget 2m
+        ;;
     # With work, the client is not the limit.
     throughput)
         identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s

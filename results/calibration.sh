@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints one table, as Markdown, from the records that results/calibrate.sh left.
 #
-#     results/calibration.sh verdicts|slices|habits|headroom
+#     results/calibration.sh verdicts|bursts|slices|habits|headroom
 #
 # $ONECORE is the program to read them with. It needs jq.
 # shellcheck disable=SC2016 # The variables in single quotes are jq's.
@@ -17,6 +17,7 @@ rows() {
     jq --raw-output "${@:2}" '
         def fixed: . * 100 | round | (if . < 0 then "-" else "" end) as $sign
             | length | "\($sign)\(. / 100 | floor).\(. % 100 + 100 | tostring | .[1:])";
+        def shown: "\(.ratio | fixed) (\(.ratio_low | fixed)-\(.ratio_high | fixed))";
         def row($server): .[] | select(.server == $server);'"
         ($1)"' | "| " + (map(tostring) | join(" | ")) + " |"'
 }
@@ -32,6 +33,7 @@ verdicts() {
             | [$servers, $all[0].ratio_metric, ($all | map(.ratio | log) | add / length | exp | fixed)]
                 + $counts + [($all | length) - ($counts | add)]' --arg servers "$servers"
     done <<'RUNS'
+identical-bursts:throughput:Copies of epoll in bursts, on 1 to 3,000 connections
 quiet:server_cpu:Copies of epoll on a shared core
 hog:server_cpu:The same beside a process that takes the CPU in bursts
 throughput:throughput:Copies of epoll, with work so that the client is no limit
@@ -42,11 +44,18 @@ dearer:server_cpu:epoll with 5% more work, which should be worse
 RUNS
 }
 
+bursts() {
+    echo "| Server | Workload | Ratio in bursts | End to end |"
+    echo "| --- | --- | --: | --: |"
+    cells bursts | rows '
+        map(select(.verdict != "baseline" and .server != "control")) | group_by(.placement) | transpose
+        | sort_by(.[0].server)[] | [.[0].server, "\(.[0].connections) x \(.[0].size_bytes) B", (.[] | shown)]'
+}
+
 slices() {
     echo "| Server | Connections | Ratio in slices | In separate runs |"
     echo "| --- | --: | --: | --: |"
     cells short | rows '
-        def shown: "\(.ratio | fixed) (\(.ratio_low | fixed)-\(.ratio_high | fixed))";
         [., $long] | transpose | map(select(.[0].verdict != "baseline" and .[0].server != "control"))
         | sort_by(.[0].server)[] | [.[0].server, .[0].connections, (.[] | shown)]' --argjson long "$(cells long)"
 }
@@ -86,6 +95,6 @@ RUNS
 }
 
 case ${1:-} in
-verdicts | slices | habits | headroom) "$1" ;;
-*) echo "name a table: verdicts, slices, habits or headroom" >&2 && exit 2 ;;
+verdicts | bursts | slices | habits | headroom) "$1" ;;
+*) echo "name a table: verdicts, bursts, slices, habits or headroom" >&2 && exit 2 ;;
 esac

@@ -12,14 +12,13 @@ if [ -z "${BIN:-}" ]; then
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 
-[ $# -gt 0 ] || set -- quick dear load work sizes pipeline churn crowd latency features peers http files proxy disk
+[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features peers http files proxy disk
 for run in "$@"; do
-    wrapper=()
     case $run in
     quick) flags=() ;;
-    dear) wrapper=("$BIN/examples/dear-syscalls" 980) flags=(--placements shared --budget 2m) ;;
+    sleep) flags=(--preset sleep) ;;
     load) flags=(--preset load --rates "2000,10000,40000" --budget 150s) ;;
-    work) flags=(--preset work) ;;
+    work) flags=(--preset work --placements burst --budget 50s) ;;
     sizes) flags=(--preset sizes --sizes "1KiB,16KiB,64KiB,256KiB,1MiB" --placements shared --budget 2m) ;;
     pipeline) flags=(--preset pipeline --placements shared --budget 90s) ;;
     churn) flags=(--preset churn --placements shared --connections 100) ;;
@@ -34,6 +33,6 @@ for run in "$@"; do
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
-    "${wrapper[@]}" "$BIN/onecore" sweep "${flags[@]}" --out "results/$run"
+    "$BIN/onecore" sweep "${flags[@]}" --out "results/$run"
     results/pack.sh "results/$run"
 done

@@ -128,6 +128,15 @@ pub struct Scheduled {
     pub floor_bytes: u64,
 }
 
+impl Scheduled {
+    /// A client that sleeps can be the limit without looking busy, so it is slowed to find out.
+    pub fn has_slowed_slices(&self) -> bool {
+        self.cell.placement.is_end_to_end()
+            && !self.cell.is_paced()
+            && self.client_wait == ClientWait::Sleep
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpus {
     pub server: CpuList,

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use onecore_contract::plan::{CONTROL, Entry, Metric, Role};
 use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
-use onecore_contract::workload::{Cell, Placement};
+use onecore_contract::workload::{Cell, ClientWait, Placement};
 use onecore_stats::{Estimate, SAMPLES_MIN, Verdict, median};
 use onecore_workload::{floor, recipe};
 
@@ -41,6 +41,8 @@ struct Series<'a> {
     client_is_busy: bool,
     /// It is idle for most of the time, and the server is not.
     client_waits: bool,
+    /// Server and client each wait for the other, as on a single connection.
+    take_turns: bool,
     client_is_late: bool,
 }
 
@@ -80,6 +82,7 @@ impl Analysis<'_> {
         let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None));
         let from_device = recipe(cell).from_device_min.zip(causes.from_device);
         let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
+        let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
         let is_capacity = self.run.plan.metric_of(cell) == Metric::Throughput;
         let held_back =
             kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
@@ -105,8 +108,8 @@ impl Analysis<'_> {
                 .filter_map(|(doubt, holds)| holds.then_some(doubt))
                 .collect(),
             client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
-            client_waits: speed.client_busy.is_some_and(|busy| busy < 0.5)
-                && speed.server_cores.is_some_and(|cores| cores > 0.9 * cell.workers as f64),
+            client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
+            take_turns: !server_is_busy && speed.client_busy.is_some_and(|busy| busy > 0.25),
             client_is_late,
             kept,
         }
@@ -191,6 +194,11 @@ impl Comparisons<'_> {
                 Metric::ServerCpu => false,
                 // Disturbed slices differ by far more than slowing the client would make them.
                 _ if series.doubts.contains(&Doubt::Disturbed) => series.client_is_busy,
+                Metric::Throughput
+                    if !cell.is_paced() && self.scheduled.client_wait == ClientWait::Poll =>
+                {
+                    series.client_is_busy || series.take_turns
+                }
                 Metric::Throughput if !cell.is_paced() => Sensitivity::shows_limit(
                     Sensitivity::of(&pooled),
                     series.client_is_busy,

@@ -228,3 +228,17 @@ fn a_trial_with_no_cpu_prints_no_infinity() {
         assert!(!text.contains("inf%") && !text.contains("NaN"), "{text}");
     }
 }
+
+#[test]
+fn a_polling_client_is_the_limit_when_it_is_busy_or_the_server_waits_for_it() {
+    let verdict = |client_busy: f64, server_busy: f64| {
+        let sweep = synthetic(cell("split"), |it| {
+            it.scale(&["client_busy_ns"], 0..8, 2.0 * client_busy);
+            it.scale(&["server_cpu_ns"], 0..8, server_busy);
+        });
+        crate::reports::rewrite(&sweep, r#""restarts":8"#, r#""restarts":8,"client_wait":"poll""#);
+        sweep.row("new")["verdict"].clone()
+    };
+    assert_eq!([verdict(0.8, 1.0), verdict(0.1, 0.3)], ["same"; 2]);
+    assert_eq!([verdict(0.95, 1.0), verdict(0.5, 0.6)], ["client-bound"; 2]);
+}

@@ -170,11 +170,10 @@ impl Drafter<'_> {
         }
 
         let slice_ns = likely_ns(&cell, it.slice_ns, round_trips_each(&it));
-        let slowed_ns = match cell.placement {
-            _ if cell.is_paced() => 0,
-            Placement::Burst | Placement::Shared | Placement::Alone => 0,
-            _ if it.separate => likely_ns(&cell, (it.slice_ns / 8).min(200 * MS), 1),
-            _ => slice_ns,
+        let slowed_ns = match (it.has_slowed_slices(), it.separate) {
+            (false, _) => 0,
+            (true, true) => likely_ns(&cell, (it.slice_ns / 8).min(200 * MS), 1),
+            (true, false) => slice_ns,
         };
         let lead_in_ns = if it.lead_in_ns > 0 { likely_ns(&cell, it.lead_in_ns, 0) } else { 0 };
         let warmup_ns = likely_ns(&cell, it.warmup_ns, 1);

@@ -4,15 +4,15 @@
 use std::time::{Duration, Instant};
 
 use onecore_contract::plan::{Method, Metric, Plan};
-use onecore_contract::record::{Outcome, Scheduled, Slice, Trial};
+use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Scheduled, Slice, Trial};
 use onecore_contract::workload::Placement;
 use onecore_stats::{mean, standard_deviation};
 
 use super::Session;
 use crate::schedule::{self, MS, Pilot};
 
-/// Beside bursts, which give the answer, an end-to-end cell gets this much of the time.
-const BESIDE_BURSTS_WORTH: f64 = 0.3;
+/// Beside bursts, which give the answer, a cell that the client limits gets this much of the time.
+const LIMITED_WORTH: f64 = 0.1;
 
 impl Session {
     pub fn pilot(&mut self, schedule: &mut [Scheduled]) -> anyhow::Result<()> {
@@ -74,10 +74,10 @@ impl Session {
                 trials.len() as u64 * real.long_run_ns + ours * (real.warmup_ns - warmup_ns);
             let starts_ns =
                 if plan.has_black_box() { life_ns } else { ns(timing.starting) + ours * MS };
-            let is_beside_bursts =
-                has_bursts && real.cell.placement.is_end_to_end() && !real.cell.is_paced();
+            let is_limited = real.cell.placement.is_end_to_end()
+                && trials.iter().any(|it| it.total().client_busy() > CLIENT_BUSY_MAX);
             pilots.push(Pilot {
-                worth: if is_beside_bursts { BESIDE_BURSTS_WORTH } else { 1.0 },
+                worth: if has_bursts && is_limited { LIMITED_WORTH } else { 1.0 },
                 setup_ns: ns(began.elapsed() - timing.starting - timing.in_rounds)
                     + starts_ns
                     + left_out_ns,

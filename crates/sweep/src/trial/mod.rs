@@ -96,7 +96,7 @@ impl<'a> Turns<'a> {
     }
 
     fn with_client(&mut self, cx: &mut Context<'_>) -> anyhow::Result<Timing> {
-        let Scheduled { cell, rounds, long_run_ns, .. } = *cx.scheduled;
+        let Scheduled { rounds, long_run_ns, .. } = *cx.scheduled;
         let (began, mut rng) = (Instant::now(), self.rng.fork());
         self.each(cx, Entrant::start)?;
         let starting = began.elapsed();
@@ -104,11 +104,11 @@ impl<'a> Turns<'a> {
         self.await_quiet(cx)?;
 
         let began = Instant::now();
-        let is_slowed = cell.placement.is_end_to_end() && !cell.is_paced();
+
         for round in 0..rounds {
             self.each(cx, Entrant::slice)?;
             // After every second round, the last included.
-            if is_slowed && (rounds - round) % 2 == 1 {
+            if cx.scheduled.has_slowed_slices() && (rounds - round) % 2 == 1 {
                 self.each(cx, |it, cx| it.slowed_slice(cx, round))?;
             }
         }
