@@ -43,8 +43,8 @@ settle() {
 # Counts the marks in the tables of all pages, and puts that after `<!-- verdicts -->`.
 count_verdicts() {
     marks() { cat "$scratch"/*.md | grep '^|' | grep -oE "[0-9] ($1) \|" | wc -l; }
-    local told limited unclear all
-    told=$(marks '[-+][0-9]+%(\\\*)?|same') limited=$(marks client) unclear=$(marks '\?')
+    local told limited unclear all change='[-+][0-9]+%'
+    told=$(marks "$change(\\\\\\*| same)?") limited=$(marks "\\($change\\)") unclear=$(marks "$change ±[0-9%?]+")
     all=$((told + limited + unclear))
     sed -i "/^<!-- verdicts -->$/a Of the $all comparisons in the README and these pages, $told have a verdict \
 ($((100 * told / all))%). The client was the limit in $limited, and $unclear are unclear." "$scratch/choosing.md"
@@ -59,7 +59,7 @@ for page in README.md docs/*.md; do
     settle "$scratch/${page#docs/}" "$page"
 done
 "$onecore" report results/quick --svg "$scratch" >/dev/null
-settle "$scratch/map-shared-server_cpu.svg" docs/echo.svg
+settle "$scratch/map-burst-throughput.svg" docs/echo.svg
 
 bytes=$(git ls-files -z results | xargs -0 cat | wc -c)
 if [ "$bytes" -ge 5000000 ]; then

@@ -46,7 +46,9 @@ fn blocks(
     }));
     blocks.extend(report.groups().iter().map(|rows| table((title(rows), grid(report, rows)))));
     blocks.extend(legend(report).map(|text| paragraph(&text)));
-    let remarks = [answer::remarks(report), notes::warnings(report)].concat();
+    let mut remarks = [answer::remarks(report), notes::warnings(report)].concat();
+    let answer = answer::headline(report) + ".";
+    remarks.retain(|it| *it != answer);
     blocks.extend((!remarks.is_empty()).then(|| bullets(&remarks)));
     blocks.join("\n\n")
 }

@@ -83,8 +83,8 @@ pub fn sizes(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
-/// For each contender that leads under a client that sleeps: the cell in which it leads most, and
-/// the same under one that polls. The largest lead comes first.
+/// For each contender that leads under a client that sleeps: the cell in which that matters most, and
+/// the same under one that polls. Exact figures come before bounds.
 fn leads_by_wait(report: &Report) -> Vec<(&Row, &Row)> {
     let pair = |asleep: &'_ Row| {
         let cell = Cell { client_wait: Some(ClientWait::Poll), ..asleep.cell };
@@ -99,7 +99,11 @@ fn leads_by_wait(report: &Report) -> Vec<(&Row, &Row)> {
             && row.server != CONTROL
     });
     let mut pairs: Vec<_> = leading.filter_map(|row| Some((row, pair(row)?))).collect();
-    pairs.sort_by(|a, b| b.0.ratio.unwrap_or(1.0).total_cmp(&a.0.ratio.unwrap_or(1.0)));
+    let gain = |(asleep, polling): &(&Row, &Row)| {
+        asleep.ratio.unwrap_or(1.0) / polling.ratio.unwrap_or(1.0)
+    };
+    pairs.sort_by(|a, b| gain(b).total_cmp(&gain(a)));
+    pairs.sort_by_key(|(asleep, polling)| asleep.bound.or(polling.bound).is_some());
     let mut seen = std::collections::HashSet::new();
     pairs.retain(|(row, _)| seen.insert(&row.server));
     pairs
