@@ -1,5 +1,6 @@
 //! Scenarios with many connections, where queues, pools and limits run out.
 
+use std::cell::Cell;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use anyhow::Context;
 use onecore_contract::units::grouped;
 
 use crate::peer::Peer;
-use crate::session::{BACKLOG_HINT, QUEUE_FULL, Session};
+use crate::session::{BACKLOG_HINT, QUEUE_FULL, SPIN_HINT, Session};
 
 pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     const CLIENTS: usize = 100;
@@ -30,13 +31,19 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
     let growth = |session: &Session| session.server.resident_bytes().saturating_sub(before);
 
     non_readers.iter_mut().for_each(|peer| peer.plan(2 * GROWTH_MAX as usize));
-    let deadline = Instant::now() + session.timeout;
-    // A send buffer can also be megabytes: the server may set it, and the kernel sizes it by the
+    // The time for filling, in which a pause of the machine counts as one short step.
+let clock = Cell::new((Instant::now(), Duration::ZERO));
+let elapsed = || {
+    let (last, total) = clock.get();
+    clock.set((Instant::now(), total + last.elapsed().min(Duration::from_millis(100))));
+    total
+};
+// A send buffer can also be megabytes: the server may set it, and the kernel sizes it by the
     // reordering that earlier connections saw. So a few clients go first, and are sure to fill theirs.
     for group in [0..1, 1..10, 10..CLIENTS] {
         let spent: usize = non_readers[..group.start].iter().map(Peer::sent).sum();
         session.fill(&mut non_readers[group.clone()], |session| match growth(session) {
-            bytes if bytes > GROWTH_MAX || Instant::now() > deadline => 0,
+            bytes if bytes > GROWTH_MAX || elapsed() > session.timeout => 0,
             // What the server has taken into its own memory has left the kernel.
             bytes => (QUEUED_MAX + bytes as usize).saturating_sub(spent) / group.len(),
         })?;
@@ -51,7 +58,7 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
             "stop reading from a connection that has bytes unsent",
         );
     }
-    session.expect_sleep("while it could only wait for clients to read");
+    session.expect_sleep("while it could only wait for clients to read", SPIN_HINT);
     session.settle(&mut non_readers)
 }
 
@@ -139,7 +146,7 @@ pub fn descriptor_limit(session: &mut Session) -> anyhow::Result<()> {
     // Turning a client away is a way to cope, so errors on these connections are only counted.
     let total = waiting.len();
     waiting.retain_mut(|peer| peer.say(32).is_ok());
-    session.expect_sleep("while it was out of descriptors");
+    session.expect_sleep("while it was out of descriptors", "after EMFILE the listener stays readable, so back off: accept again after a delay, or when a connection closes");
 
     let (mut served, mut last_served) = (0, Instant::now());
     while !waiting.is_empty() && last_served.elapsed() < session.timeout {

@@ -17,6 +17,7 @@ pub const QUEUE_FULL: Duration = Duration::from_millis(900);
 /// Below this, a listen backlog overflows in ordinary use.
 const BACKLOG_MIN: u32 = 100;
 pub const BACKLOG_HINT: &str = "give listen() a backlog of 1,024 or more";
+pub const SPIN_HINT: &str = "wait for events with no timeout, and ask only for those that you can act on";
 const SLOW_HINT: &str = "if the server is only slow, raise --deadline, or --timeout in a sweep";
 
 pub struct Session {
@@ -162,12 +163,12 @@ impl Session {
         }
     }
 
-    /// Remarks on a server that does not fall asleep. It gets several chances, since it may
-    /// still be finishing earlier work.
-    pub fn expect_sleep(&mut self, when: &str) {
-        const WATCH: Duration = Duration::from_millis(250);
-        let mut busy = None;
-        for _ in (0..4).filter(|_| !self.polls) {
+    /// Remarks on a server that does not fall asleep. It gets several chances, since it may still be
+/// finishing earlier work. A time in which it was neither asleep nor given a CPU is no chance.
+pub fn expect_sleep(&mut self, when: &str, hint: &'static str) {
+const WATCH: Duration = Duration::from_millis(250);
+let (mut busy, mut chances) = (None, 4);
+while chances > 0 && !self.polls && self.keep_time().is_ok() {
             self.server.look_for_children();
             let (before_ns, start) = (self.server.cpu_ns(), Instant::now());
             sleep(WATCH);
@@ -175,7 +176,7 @@ impl Session {
                 / start.elapsed().as_nanos() as f64;
             // A small share alone is not enough: one that was given no CPU has used none either.
             if share >= 0.05 {
-                busy = Some(share);
+                (busy, chances) = (Some(share), chances - 1);
             } else if self.server.is_asleep() {
                 return;
             }
@@ -183,7 +184,7 @@ impl Session {
         if let Some(share) = busy {
             self.remark(
                 format!("it used {:.0}% of a CPU {when}", share * 100.0),
-                "wait for events with no timeout, and ask only for those that you can act on",
+                hint,
             );
         }
     }

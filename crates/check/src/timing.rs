@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use onecore_contract::units::show_duration;
 use onecore_sys::clock::Spinner;
 
-use crate::session::Session;
+use crate::session::{SPIN_HINT, Session};
 
 pub fn fairness(session: &mut Session) -> anyhow::Result<()> {
     let mut pinger = session.crowd(1)?;
@@ -83,6 +83,6 @@ pub fn sigterm(session: &mut Session) -> anyhow::Result<()> {
 
 pub fn idle(session: &mut Session) -> anyhow::Result<()> {
     let mut peers = session.crowd(10)?;
-    session.expect_sleep("with nothing to do");
+    session.expect_sleep("with nothing to do", SPIN_HINT);
     session.ping(&mut peers)
 }

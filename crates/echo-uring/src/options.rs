@@ -51,9 +51,7 @@ pub struct Switches {
     /// Pack successive receives into one buffer [default: on, unless --multishot off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
-    /// Fill two incremental buffers in turn, each time from the start; no manual promises that this works [default: off]
-    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
-    rewind_buffers: Option<Switch>,
+    
     /// Let one receive fill several buffers [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     bundles: Option<Switch>,
@@ -114,7 +112,7 @@ pub enum Idle {
 pub struct Options {
     pub setup: Setup,
     pub shape: Shape,
-    pub rewind: bool,
+    
     pub receive: Receive,
     pub forward: Forward,
     pub idle: Idle,
@@ -148,8 +146,12 @@ impl Switches {
                 "--zero-copy and --skip-send-completions exclude each other: only a completion \
                  frees a zero-copy send's buffer",
             ),
-            (
-                self.spin && self.batch_wait.is_some(),
+(
+    self.multishot == Some(Switch::Off) && on(self.incremental_buffers),
+    "--multishot off and --incremental-buffers exclude each other: a single-shot receive can \
+     use more of a buffer than it reports, and later replies would have wrong bytes",
+),
+(self.spin && self.batch_wait.is_some(),
                 "--spin and --batch-wait exclude each other: a spinning loop never waits",
             ),
             (
@@ -157,40 +159,10 @@ impl Switches {
                 "--batch-wait must be at least 1us; leave it out for no batching",
             ),
         ];
-        if let Some((_, problem)) = conflicts.into_iter().find(|(found, _)| *found) {
-            return Err(usage(problem));
-        }
-        match self.obstacle_to_rewinding().filter(|_| on(self.rewind_buffers)) {
-            Some((switch, reason)) => {
-                Err(usage(format!("--rewind-buffers and {switch} exclude each other: {reason}")))
-            }
-            None => Ok(()),
-        }
-    }
+        conflicts.into_iter().find(|(found, _)| *found).map_or(Ok(()), |(_, problem)| Err(usage(problem)))
+}
 
-    fn obstacle_to_rewinding(&self) -> Option<(&'static str, &'static str)> {
-        let unannounced = "the kernel could be filling a buffer as it is rewound";
-        let deferred = self.task_run.is_none_or(|it| it == TaskRunSwitch::Defer);
-        let obstacles = [
-            (self.sqpoll.is_some(), "--sqpoll", unannounced),
-            (!deferred, "any --task-run but defer", unannounced),
-            (
-                self.zero_copy == Some(Switch::On),
-                "--zero-copy",
-                "that keeps a buffer for many turns",
-            ),
-            (
-                self.incremental_buffers == Some(Switch::Off),
-                "--incremental-buffers off",
-                "a turn's messages must share a buffer",
-            ),
-            (self.bundles == Some(Switch::On), "--bundles", "a bundle needs several on offer"),
-            (self.buffers.is_some_and(|it| it != 2), "--buffers", "exactly two take turns"),
-        ];
-        obstacles.into_iter().find_map(|(found, switch, reason)| found.then_some((switch, reason)))
-    }
-
-    pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
+pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
         let mut kernel = Chooser { support, lacking: Vec::new() };
         let task_run = self.task_run(&mut kernel)?;
         let zero_copy = kernel.choose(self.zero_copy, false, Feature::ZeroCopySend)?;
@@ -207,13 +179,8 @@ impl Switches {
             None if self.spin => Idle::Spin,
             None => Idle::Sleep,
         };
-        // A single-shot receive that ends up on a worker thread uses more of an incremental buffer
-        // than it reports, so later bytes would be looked for in the wrong place.
-        let packs = self.multishot != Some(Switch::Off) || self.rewind_buffers == Some(Switch::On);
-        let incremental =
-            kernel.choose(self.incremental_buffers, packs, Feature::IncrementalBuffers)?;
-
-        let rewind = kernel.choose(self.rewind_buffers, false, Feature::RewoundBuffers)?;
+        let multishot = kernel.choose(self.multishot, true, Feature::MultishotReceive)?;
+let incremental = kernel.choose(self.incremental_buffers, multishot, Feature::IncrementalBuffers)?;
         Ok(Options {
             setup: Setup {
                 // Small queues stay in the cache, and a turn rarely needs more.
@@ -227,11 +194,9 @@ impl Switches {
                     Feature::RegisteredRing,
                 )?,
             },
-            shape: self.shape(incremental, zero_copy, rewind)?,
-            rewind,
+            shape: self.shape(incremental, zero_copy)?,
             receive: Receive {
-                multishot: kernel.choose(self.multishot, true, Feature::MultishotReceive)?,
-                bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
+                multishot, bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
                 poll_first: kernel.choose(self.poll_first, false, Feature::PollFirst)?,
             },
             forward,
@@ -268,9 +233,9 @@ impl Switches {
     /// Smaller buffers cut large messages into more receives, and a larger pool falls out of the
     /// L2 cache, since every byte of it is used in turn. Zero-copy keeps a buffer until the peer
     /// acknowledges it, so it needs more of them.
-    fn shape(&self, incremental: bool, zero_copy: bool, rewind: bool) -> anyhow::Result<Shape> {
+    fn shape(&self, incremental: bool, zero_copy: bool) -> anyhow::Result<Shape> {
         let (buffers, bytes) = match (incremental, zero_copy) {
-            _ if rewind => (2, 512 << 10),
+            
             (true, false) => (4, 64 << 10),
             (true, true) => (32, 64 << 10),
             (false, false) => (64, 16 << 10),
@@ -340,7 +305,7 @@ impl Options {
             (self.registered_buffers, Feature::RegisteredSend),
             (self.receive.multishot, Feature::MultishotReceive),
             (self.shape.incremental, Feature::IncrementalBuffers),
-            (self.rewind, Feature::RewoundBuffers),
+            
             (self.receive.bundles, Feature::Bundles),
             (self.receive.poll_first, Feature::PollFirst),
             (self.forward == Forward::SkipSuccess, Feature::SkipCompletions),

@@ -1,11 +1,8 @@
 //! The textbook loop: multishot accept, a buffer per connection, one system call per turn.
 //!
-//! Invariant: each connection has exactly one request outstanding, a receive or a send, and
-//! that request holds its buffer. We receive again only once all was sent, so sends cannot
-//! overtake each other and a slow peer stalls itself and nobody else.
-//!
-//! The whole pattern is in this file, on the `io-uring` crate alone. To copy it out, delete what
-//! mentions `control`, `work` and `tally`, and use a `Vec<u8>` for each buffer.
+//! Invariant: each connection has exactly one request outstanding: a receive, a send or a wait for
+//! room. We receive again only once all was sent, so sends cannot overtake each other and a slow
+//! peer stalls itself and nobody else.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -16,6 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use onecore_contract::status::{Counter, Counters, Settings};
+use onecore_ring::RoomWait;
 use onecore_serve::{Control, EventLoop, Work, Worker};
 use onecore_sys::buffer::Buffer;
 
@@ -33,6 +31,7 @@ enum Token {
     AcceptDelay,
     Receive(RawFd),
     Send(RawFd),
+    Room(RawFd),
     Control,
     Ignored,
 }
@@ -45,7 +44,8 @@ impl Token {
             Self::Receive(fd) => 2 << 32 | fd as u64,
             Self::Send(fd) => 3 << 32 | fd as u64,
             Self::Control => 4 << 32,
-            Self::Ignored => 5 << 32,
+            Self::Room(fd) => 5 << 32 | fd as u64,
+Self::Ignored => 6 << 32,
         }
     }
 
@@ -56,6 +56,7 @@ impl Token {
             2 => Self::Receive(bits as RawFd),
             3 => Self::Send(bits as RawFd),
             4 => Self::Control,
+5 => Self::Room(bits as RawFd),
             _ => Self::Ignored,
         }
     }
@@ -78,6 +79,7 @@ struct Connection {
     buffer: Buffer,
     filled_bytes: u32,
     sent_bytes: u32,
+    room_wait: RoomWait,
 }
 
 impl EventLoop for Server {
@@ -95,11 +97,10 @@ impl EventLoop for Server {
                     Token::Accept => self.accepted(result, completion.flags()),
                     Token::AcceptDelay => self.accept(),
                     // A request that the kernel gave to a worker thread can meet a signal there.
-                    Token::Receive(fd) | Token::Send(fd) if result == -libc::EINTR => {
-                        self.next_request(fd)
-                    }
+                    Token::Receive(fd) if result == -libc::EINTR => self.next_request(fd),
                     Token::Receive(fd) => self.received(fd, result),
                     Token::Send(fd) => self.sent(fd, result),
+Token::Room(fd) => self.next_request(fd),
                     Token::Control if self.control.answer(|| self.tally.counters()).is_break() => {
                         return Ok(self.tally.counters());
                     }
@@ -190,26 +191,29 @@ impl Server {
         self.next_request(fd);
     }
 
-    /// A send may be short.
-    fn sent(&mut self, fd: RawFd, result: i32) {
-        if result <= 0 {
-            return self.close(fd);
-        }
-        self.connections[fd as usize].sent_bytes += result as u32;
+    /// A send may be short, or find the socket full.
+fn sent(&mut self, fd: RawFd, result: i32) {
+let connection = &mut self.connections[fd as usize];
+if result == -libc::EAGAIN {
+    let wait = connection.room_wait.entry(Fd(fd), squeue::Flags::empty());
+    return self.queue(wait, Token::Room(fd));
+} else if result <= 0 {
+    return self.close(fd);
+}
+connection.sent_bytes += result as u32;
+connection.room_wait = RoomWait::default();
         self.next_request(fd);
     }
 
     /// Sends what is unsent, or else receives.
     fn next_request(&mut self, fd: RawFd) {
-        let Connection { ref mut buffer, filled_bytes, sent_bytes } = self.connections[fd as usize];
+        let Connection { ref mut buffer, filled_bytes, sent_bytes, .. } = self.connections[fd as usize];
         let start = buffer.as_mut_ptr();
         if sent_bytes < filled_bytes {
             self.tally.sends += 1;
             let unsent = start.wrapping_add(sent_bytes as usize);
-            self.queue(
-                opcode::Send::new(Fd(fd), unsent, filled_bytes - sent_bytes).build(),
-                Token::Send(fd),
-            );
+            let send = opcode::Send::new(Fd(fd), unsent, filled_bytes - sent_bytes);
+self.queue(send.flags(libc::MSG_DONTWAIT).build(), Token::Send(fd));
         } else {
             self.tally.receives += 1;
             self.queue(

@@ -68,6 +68,8 @@ pub struct Connection {
     /// The pool has a job of ours, so the key must not be reused.
     pub pooled: bool,
     lingering: bool,
+/// The peer has reset the connection.
+is_reset: bool,
     readable: bool,
     reads_until_eagain: bool,
     pub listed: bool,
@@ -84,7 +86,7 @@ impl Connection {
             transfer: None,
             upstream: None,
             pooled: false,
-            lingering: false,
+            lingering: false, is_reset: false,
             readable: false,
             reads_until_eagain: false,
             listed: false,
@@ -96,6 +98,7 @@ impl Connection {
         self.reads_until_eagain |=
             event.is_read_closed() || event.is_error() || event.is_priority();
         self.readable |= event.is_readable() || self.reads_until_eagain;
+self.is_reset |= event.is_error();
     }
 
     pub fn take_turn(&mut self, key: usize, shared: &mut Shared) -> Turn {
@@ -133,7 +136,9 @@ impl Connection {
             return self.continue_file(transfer, key, shared).map(|()| None);
         }
         if self.session.is_relaying() || self.upstream.is_some() {
-            if self.relay(key, shared) {
+            if self.is_reset {
+    return Ok(Some(Turn::Closed));
+} else if self.relay(key, shared) {
                 return self.send_out(shared).map(|()| None);
             } else if !self.session.wants_body() {
                 return Ok(Some(Turn::Waiting));
@@ -270,8 +275,7 @@ impl Connection {
         let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
         let is_cold = match (self.session.wants(), &opened) {
             (Wants::File(request), Ok((file, length)))
-                if shared.must_probe()
-                    && (FileHints::COPY_BYTES_MAX + 1..=FileHints::SENDFILE_BYTES)
+                if shared.must_probe() && !request.head_only && (FileHints::COPY_BYTES_MAX + 1..=FileHints::SENDFILE_BYTES)
                         .contains(length) =>
             {
                 !shared.hints.note(&request.path, *length).is_cached(
@@ -306,7 +310,7 @@ impl Connection {
         transfer.is_cold = transfer.is_cold
             || shared.must_probe()
                 && transfer.length > FileHints::SENDFILE_BYTES
-                && !files::is_cached_up_to(&transfer.file, transfer.offset + most as u64);
+                && !files::is_cached(&transfer.file, transfer.offset..transfer.offset + most as u64);
         if let Some(pool) = shared.pool.as_mut().filter(|_| transfer.is_cold) {
             pool.submit(key, Job::Continue(transfer));
             self.pooled = true;
@@ -352,5 +356,14 @@ impl Connection {
             self.active_at = shared.now;
         }
         listening
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.session.is_cut_short() {
+            // It fails only if the peer has gone already.
+            let _ = net::reset_on_close(&self.stream);
+        }
     }
 }

@@ -55,7 +55,7 @@ pub struct Server {
 
 impl EventLoop for Server {
     fn run(mut self) -> anyhow::Result<Counters> {
-        self.shared.requests.ring.watch(self.control.as_fd(), Kind::Control.token(0));
+        self.shared.requests.ring.watch(self.control.as_fd(), Kind::Signal.token(0));
         loop {
             while let Some(buffer) = self.ledger.offer() {
                 self.pool.offer(buffer);
@@ -69,14 +69,15 @@ impl EventLoop for Server {
                 match Kind::of(completion.user_data()) {
                     (Kind::Accept, _) => self.accepted(&completion),
                     (Kind::Receive, slot) => self.received(slot, &completion),
-                    (Kind::Control, _) if self.control.answer(|| self.counters()).is_break() => {
+                    (Kind::Signal, _) => self.restart_stalled(),
+(Kind::Control, _) if self.control.respond(|| self.counters()).is_break() => {
                         return Ok(self.counters());
                     }
                     (Kind::Control, _) => self
                         .shared
                         .requests
                         .ring
-                        .watch(self.control.as_fd(), Kind::Control.token(0)),
+                        .watch(self.control.as_fd(), Kind::Signal.token(0)),
                     (Kind::UpstreamReceive, index) => self.upstream_received(index, &completion),
                     (Kind::UpstreamSend, index) => {
                         self.shared.upstreams.get(index).send_completed(completion.result());
@@ -196,7 +197,20 @@ impl Server {
         Self { service: Some(service), ..self }
     }
 
-    fn accepted(&mut self, completion: &Completion) {
+    #[cold]
+fn restart_stalled(&mut self) {
+    self.control.drain();
+    let Shared { requests, upstreams, .. } = &mut self.shared;
+    for (slot, connection) in (0..).zip(&self.connections) {
+        if connection.as_ref().is_some_and(|it| it.receiving == Receiving::Armed) {
+            requests.restart_stalled(slot);
+        }
+    }
+    upstreams.restart_stalled(requests);
+    requests.ring.mark(Kind::Control.token(0));
+}
+
+fn accepted(&mut self, completion: &Completion) {
         let Some(slot) = self.shared.requests.sockets.accepted(completion) else { return };
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
         let session = self.service.clone().map(Session::new).unwrap_or_default();
@@ -213,6 +227,8 @@ impl Server {
         if !cqueue::more(completion.flags()) {
             connection.receiving =
                 if goes_on(result) { Receiving::Unarmed } else { Receiving::Ended };
+// After a reset there is nobody to answer.
+connection.closing |= result < 0 && !goes_on(result);
         }
         let starved = result == -libc::ENOBUFS && self.touched.last() != Some(&slot);
         self.empty_pools += u64::from(result == -libc::ENOBUFS);

@@ -3,12 +3,15 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Accept,
-    Control,
-    /// A close or a cancellation that failed, which changes nothing.
+/// The process has had a signal.
+Signal,
+/// Whatever that signal may have stalled has been restarted, so it is time to act on it.
+Control,
+/// A close or a cancellation that failed, which changes nothing.
     Ignored,
     Receive,
     Send,
-    /// The socket has room for `sendfile` again.
+    /// The socket may have room again.
     Writable,
     Shutdown,
     /// These two name a connection to the upstream, and not a slot.
@@ -27,15 +30,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 16] = {
+    const ALL: [Self; 17] = {
         use Kind::*;
         [
-            Accept,
-            Control,
-            Ignored,
-            Receive,
-            Send,
-            Writable,
+            Accept, Signal, Control, Ignored, Receive, Send, Writable,
             Shutdown,
             UpstreamReceive,
             UpstreamSend,

@@ -1,10 +1,10 @@
 //! A request's line and header fields: what it asks for, and how its body is framed (RFC 9112).
 
-use std::borrow::Cow;
+
 use std::ffi::CString;
 use std::mem::MaybeUninit;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode, percent_decode_str};
 
 use crate::response::Afterwards;
 use crate::{Body, Config, HEAD_BYTES_MAX, HEADERS_MAX, INDEX, Proxy, Status, relay};
@@ -123,6 +123,7 @@ struct Fields {
     close: bool,
     keep_alive: bool,
     expects_continue: bool,
+    max_forwards: Option<u64>,
 }
 
 impl Fields {
@@ -150,7 +151,9 @@ impl Fields {
         } else if is("connection") {
             self.close |= items(value).any(|item| item.eq_ignore_ascii_case(b"close"));
             self.keep_alive |= items(value).any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
-        } else if is("expect") {
+        } else if is("max-forwards") {
+self.max_forwards = decimal(value);
+} else if is("expect") {
             self.expects_continue = value.trim_ascii().eq_ignore_ascii_case(b"100-continue");
             if !self.expects_continue {
                 return Err(Status::EXPECTATION_FAILED);
@@ -181,7 +184,12 @@ fn interpret(
     }
     let (method, target) =
         (request.method.unwrap_or_default(), Target::of(request.path.unwrap_or_default()));
-    // A relayed body is never held, so it has no limit.
+    // What follows may be meant for a tunnel, so the connection cannot go on.
+if method == "CONNECT" {
+    return Err(Status::NOT_IMPLEMENTED);
+}
+let max_forwards = fields.max_forwards.filter(|_| matches!(method, "OPTIONS" | "TRACE"));
+// A relayed body is never held, so it has no limit.
     let relaying =
         relaying.zip(target).filter(|((proxy, _), it)| it.path.starts_with(&proxy.prefix));
     let body = match (fields.codings, fields.length) {
@@ -199,9 +207,12 @@ fn interpret(
         (Some((_, target)), _) if target.may_leave_its_prefix() => {
             Route::Refuse(Status::BAD_REQUEST, None)
         }
-        (Some(((proxy, out), target)), _) => {
+        (Some(_), _) if max_forwards == Some(0) && method == "OPTIONS" => Route::Options,
+(Some(_), _) if max_forwards == Some(0) => Route::Refuse(Status::NOT_IMPLEMENTED, None),
+(Some(((proxy, out), target)), _) => {
             let chunked = fields.codings > 0;
-            relay::write_request(request, target, proxy, chunked, fields.length, out);
+            let forwards_left = max_forwards.map(|it| it - 1);
+relay::write_request(request, target, proxy, chunked, fields.length, forwards_left, out);
             let idempotent =
                 matches!(method, "GET" | "HEAD" | "PUT" | "DELETE" | "OPTIONS" | "TRACE");
             Route::Upstream { idempotent, chunked }
@@ -238,8 +249,11 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     #[inline]
     fn of(target: &'a str) -> Option<Self> {
-        let (path, query) =
-            target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
+        // A request has no fragment, and servers disagree on where one that does ends.
+if target.contains('#') {
+    return None;
+}
+let (path, query) = target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
         if path.starts_with('/') {
             return Some(Self { authority: None, path, query });
         }
@@ -254,9 +268,16 @@ impl<'a> Target<'a> {
 
     /// Whether an upstream could read a segment of the path as `..`.
     fn may_leave_its_prefix(&self) -> bool {
-        let path: Cow<'_, [u8]> = percent_decode_str(self.path).into();
-        path.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"..")
+        is_dot_dot_in(self.path.as_bytes(), 3)
     }
+}
+
+/// Some servers decode a path more than once, end it at a `?` or a NUL, or trim its segments.
+fn is_dot_dot_in(path: &[u8], decodings_left: u32) -> bool {
+    if path.contains(&b'%') && decodings_left > 0 {
+        return is_dot_dot_in(&Vec::from_iter(percent_decode(path)), decodings_left - 1);
+    }
+    path.split(|byte| b"/\\;?#\0".contains(byte)).any(|segment| segment.trim_ascii() == b"..")
 }
 
 fn route(method: &str, target: Target<'_>, config: &Config) -> Route {

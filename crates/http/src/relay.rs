@@ -81,6 +81,7 @@ pub(crate) fn write_request(
     proxy: &Proxy,
     chunked: bool,
     length: Option<u64>,
+    forwards_left: Option<u64>,
     out: &mut Vec<u8>,
 ) {
     let method = request.method.unwrap_or_default();
@@ -91,8 +92,10 @@ pub(crate) fn write_request(
         None => write_field(out, "Host", proxy.upstream.to_string().as_bytes()),
     }
     // We meet the expectation ourselves.
-    let is_ours =
-        |name: &str| name.eq_ignore_ascii_case("host") || name.eq_ignore_ascii_case("expect");
+    let is_ours = |name: &str| {
+let is = |known: &str| name.eq_ignore_ascii_case(known);
+is("host") || is("expect") || (forwards_left.is_some() && is("max-forwards"))
+};
     end_to_end(request.headers)
         .filter(|it| !is_ours(it.name))
         .for_each(|it| write_field(out, it.name, it.value));
@@ -101,7 +104,10 @@ pub(crate) fn write_request(
         "Via",
         if request.version == Some(0) { b"1.0 onecore" } else { b"1.1 onecore" },
     );
-    write_framing(out, chunked, length);
+    if let Some(left) = forwards_left {
+write_field(out, "Max-Forwards", itoa::Buffer::new().format(left).as_bytes());
+}
+write_framing(out, chunked, length);
     out.extend_from_slice(b"\r\n\r\n");
 }
 
@@ -136,7 +142,12 @@ impl Relay {
         self.response.is_some()
     }
 
-    /// Moves as much of the request's body as `input` has.
+    /// Whether the response has begun, with neither a length nor chunks.
+pub fn ends_by_closing(&self) -> bool {
+    self.response.is_some_and(|(head, chunked)| !chunked && head.length.is_none())
+}
+
+/// Moves as much of the request's body as `input` has.
     pub fn relay_body(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Status> {
         while !self.request.body.is_done() && !input.is_empty() {
             write_data(out, self.chunked_request, self.request.body.next(input)?);

@@ -7,7 +7,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
@@ -20,7 +20,7 @@ static LOOP: Mutex<()> = Mutex::new(());
 static OPEN: AtomicUsize = AtomicUsize::new(0);
 static CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
 static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
-static HAS_STALLED: AtomicBool = AtomicBool::new(false);
+
 const MOMENT: Duration = Duration::from_millis(200);
 
 fn main() -> anyhow::Result<()> {
@@ -66,7 +66,8 @@ fn main() -> anyhow::Result<()> {
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) if fault == "descriptor-limit" => return Err(error.into()),
-            Err(_) => sleep(MOMENT / 4),
+            Err(_) if fault == "spins-at-emfile" => {}
+Err(_) => sleep(MOMENT / 4),
         }
     }
     Ok(())
@@ -110,9 +111,7 @@ fn serve(fault: &str, mut stream: TcpStream) {
                 break Ok(0);
             }
             "urgent-data" if bytes == b"before" => sleep(Duration::from_secs(3600)),
-            "stalls-once" if bytes == b"before" && !HAS_STALLED.swap(true, Relaxed) => {
-                sleep(Duration::from_secs(3600))
-            }
+            
             "burst" if open > 2048 && bytes.len() == 64 => continue,
             "fairness" | "never-read" => turn = turn.or_else(|| LOOP.lock().ok()),
             "hangs" if number > 0 && is_trigger => sleep(Duration::from_secs(3600)),

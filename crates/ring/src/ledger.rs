@@ -91,16 +91,6 @@ impl Ledger {
         None
     }
 
-    /// Takes back every offer and returns how many there were, so that the next receive lands at
-    /// the start of the first free buffer. Every completion must have been taken.
-    #[inline]
-    pub fn rewind(&mut self) -> u16 {
-        let Some(free) = self.buffers.iter().position(|it| it.held_bytes == 0) else { return 0 };
-        self.buffers.iter_mut().for_each(|buffer| buffer.offered = false);
-        self.cursor = free as u16;
-        std::mem::take(&mut self.offered)
-    }
-
     /// Takes the part of a receive of `len` bytes that lies in buffer `id`, and moves `id` on to
     /// where a bundle would continue. `kernel_keeps` is the completion's `BUF_MORE` flag.
     #[inline]
@@ -180,17 +170,6 @@ impl Ledger {
     #[inline]
     pub fn is_low(&self) -> bool {
         self.offered <= self.shape.buffers / 2
-    }
-
-    #[inline]
-    pub fn has_offers(&self) -> bool {
-        self.offered > 0
-    }
-
-    /// Whether a quarter or more of any buffer is held.
-    #[inline]
-    pub fn holds_bulk(&self) -> bool {
-        self.buffers.iter().any(|buffer| buffer.held_bytes >= self.shape.buffer_bytes / 4)
     }
 
     /// Whether no byte is held and nothing is on loan.

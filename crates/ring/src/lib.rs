@@ -7,6 +7,7 @@ mod probe;
 mod queue;
 mod reads;
 mod refusal;
+mod room;
 mod sockets;
 
 pub use ledger::{Buffers, Ledger, Shape, Span};
@@ -15,6 +16,7 @@ pub use probe::{Feature, Support};
 pub use queue::{Completion, Ring, Setup, TaskRun, Wait};
 pub use reads::{Reads, Registered};
 pub use refusal::refusal;
+pub use room::RoomWait;
 pub use sockets::Sockets;
 
 /// Bits of an entry's `ioprio` field for sends and receives, which the io-uring crate keeps private.

@@ -66,18 +66,7 @@ impl Pool {
         }
     }
 
-    /// Takes back the last `offers`, as counted by [`crate::Ledger::rewind`].
-    ///
-    /// The kernel notes its progress through a buffer in the entry itself, so it starts afresh on
-    /// whatever is offered in that place. It must not be receiving meanwhile, which only
-    /// [`crate::TaskRun::Defer`] promises. No manual describes this, so
-    /// [`crate::Feature::RewoundBuffers`] tries it first.
-    #[inline]
-    pub fn withdraw(&mut self, offers: u16) {
-        self.tail = self.tail.wrapping_sub(offers);
-        // SAFETY: `entries` is the registered ring.
-        unsafe { BufRingEntry::publish_tail(self.entries.start().cast(), self.tail) };
-    }
+    
 
     #[inline]
     pub fn address(&self, span: Span) -> *const u8 {

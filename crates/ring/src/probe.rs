@@ -1,17 +1,17 @@
 //! What this kernel's io_uring can do, found by trying, since distributions backport features.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::ptr;
 
-use io_uring::{Builder, IoUring, Probe, opcode, squeue, types};
+
+use io_uring::{Builder, IoUring, Probe, opcode, types};
 use onecore_contract::exit::unsupported;
 use onecore_sys::machine;
 use onecore_sys::memory::{Mapping, page_bytes};
 
 use crate::refusal::refusal;
-use crate::{Pool, Ring, Setup, Shape, Span, TaskRun, Wait};
+
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -24,7 +24,6 @@ pub enum Feature {
     BufferRing,
     MultishotReceive,
     IncrementalBuffers,
-    RewoundBuffers,
     Bundles,
     PollFirst,
     SkipCompletions,
@@ -35,7 +34,7 @@ pub enum Feature {
 
 impl Feature {
     /// Every feature, with its name and the kernel that brought it.
-    const TABLE: [(Self, &str, &str); 16] = [
+    const TABLE: [(Self, &str, &str); 15] = [
         (Self::MultishotAccept, "multishot accept", "5.19"),
         (Self::CoopTaskRun, "cooperative task running", "5.19"),
         (Self::DeferTaskRun, "deferred task running", "6.1"),
@@ -45,7 +44,7 @@ impl Feature {
         (Self::BufferRing, "provided buffer rings", "5.19"),
         (Self::MultishotReceive, "multishot receive", "6.0"),
         (Self::IncrementalBuffers, "incremental buffers", "6.12"),
-        (Self::RewoundBuffers, "rewound buffers", "6.12"),
+        
         (Self::Bundles, "receive bundles", "6.10"),
         (Self::PollFirst, "poll-first", "5.19"),
         (Self::SkipCompletions, "skipped completions", "6.1"),
@@ -105,7 +104,7 @@ impl Support {
             Feature::RegisteredSend => sends_from_registered_buffer().unwrap_or(false),
             Feature::BufferRing => self.takes_buffer_ring(0).is_ok(),
             Feature::IncrementalBuffers => self.takes_buffer_ring(crate::pool::INCREMENTAL).is_ok(),
-            Feature::RewoundBuffers => rewinds_a_buffer().unwrap_or(false),
+            
             Feature::Bundles => params.is_feature_recvsend_bundle(),
             // The flag is older, but a short send that it reports had a wrong count until 6.1.
             Feature::SkipCompletions => {
@@ -163,31 +162,7 @@ fn sends_from_registered_buffer() -> io::Result<bool> {
     Ok(ring.completion().next().is_some_and(|sent| sent.result() == 1))
 }
 
-/// Whether a second byte lands on the first, when their buffer is offered anew in between.
-fn rewinds_a_buffer() -> anyhow::Result<bool> {
-    let (mut sender, receiver) = UnixStream::pair()?;
-    let mut ring = Ring::new(Setup {
-        submission_entries: 1,
-        completion_entries: 2,
-        task_run: TaskRun::Defer,
-        ..Setup::default()
-    })?;
-    let shape = Shape { buffers: 1, buffer_bytes: page_bytes() as u32, incremental: true };
-    let mut pool = Pool::new(&ring, shape)?;
-    for byte in [1, 2] {
-        sender.write_all(&[byte])?;
-        pool.offer(0);
-        let receive = opcode::Recv::new(types::Fd(receiver.as_raw_fd()), ptr::null_mut(), 0);
-        let receive = receive.flags(libc::MSG_DONTWAIT).buf_group(Pool::GROUP).build();
-        // SAFETY: a receive that may not wait is done with the pool when `enter` returns.
-        unsafe { ring.push(receive.flags(squeue::Flags::BUFFER_SELECT)) };
-        ring.enter(Wait::Ready)?;
-        pool.withdraw(1);
-    }
-    let mut start = Vec::new();
-    pool.copy(Span { offset: 0, len: 2 }, &mut start);
-    Ok(start == [2, 0])
-}
+
 
 #[cfg(test)]
 mod tests {

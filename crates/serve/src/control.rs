@@ -11,7 +11,7 @@ use std::time::Duration;
 use onecore_contract::exit;
 use onecore_contract::status::{Counter, Counters, Status};
 use onecore_sys::net;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGCONT, SIGINT, SIGTERM, SIGUSR1};
 
 /// One worker's view of SIGINT and SIGTERM (stop) and SIGUSR1 (print counters).
 pub struct Control {
@@ -32,12 +32,24 @@ impl Control {
             signal_hook::flag::register(signal, flag.clone())?;
             signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
         }
-        Ok(control)
+        // It only wakes the loop, which may have to make up for the stop before it.
+signal_hook::low_level::pipe::register(SIGCONT, writer)?;
+Ok(control)
     }
 
     /// To be called when the descriptor is readable. Breaks when it is time to stop.
     pub fn answer(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
-        while (&self.reader).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
+        self.drain();
+self.respond(counters)
+}
+
+/// The first half of [`Control::answer`]. Any later signal makes the descriptor readable again.
+pub fn drain(&self) {
+while (&self.reader).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
+}
+
+/// The second half.
+pub fn respond(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
         if self.report.swap(false, Ordering::SeqCst) {
             let counters = with_process_counters(self.worker, counters());
             // Nobody reading the counters is no reason to stop serving.

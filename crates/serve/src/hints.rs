@@ -25,8 +25,8 @@ impl FileHint {
     #[inline]
     pub fn is_cached(&mut self, file: &File, now: Instant, calls: &mut u64) -> bool {
         if self.cached_at.is_none_or(|at| at + CACHED_FOR < now) {
-            *calls += 1;
-            self.cached_at = files::is_cached_up_to(file, self.length).then_some(now);
+            *calls += 2;
+            self.cached_at = files::is_cached(file, 0..self.length).then_some(now);
         }
         self.cached_at.is_some()
     }

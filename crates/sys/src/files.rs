@@ -3,7 +3,8 @@
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, Advice, FileType, Mode, OFlags, ResolveFlags};
@@ -83,10 +84,27 @@ pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
     rustix::io::preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, flags) == Ok(wanted)
 }
 
-/// Whether the bytes before `end` are probably in the page cache. Files are read from the front, so
-/// the last byte speaks for the rest. `cachestat` is exact, but only for a file's owner.
-pub fn is_cached_up_to(file: &File, end: u64) -> bool {
-    read_cached(file, &mut [0], end.saturating_sub(1))
+/// Whether reading `range` would not wait for the disk.
+///
+/// Reading a byte with `RWF_NOWAIT` starts read-ahead, so that byte is soon cached although the rest
+/// is not. `cachestat` is exact, but needs Linux 6.5 and the right to write to the file, and counts
+/// pages that are still being read. Without it, bytes are tried from the front until one is missing.
+pub fn is_cached(file: &File, range: Range<u64>) -> bool {
+    let has = |offset| read_cached(file, &mut [0], offset);
+    let (last, page) = (range.end.saturating_sub(1), crate::memory::page_bytes() as u64);
+    match cached_pages(file, &range) {
+        Ok(pages) => pages >= range.end.div_ceil(page) - range.start / page && has(last),
+        Err(_) => (0..4).all(|step| has(range.start + last.saturating_sub(range.start) * step / 3)),
+    }
+}
+
+fn cached_pages(file: &File, range: &Range<u64>) -> io::Result<u64> {
+    /// Not in the libc crate; the same on every architecture.
+    const SYS_CACHESTAT: libc::c_long = 451;
+    let (span, mut counts) = ([range.start, range.end - range.start], [0u64; 5]);
+    // SAFETY: the kernel reads two numbers from `span`, and writes five to `counts`.
+    crate::checked(unsafe { libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), span.as_ptr(), counts.as_mut_ptr(), 0) })?;
+    Ok(counts[0])
 }
 
 impl AsFd for Root {
@@ -117,7 +135,7 @@ pub fn expect_random_reads(file: &File) -> io::Result<()> {
 
 /// The type of the filesystem that holds `path`, such as `ext4` or `overlay`.
 pub fn filesystem(path: &Path) -> Option<String> {
-    use std::os::fd::AsRawFd;
+    
     let file = File::open(path).ok()?;
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
     let prefix = format!("{} ", crate::process::field(&info, "mnt_id")?);

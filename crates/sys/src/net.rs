@@ -46,6 +46,10 @@ pub fn inline_urgent_data(socket: impl AsFd) -> io::Result<()> {
     socket2::SockRef::from(&socket).set_out_of_band_inline(true)
 }
 
+pub fn reset_on_close(socket: impl AsFd) -> io::Result<()> {
+    socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))
+}
+
 /// Whether `descriptor` can be written to, or has failed, within `timeout`.
 pub fn wait_writable(descriptor: BorrowedFd<'_>, timeout: Duration) -> io::Result<bool> {
     let mut polled = [PollFd::from_borrowed_fd(descriptor, PollFlags::OUT)];

@@ -14,8 +14,7 @@ pub trait Kernel {
     fn send(&mut self, slot: u32, chunk: Chunk);
     fn close(&mut self, slot: u32);
     fn offer(&mut self, buffer: u16);
-    /// Takes back the offers that the kernel has not used up.
-    fn withdraw(&mut self, offers: u16);
+    
     fn copy(&self, span: Span, out: &mut Vec<u8>);
 }
 

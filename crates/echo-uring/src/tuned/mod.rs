@@ -2,15 +2,15 @@
 //!
 //! This file turns completions into calls on [`Echo`], which decides and does no I/O. `requests`
 //! turns its decisions into ring entries. Each mechanism has a file, which says what it buys:
-//! `echo::receives`, `echo::sends`, `backlog`, `limit`, `wait_queue`, `refill` and `rewind`.
+//! `echo::receives`, `echo::sends`, `backlog`, `limit`, and `wait_queue`.
 
 mod backlog;
 mod echo;
 mod kernel;
 mod limit;
-mod refill;
+
 mod requests;
-mod rewind;
+
 #[cfg(test)]
 mod simulation;
 mod token;
@@ -44,7 +44,7 @@ pub struct Server {
 
 impl EventLoop for Server {
     fn run(mut self) -> anyhow::Result<Counters> {
-        self.requests.ring.watch(self.control.as_fd(), Token::Control.pack());
+        self.requests.ring.watch(self.control.as_fd(), Token::Signal.pack());
         loop {
             let next = self.echo.flush(&mut self.requests);
             let timeout = self.requests.sockets.arm(&mut self.requests.ring);
@@ -66,20 +66,25 @@ impl EventLoop for Server {
                             self.echo.loan_ended(loan);
                         }
                     }
-                    Token::Send(slot) => {
+                    Token::Send(slot) if result == -libc::EAGAIN => self.requests.await_room(slot),
+Token::Room(slot) => self.requests.send_again(slot),
+Token::Send(slot) => {
                         self.echo.sent(slot, self.requests.finish_send(&completion), result)
                     }
-                    Token::Control => {
-                        if self.control.answer(|| self.counters()).is_break() {
+                    Token::Signal => {
+    self.control.drain();
+    self.requests.restart_stalled(self.echo.receiving());
+}
+Token::Control => { if self.control.respond(|| self.counters()).is_break() {
                             return Ok(self.counters());
                         }
-                        self.requests.ring.watch(self.control.as_fd(), Token::Control.pack());
+                        self.requests.ring.watch(self.control.as_fd(), Token::Signal.pack());
                     }
                     Token::Ignored => {}
                 }
             }
             if self.requests.ring.settled() {
-                self.echo.settle(&mut self.requests);
+                self.echo.settle();
             }
         }
     }
@@ -90,7 +95,7 @@ impl Server {
         let policy = Policy {
             multishot: options.receive.multishot,
             forward: options.forward,
-            rewind: options.rewind,
+            
             unsent_bytes_max: UnsentBytes::TOTAL_BYTES,
         };
         Ok(Self {

@@ -107,14 +107,6 @@ impl Kernel for Simulated {
         self.offered.push_back(buffer);
     }
 
-    fn withdraw(&mut self, offers: u16) {
-        if offers > 0 {
-            assert_eq!(usize::from(offers), self.offered.len(), "the ring's head is misjudged");
-            self.offered.clear();
-            self.filled = 0;
-        }
-    }
-
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         let places = span.offset as usize..(span.offset + span.len) as usize;
         out.extend(places.map(|at| self.memory[at % self.memory.len()]));
@@ -231,7 +223,7 @@ impl Simulated {
         self.deferrals = if defers { self.deferrals + 1 } else { 0 };
         assert!(self.deferrals <= 2 * self.sockets.len() + 3, "deferred receives starve");
         // Only DEFER_TASKRUN can hold receives back.
-        let defers = defers && (self.policy.rewind || self.rng.bool());
+        let defers = defers && self.rng.bool();
         // Sends that skip completions report before the turn ends, but not always before the receives.
         let sends_first = self.rng.bool();
         for sending in [sends_first, !sends_first] {
@@ -277,7 +269,7 @@ impl Simulated {
             }
         }
         if self.completions.is_empty() {
-            echo.settle(self);
+            echo.settle();
         } else {
             self.overflows += 1;
         }
@@ -299,8 +291,8 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
         incremental: rng.bool(),
     };
     let forward = [Forward::SkipSuccess, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
-    let rewind = shape.incremental && forward != Forward::ZeroCopy && rng.u8(..4) > 0;
-    let policy = Policy { multishot: rng.u8(..4) > 0, forward, rewind, unsent_bytes_max };
+    
+    let policy = Policy { multishot: rng.u8(..4) > 0, forward, unsent_bytes_max };
     let kernel = Simulated {
         bundles: rng.bool(),
         queue_entries: [2, 8, 1024][rng.usize(..3)],

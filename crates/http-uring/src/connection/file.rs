@@ -101,17 +101,16 @@ impl Connection {
             && self.sent == 0
             && unsent.end > FileHints::SENDFILE_BYTES
         {
-            shared.other_calls += 1;
-            if !files::is_cached_up_to(&file, unsent.start + most) {
+            shared.other_calls += 2; if !files::is_cached(&file, unsent.start..unsent.start + most) {
                 return self.stream(file, unsent, shared);
             }
         }
         match self.send_directly(&file, &mut unsent.start, most as usize, shared) {
-            Ok(()) => (self.active_at, self.on_last_try) = (shared.now, false),
+            Ok(()) => self.progressed(shared.now),
             Err(error) => self.closing |= error.kind() != ErrorKind::WouldBlock,
         }
         if !unsent.is_empty() && !self.closing {
-            shared.requests.await_writable(self.slot);
+            shared.requests.await_room(self.slot, &mut self.room_wait);
             (self.cached, self.busy) = (Some((file, unsent)), 1);
         }
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use onecore_http::{Config, Date, Session, Wants};
+use onecore_ring::RoomWait;
 use onecore_serve::FileHints;
 use onecore_sys::files::{Root, Storage};
 
@@ -67,14 +68,17 @@ pub struct Connection {
     cached: Option<(File, Range<u64>)>,
     /// Its place among the upstreams, while it relays a request.
     upstream: Option<u32>,
-    /// Its send was cancelled in order to try it again, since it made no progress for too long.
+    /// Its wait for room was cancelled in order to send again, since it made no progress for too long.
     on_last_try: bool,
+/// The last send found the socket full.
+is_full: bool,
+room_wait: RoomWait,
     /// Completions still to come for the job in flight.
     busy: u8,
     pub receiving: Receiving,
     lingering: bool,
     /// It closes as soon as no request is left.
-    closing: bool,
+    pub closing: bool,
     pub active_at: Instant,
 }
 
@@ -88,7 +92,7 @@ impl Connection {
             transfer: None,
             cached: None,
             upstream: None,
-            on_last_try: false,
+            on_last_try: false, is_full: false, room_wait: RoomWait::default(),
             busy: 0,
             receiving: Receiving::Unarmed,
             lingering: false,
@@ -123,10 +127,11 @@ impl Connection {
     pub fn completed(&mut self, kind: Kind, result: i32, now: Instant) {
         self.busy -= u8::from(kind != Kind::NotOpened);
         // Room to write is not yet progress.
-        if kind == Kind::Writable || self.on_last_try && result == -libc::ECANCELED {
-            return;
-        }
-        (self.active_at, self.on_last_try) = (now, false);
+        self.is_full = kind == Kind::Send && result == -libc::EAGAIN;
+if kind == Kind::Writable || self.is_full {
+    return;
+}
+self.progressed(now);
         match (kind, &mut self.transfer) {
             // A read of nothing means that the file has shrunk, and only closing can say so.
             (Kind::Send | Kind::Stream, _) if result <= 0 => self.closing = true,
@@ -160,7 +165,12 @@ impl Connection {
         }
     }
 
-    /// A socket wakes nobody until a third of its buffer is free, so a slow reader's progress shows
+    #[inline]
+fn progressed(&mut self, now: Instant) {
+    (self.active_at, self.on_last_try, self.room_wait) = (now, false, RoomWait::default());
+}
+
+/// A socket wakes nobody until a third of its buffer is free, so a slow reader's progress shows
     /// only in a fresh send. It gets one before it is closed.
     pub fn time_out(&mut self, shared: &mut Shared) {
         if self.takes_output() && self.session.wants() == Wants::Input {
@@ -168,9 +178,7 @@ impl Connection {
             self.active_at = shared.now;
         } else {
             self.closing |= self.busy == 0 || std::mem::replace(&mut self.on_last_try, true);
-            [Kind::Send, Kind::Writable]
-                .into_iter()
-                .for_each(|kind| shared.requests.cancel(kind, self.slot));
+            shared.requests.cancel(Kind::Writable, self.slot);
             if self.closing {
                 shared.requests.cancel(Kind::Read, self.slot);
             }
@@ -195,7 +203,10 @@ impl Connection {
                 shared.requests.receive(self.slot);
             }
             Receiving::Unarmed | Receiving::Ended if self.closing && self.busy == 0 => {
-                shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
+                if self.session.is_cut_short() {
+    shared.requests.reset(self.slot);
+}
+shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
                 return false;
             }
             _ => {}
@@ -206,7 +217,12 @@ impl Connection {
     /// Does one thing, and returns whether there may be another.
     #[inline]
     fn step(&mut self, shared: &mut Shared) -> bool {
-        if let Some(transfer) = self.transfer.take() {
+        if std::mem::take(&mut self.is_full) && !self.closing {
+    shared.requests.await_room(self.slot, &mut self.room_wait);
+    self.busy = 1;
+    return false;
+}
+if let Some(transfer) = self.transfer.take() {
             self.continue_file(transfer, shared);
             return true;
         }

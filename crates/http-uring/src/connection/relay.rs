@@ -2,7 +2,7 @@
 
 use onecore_http::{Date, Relayed};
 
-use super::{Connection, Shared};
+use super::{Connection, HELD_BYTES_MAX, Shared};
 use crate::upstream::Upstream;
 
 impl Connection {
@@ -33,9 +33,10 @@ impl Connection {
                     upstream.relayed = match upstream.ended {
                         _ if self.closing || !self.session.is_relaying() => Relayed::Close,
                         _ if takes_output && !upstream.held.is_empty() => {
-                            let relayed =
-                                self.session.upstream_said(&upstream.held, &mut self.out, date);
-                            upstream.held.clear();
+                            // In parts, or a peer that does not read would hold all of it twice.
+let part = upstream.held.len().min(HELD_BYTES_MAX);
+let relayed = self.session.upstream_said(&upstream.held[..part], &mut self.out, date);
+upstream.held.drain(..part);
                             relayed
                         }
                         Some(cleanly) if takes_output && !upstream.is_sending => self

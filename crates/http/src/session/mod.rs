@@ -69,6 +69,8 @@ pub struct Session {
     reservation: Reservation,
     /// What the loop has yet to take for the upstream.
     for_upstream: Vec<u8>,
+/// See [`Session::is_cut_short`].
+was_cut: bool,
 }
 
 impl Session {
@@ -83,7 +85,7 @@ impl Session {
             State::Head | State::Body(_) | State::Relay(_) => Wants::Input,
             State::File(request) => Wants::File(request),
             State::Closing { refused } => {
-                Wants::Close { linger: *refused || !self.held.is_empty() }
+                Wants::Close { linger: (*refused || !self.held.is_empty()) && !self.was_cut }
             }
         }
     }

@@ -95,3 +95,41 @@ fn a_slow_but_steady_download_is_not_idle_and_blank_lines_are() {
         assert_eq!((read + reader.rest(), is_open), (24 << 20, false));
     });
 }
+
+#[test]
+fn a_client_that_half_closes_and_reads_late_costs_no_cpu_and_gets_every_byte() {
+    on_each_backend("", |running, site| {
+        let body = bytes(12 << 20);
+        fs::write(site.path().join("root/large"), &body).unwrap();
+        let (mut download, mut echo) = (Peer::new(running), Peer::new(running));
+        download.ask("GET", "/large");
+        echo.send(format!("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", body.len())).send(&body);
+        for peer in [&download, &echo] {
+            peer.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        }
+        let cpu_ns = || onecore_sys::clock::process_cpu_ns(running.pid()).unwrap();
+        crate::support::eventually("it is idle", || {
+            let before_ns = cpu_ns();
+            sleep(Duration::from_millis(300));
+            cpu_ns() - before_ns < 3_000_000
+        });
+        running.freeze();
+        running.group.signal(onecore_sys::child::Signal::CONT);
+        assert!(download.response().1 == body && echo.response().1 == body);
+    });
+}
+
+#[test]
+fn asking_about_a_cold_file_does_not_make_it_look_cached() {
+    use onecore_sys::files;
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&bytes(1 << 20)).and_then(|()| file.sync_data()).unwrap();
+    if !files::is_cached(&file, 0..1 << 20) {
+        // This filesystem cannot be asked, so the servers never do.
+        return;
+    }
+    files::evict(&file).unwrap();
+    assert!(!files::is_cached(&file, 0..1 << 20));
+    std::os::unix::fs::FileExt::read_exact_at(&file, &mut [0], (1 << 20) - 1).unwrap();
+    assert!(!files::is_cached(&file, 0..1 << 20));
+}

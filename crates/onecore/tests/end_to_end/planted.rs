@@ -86,7 +86,7 @@ fn check_with_a_pause(scenario: &str, fault: &str, who: Paused, under_way: fn(u3
     pids.extend(matches!(who, Paused::ServerAndCheck).then(|| check.id()));
     let signal = |signal| pids.iter().for_each(|&pid| _ = child::signal(pid, signal));
     signal(Signal::STOP);
-    std::thread::sleep(Duration::from_millis(600));
+    std::thread::sleep(Duration::from_millis(1500));
     signal(Signal::CONT);
     Ran::from(check.wait_with_output().unwrap()).exits(0)
 }
@@ -104,6 +104,11 @@ fn a_pause_is_not_taken_for_a_server_that_has_stopped_reading() {
 fn a_pause_is_not_taken_for_a_server_that_sleeps() {
     let has_clients = |pid| process::threads(pid).len() > 10;
     check_with_a_pause("idle", "idle", Paused::Server, has_clients).says("with nothing to do");
+}
+
+#[test]
+fn a_spin_for_want_of_descriptors_gets_the_advice_to_back_off() {
+    run(&format!("onecore check --timeout 30s --only descriptor-limit -- {}", faulty("spins-at-emfile"))).exits(0).says("back off");
 }
 
 #[test]

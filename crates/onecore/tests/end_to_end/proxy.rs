@@ -197,3 +197,71 @@ fn the_proxy_preset_measures_every_backend() {
         sweep.trials().iter().any(|it| it["upstream_busy"].as_f64().is_some_and(|it| it > 0.0))
     );
 }
+
+#[test]
+fn what_could_leave_the_prefix_or_is_meant_for_the_proxy_itself_is_not_relayed() {
+    with_upstream("", |running, accept| {
+        let mut client = Peer::new(running);
+        for path in ["/api/..#", "/api/..%23", "/api/..%3f", "/api/%252e%252e/a", "/api/..%00"] {
+            assert_eq!(client.ask("GET", path).response().0, 400, "{path}");
+        }
+        let limited = |method, hops| format!("{method} /api/ HTTP/1.1\r\nHost: a\r\nMax-Forwards: {hops}\r\n\r\n");
+        assert_eq!(client.send(limited("OPTIONS", 0)).response().0, 200);
+        assert_eq!(client.send(limited("TRACE", 0)).response().0, 501);
+        client.send(limited("OPTIONS", 5));
+        let head = accept().raw_head();
+        assert!(head.contains("Max-Forwards: 4\r\n") && !head.contains(": 5"), "{head}");
+
+        let mut client = Peer::new(running);
+        assert_eq!((client.ask("CONNECT", "/api/a").response().0, client.rest()), (501, 0));
+    });
+}
+
+#[test]
+fn clients_that_reset_while_the_upstream_is_silent_are_closed_at_once() {
+    with_upstream("--idle-timeout 1h", |running, accept| {
+        let descriptors = process::descriptors(running.pid()).len();
+        let waiting = |_| {
+            let mut client = Peer::new(running);
+            client.ask("GET", "/api/slow");
+            let mut upstream = accept();
+            asked(&mut upstream, "/api/slow");
+            onecore_sys::net::reset_on_close(client.0.get_ref()).unwrap();
+            upstream
+        };
+        let _silent: Vec<_> = (0..100).map(waiting).collect();
+        eventually("the descriptors are back", || process::descriptors(running.pid()).len() == descriptors);
+    });
+}
+
+#[test]
+fn a_body_that_only_the_close_would_end_is_cut_short_with_a_reset() {
+    with_upstream("", |running, accept| {
+        let mut client = Peer::new(running);
+        client.send("GET /api/old HTTP/1.0\r\n\r\n");
+        let mut upstream = accept();
+        asked(&mut upstream, "/api/old").send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n");
+        client.raw_head();
+        drop(upstream);
+        assert_eq!(client.0.read_to_end(&mut Vec::new()).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    });
+}
+
+#[test]
+fn a_client_that_never_reads_its_relayed_body_holds_under_400_kib() {
+    with_upstream("", |running, accept| {
+        let (before, data) = (process::resident_bytes(running.pid()).unwrap(), bytes(16 << 20));
+        let stalled = |_| {
+            let mut client = Peer::new(running);
+            client.ask("GET", "/api/large");
+            let mut upstream = accept();
+            asked(&mut upstream, "/api/large").send("HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n");
+            fill(&mut upstream, &data);
+            (client, upstream)
+        };
+        let _held: Vec<_> = (0..6).map(stalled).collect();
+        // The loop's own buffers become resident too.
+        let each = process::resident_bytes(running.pid()).unwrap().saturating_sub(before + (700 << 10)) / 6;
+        assert!(each < 400 << 10, "{each}");
+    });
+}

@@ -38,15 +38,6 @@ mod scenarios {
         format!("--cpus {}", onecore_contract::units::CpuList(cpus().into_iter().take(2).collect()))
     }
 
-    /// See docs/servers.md for what the kernel does at an urgent mark under SQPOLL.
-    fn all_but_urgent_data() -> String {
-        let names = onecore_check::SCENARIOS.map(|it| it.name).into_iter();
-        format!(
-            "--only {}",
-            names.filter(|name| *name != "urgent-data").collect::<Vec<_>>().join(",")
-        )
-    }
-
     // The switches that lock memory are in ../locked_memory.rs.
     scenarios! {
         threads: "5.19", "", "echo-threads";
@@ -66,13 +57,12 @@ mod scenarios {
         no_registered_ring: "5.19", "", tuned("--registered-ring off");
         no_multishot: "5.19", "", tuned("--multishot off");
         no_incremental_buffers: "5.19", "", tuned("--incremental-buffers off");
-        rewound_buffers: "6.12", "", tuned("--rewind-buffers");
         bundles: "6.10", "", tuned("--bundles");
         bundles_of_whole_buffers: "6.10", "", tuned("--bundles --incremental-buffers off");
         poll_first: "5.19", "", tuned("--poll-first");
         no_skipped_completions: "5.19", "", tuned("--skip-send-completions off");
         batch_wait: "6.12", "", tuned("--batch-wait 50us");
-        sqpoll: "5.19", all_but_urgent_data(), tuned("--sqpoll {spare_cpu}");
+        sqpoll: "5.19", "", tuned("--sqpoll {spare_cpu}");
     }
 }
 
@@ -241,18 +231,30 @@ fn denied_io_uring_is_exit_3_with_the_cause_and_the_remedy() {
 }
 
 #[test]
-fn buffers_are_rewound_only_when_asked() {
-    let has =
-        |feature| run("onecore doctor --json").json()["io_uring"]["features"][feature] == true;
-    if !kernel_has("rewound buffers", "6.12", has("rewound buffers")) {
-        return;
-    }
-    for (flags, rewound) in
-        [("", false), ("--rewind-buffers off", false), ("--rewind-buffers", true)]
-    {
-        let running = Running::start(&format!("echo-uring --mode tuned {flags}"));
-        let features = running.ready["settings"]["features"].as_array().unwrap();
-        assert_eq!(features.contains(&"rewound buffers".into()), rewound, "{flags}");
+fn a_peer_that_half_closes_and_reads_late_costs_no_thread_and_gets_every_byte() {
+    for server in servers() {
+        let running = Running::start(server);
+        let fill = |_| {
+            let (mut stream, mut sent) = (running.connect(), 0);
+            stream.set_write_timeout(Some(std::time::Duration::from_millis(100))).unwrap();
+            while let Ok(bytes) = stream.write(&[7; 64 << 10]) {
+                sent += bytes as u64;
+            }
+            // The close must get past what the server has not taken.
+            let early = std::io::copy(&mut (&stream).take(sent - (3 << 20).min(sent)), &mut std::io::sink());
+            stream.shutdown(std::net::Shutdown::Write).unwrap();
+            (stream, sent - early.unwrap())
+        };
+        let peers: Vec<_> = (0..3).map(fill).collect();
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        let is_worker = |tid: &u32| process::thread_name(*tid).starts_with("iou-wrk");
+        assert!(!process::threads(running.pid()).iter().any(is_worker), "{server}");
+        running.group.signal(Signal::STOP);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        running.group.signal(Signal::CONT);
+        for (mut stream, owed) in peers {
+            assert_eq!(std::io::copy(&mut stream, &mut std::io::sink()).unwrap(), owed, "{server}");
+        }
     }
 }
 
@@ -266,9 +268,8 @@ fn impossible_combinations_are_refused_by_name() {
             "--zero-copy and --skip-send-completions",
         ),
         ("--mode tuned --spin --batch-wait 1ms", "--spin and --batch-wait"),
-        ("--mode tuned --rewind-buffers --task-run coop", "--rewind-buffers and any --task-run"),
-        ("--mode tuned --rewind-buffers --sqpoll 0", "--rewind-buffers and --sqpoll"),
-        ("--mode tuned --rewind-buffers --bundles", "--rewind-buffers and --bundles"),
+        ("--mode tuned --multishot off --incremental-buffers", "--multishot off and --incremental-buffers"),
+("--mode tuned --rewind-buffers", "unexpected argument"),
         ("--bundles", "add --mode tuned"),
     ];
     for (flags, names) in cases {

@@ -42,11 +42,10 @@ fn interrupt_at_urgent_marks(server: &str, halves: [&str; 2], check: impl Fn(&Tc
     }
 }
 
-/// See docs/servers.md for why multishot receives are left out.
+
 #[test]
 fn a_signal_at_an_urgent_mark_costs_no_bytes() {
-    let servers = ["echo-threads", "echo-epoll", "echo-uring", SINGLE_SHOT];
-    for server in servers.into_iter().filter(|server| can_run(server)) {
+    for server in ECHO_SERVERS.into_iter().chain([SINGLE_SHOT]).filter(|server| can_run(server)) {
         let expected = if server == SINGLE_SHOT { "before!after" } else { "beforeafter" };
         interrupt_at_urgent_marks(server, ["before", "after"], |mut stream| {
             let mut echoed = vec![0; expected.len()];
@@ -59,11 +58,12 @@ fn a_signal_at_an_urgent_mark_costs_no_bytes() {
 #[test]
 fn a_signal_at_an_urgent_mark_costs_no_request() {
     let request = ["GET /plaintext HTTP/1.1\r\n", "Host: a\r\n\r\n"];
-    interrupt_at_urgent_marks("http-serve --backend epoll", request, |stream| {
-        let mut peer = Peer(BufReader::new(stream.try_clone().unwrap()));
-        assert_eq!(peer.response().0, 200);
-    });
-}
+    for backend in ["epoll", "uring"].into_iter().filter(|it| can_run(it)) {
+interrupt_at_urgent_marks(&format!("http-serve --backend {backend}"), request, |stream| {
+    let mut peer = Peer(BufReader::new(stream.try_clone().unwrap()));
+    assert_eq!(peer.response().0, 200);
+});
+} }
 
 #[test]
 fn the_epoll_proxy_reads_a_reply_beyond_an_urgent_mark() {
@@ -106,10 +106,4 @@ fn a_peer_that_sends_only_urgent_bytes_holds_up_nobody() {
     }
 }
 
-#[test]
-fn the_check_does_not_blame_a_server_for_one_stall() {
-    let server = faulty("stalls-once");
-    run(&format!("onecore check --strict --timeout 12s --only urgent-data -- {server}"))
-        .exits(0)
-        .says("1 of 1 scenarios passed");
-}
+

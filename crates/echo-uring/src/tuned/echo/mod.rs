@@ -18,7 +18,7 @@ use onecore_ring::{Ledger, Shape, Span};
 use super::backlog::Backlog;
 use super::kernel::{Kernel, Next, ReceiveSize};
 use super::limit::Limit;
-use super::refill::Refill;
+
 use super::wait_queue::{Ticket, WaitQueue};
 use crate::options::Forward;
 
@@ -26,7 +26,7 @@ use crate::options::Forward;
 pub struct Policy {
     pub multishot: bool,
     pub forward: Forward,
-    pub rewind: bool,
+    
     pub unsent_bytes_max: usize,
 }
 
@@ -68,7 +68,8 @@ pub struct Echo {
     #[allow(clippy::vec_box, reason = "the boxes move to and from connections")]
     spare_backlogs: Vec<Box<Backlog>>,
     limit: Limit,
-    refill: Refill,
+    /// The last turn was for sending only. Two in a row could go on for as long as a flood does.
+sent_first: bool,
     wait_queue: WaitQueue,
     tally: Tally,
 }
@@ -93,7 +94,7 @@ impl Echo {
             unsettled: Vec::new(),
             spare_backlogs: Vec::new(),
             limit: Limit::new(policy.unsent_bytes_max),
-            refill: Refill::new(policy.rewind),
+            sent_first: false,
             wait_queue: WaitQueue::default(),
             tally: Tally::default(),
         }
@@ -114,7 +115,7 @@ impl Echo {
                 self.mark_dirty(slot);
             }
         }
-        self.refill.offer(&mut self.ledger, kernel);
+        while let Some(buffer) = self.ledger.offer() { kernel.offer(buffer); }
         let sends_before = self.tally.sends;
         let mut dirty = mem::take(&mut self.dirty);
         for slot in dirty.drain(..) {
@@ -124,7 +125,10 @@ impl Echo {
         }
         self.dirty = dirty;
 
-        if self.refill.sends_first(&self.ledger, self.tally.sends > sends_before) {
+        // Sends that hold half of the pool get a call of their own. That frees their buffers before
+// the next receives, which would otherwise end with `ENOBUFS`.
+self.sent_first = self.ledger.is_low() && self.tally.sends > sends_before && !self.sent_first;
+if self.sent_first {
             self.wait_queue.note_low_pool();
             return Next::SendFirst;
         }
@@ -140,12 +144,11 @@ impl Echo {
         }
     }
 
-    /// The kernel holds back no completion, so we know of every byte in the pool.
-    #[inline]
-    pub fn settle(&mut self, kernel: &mut impl Kernel) {
-        self.settle_sends();
-        self.refill.settle(&mut self.ledger, kernel);
-    }
+    /// The connections that have a receive armed.
+pub fn receiving(&self) -> impl Iterator<Item = u32> {
+let is_armed = |it: &Connection| matches!(it.receiving, Receiving::Armed(_));
+(0..).zip(&self.connections).filter_map(move |(slot, it)| is_armed(it).then_some(slot))
+}
 
     #[inline]
     fn mark_dirty(&mut self, slot: u32) -> &mut Connection {

@@ -45,9 +45,10 @@ impl Echo {
         self.limit.unsent.remove(freed);
     }
 
-    /// The sends that skip their completions, and have not completed, went out whole.
+    /// The kernel holds back no completion, so the sends that skip theirs and have not completed
+    /// went out whole.
     #[inline]
-    pub(super) fn settle_sends(&mut self) {
+    pub fn settle(&mut self) {
         for slot in self.unsettled.drain(..) {
             let connection = &mut self.connections[slot as usize];
             self.ledger.release(mem::take(&mut connection.in_flight));
