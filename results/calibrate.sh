@@ -19,7 +19,7 @@ sweep() {
     local out=$prefix-$1
     shift
     rm -rf "$out"
-    "$onecore" sweep --out "$out" "$@" >/dev/null
+    "$onecore" sweep --record-commands --out "$out" "$@" >/dev/null
     results/pack.sh "$out"
 }
 

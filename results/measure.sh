@@ -24,7 +24,7 @@ for run in "$@"; do
     churn) flags=(--preset churn --placements shared --connections 100) ;;
     crowd) flags=(--placements shared --connections 10k --sizes 64 --runs 4 --duration 200ms) ;;
     latency) flags=(--preset latency --connections 1 --budget 1m) ;;
-    features) flags=(--preset features --connections 32 --budget 150s) ;;
+    features) flags=(--preset features --connections 32 --budget 40s) ;;
     peers) flags=(--plan peers/echo.toml --connections "4,32,256" --warmup 50ms) ;;
     http) flags=(--plan peers/http.toml --warmup 100ms --budget 150s) ;;
     proxy) flags=(--plan peers/proxy.toml --warmup 100ms) ;;
@@ -33,6 +33,6 @@ for run in "$@"; do
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
-    "$BIN/onecore" sweep "${flags[@]}" --out "results/$run"
+    "$BIN/onecore" sweep "${flags[@]}" --record-commands --out "results/$run"
     results/pack.sh "results/$run"
 done

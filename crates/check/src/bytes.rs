@@ -71,26 +71,29 @@ pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
 
 /// Hardly any protocol uses urgent data, so a stall is only a remark.
 pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
-let echoed = echo_around_urgent_mark(session)?;
-if echoed.ends_with("after") || echoed.len() >= "before!after".len() {
-    ensure!(echoed == "beforeafter" || echoed == "before!after", "it echoed {echoed:?} around the urgent mark");
-} else {
-    session.remark(
-        format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
-        "a read stops at the mark, so read on until EAGAIN",
-    );
-}
-Ok(())
+    let echoed = echo_around_urgent_mark(session)?;
+    if echoed.ends_with("after") || echoed.len() >= "before!after".len() {
+        ensure!(
+            echoed == "beforeafter" || echoed == "before!after",
+            "it echoed {echoed:?} around the urgent mark"
+        );
+    } else {
+        session.remark(
+            format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
+            "a read stops at the mark, so read on until EAGAIN",
+        );
+    }
+    Ok(())
 }
 
 /// What comes back before the echo is whole or stalls.
 fn echo_around_urgent_mark(session: &mut Session) -> anyhow::Result<String> {
-let mut stream = session.crowd(1)?.remove(0).stream;
-stream.set_nonblocking(false)?;
-stream.set_read_timeout(Some(session.timeout))?;
-// The kernel also stops a correct read at the mark while a signal is pending. A server that
-// closes an io_uring as it starts is sent the like of one within this time.
-std::thread::sleep(Duration::from_millis(300));
+    let mut stream = session.crowd(1)?.remove(0).stream;
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(session.timeout))?;
+    // The kernel also stops a correct read at the mark while a signal is pending. A server that
+    // closes an io_uring as it starts is sent the like of one within this time.
+    std::thread::sleep(Duration::from_millis(300));
     session.server.freeze();
     let socket = SockRef::from(&stream);
     socket.send(b"before")?;

@@ -32,13 +32,13 @@ pub fn never_read(session: &mut Session) -> anyhow::Result<()> {
 
     non_readers.iter_mut().for_each(|peer| peer.plan(2 * GROWTH_MAX as usize));
     // The time for filling, in which a pause of the machine counts as one short step.
-let clock = Cell::new((Instant::now(), Duration::ZERO));
-let elapsed = || {
-    let (last, total) = clock.get();
-    clock.set((Instant::now(), total + last.elapsed().min(Duration::from_millis(100))));
-    total
-};
-// A send buffer can also be megabytes: the server may set it, and the kernel sizes it by the
+    let clock = Cell::new((Instant::now(), Duration::ZERO));
+    let elapsed = || {
+        let (last, total) = clock.get();
+        clock.set((Instant::now(), total + last.elapsed().min(Duration::from_millis(100))));
+        total
+    };
+    // A send buffer can also be megabytes: the server may set it, and the kernel sizes it by the
     // reordering that earlier connections saw. So a few clients go first, and are sure to fill theirs.
     for group in [0..1, 1..10, 10..CLIENTS] {
         let spent: usize = non_readers[..group.start].iter().map(Peer::sent).sum();

@@ -17,7 +17,8 @@ pub const QUEUE_FULL: Duration = Duration::from_millis(900);
 /// Below this, a listen backlog overflows in ordinary use.
 const BACKLOG_MIN: u32 = 100;
 pub const BACKLOG_HINT: &str = "give listen() a backlog of 1,024 or more";
-pub const SPIN_HINT: &str = "wait for events with no timeout, and ask only for those that you can act on";
+pub const SPIN_HINT: &str =
+    "wait for events with no timeout, and ask only for those that you can act on";
 const SLOW_HINT: &str = "if the server is only slow, raise --deadline, or --timeout in a sweep";
 
 pub struct Session {
@@ -164,11 +165,11 @@ impl Session {
     }
 
     /// Remarks on a server that does not fall asleep. It gets several chances, since it may still be
-/// finishing earlier work. A time in which it was neither asleep nor given a CPU is no chance.
-pub fn expect_sleep(&mut self, when: &str, hint: &'static str) {
-const WATCH: Duration = Duration::from_millis(250);
-let (mut busy, mut chances) = (None, 4);
-while chances > 0 && !self.polls && self.keep_time().is_ok() {
+    /// finishing earlier work. A time in which it was neither asleep nor given a CPU is no chance.
+    pub fn expect_sleep(&mut self, when: &str, hint: &'static str) {
+        const WATCH: Duration = Duration::from_millis(250);
+        let (mut busy, mut chances) = (None, 4);
+        while chances > 0 && !self.polls && self.keep_time().is_ok() {
             self.server.look_for_children();
             let (before_ns, start) = (self.server.cpu_ns(), Instant::now());
             sleep(WATCH);
@@ -182,10 +183,7 @@ while chances > 0 && !self.polls && self.keep_time().is_ok() {
             }
         }
         if let Some(share) = busy {
-            self.remark(
-                format!("it used {:.0}% of a CPU {when}", share * 100.0),
-                hint,
-            );
+            self.remark(format!("it used {:.0}% of a CPU {when}", share * 100.0), hint);
         }
     }
 }

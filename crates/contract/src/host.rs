@@ -35,6 +35,9 @@ pub struct Host {
     /// leave out most of the network stack's receiving.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irq_time_accounting: bool,
+    /// The period of the timer tick, at which the kernel samples user and system time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tick_ns: Option<u64>,
 }
 
 /// CPUs of one core type that share a NUMA node and a last-level cache.

@@ -23,6 +23,14 @@ pub struct Mix {
     pub tls: Option<Tls>,
 }
 
+impl Mix {
+    pub fn headers(&self) -> impl Iterator<Item = &Header> {
+        let requests =
+            if let Requests::Http(requests) = &self.requests { &requests[..] } else { &[] };
+        requests.iter().flat_map(|request| &request.headers)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Requests {

@@ -63,6 +63,9 @@ pub struct Plan {
     /// A command that is run after each start of a server, to load its data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prepare: Vec<String>,
+    /// The folder to run it in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prepare_dir: Option<String>,
 }
 
 impl Plan {
@@ -110,12 +113,12 @@ impl Plan {
 pub struct Entry {
     pub name: String,
     pub command: Vec<String>,
-    /// In records the values are empty.
+
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dir: Option<String>,
-    /// The text of each `{config:FILE}`. Records hold a digest in its place.
+    /// The text of each `{config:FILE}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub configs: BTreeMap<String, String>,
     /// It is running already, and has no command.
@@ -152,7 +155,9 @@ impl Entry {
     /// Whether it names one of our servers and has no `{port}`. We then pass it our own flags
     /// and read its status lines. Any other entry is a black box with placeholders.
     pub fn is_built_in(&self) -> bool {
-        self.runs_our_program() && !self.mentions("{port}")
+        self.runs_our_program()
+            && !self.mentions("{port}")
+            && self.command.get(1).is_none_or(|it| it != crate::private::HIDDEN)
     }
 
     pub fn runs_our_program(&self) -> bool {

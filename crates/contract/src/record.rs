@@ -26,7 +26,7 @@ pub struct Run {
     pub onecore_version: String,
     /// UTC, in RFC 3339.
     pub started: String,
-    /// The words after `onecore`.
+    /// The words after `onecore`; empty where they hold private text.
     pub command: Vec<String>,
     pub seed: u32,
     pub plan: Plan,
@@ -45,6 +45,12 @@ pub struct Run {
     /// The type of the filesystem that held the files which were served or read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch_filesystem: Option<String>,
+    /// Names the file with the plan's private text, and salts the digests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub salt: String,
+    /// For each part of the plan that is left out, a digest of its name and one of its value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digests: BTreeMap<String, String>,
 }
 
 /// What was learnt about a server before measuring it.
@@ -60,7 +66,8 @@ pub struct Server {
     /// Failures in the short form of `onecore check`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_checks: Vec<String>,
-    /// The same digest for each file that its command names, such as a script.
+    /// The same for each file that its command names, such as a script. Records have these among
+    /// the run's `digests`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, String>,
     /// How long it took to listen.
@@ -72,6 +79,33 @@ pub struct Server {
     /// How it waits for its sockets, as far as `/proc` shows; with `--headroom` only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interface: Option<String>,
+    /// What went wrong outside its trials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: Vec<Failure>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aged: Option<Aged>,
+}
+
+impl Server {
+    pub fn failure_in(&self, cell: Cell) -> Option<&Failure> {
+        self.failures.iter().find(|it| it.cell.is_none_or(|failed| failed == cell.as_planned()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// `None` for every cell.
+    pub cell: Option<Cell>,
+    pub outcome: Outcome,
+    pub problems: Vec<String>,
+}
+
+/// The process that was studied, measured again at the end of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aged {
+    pub age_ns: u64,
+    /// Its CPU per round trip then, over that at the end of the study.
+    pub cost_ratio: f64,
 }
 
 /// What a server does besides answering, which decides how it can be measured fairly.
@@ -189,6 +223,9 @@ pub struct Trial {
     /// The mean length of a request and of a reply on the wire; with `--headroom` only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wire_bytes: Option<(u64, u64)>,
+    /// Requests that were sent again because the server closed a connection that had been used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub warmup: Option<Warmup>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -225,6 +262,7 @@ impl Trial {
             never_quiet: false,
             upstream_busy: None,
             wire_bytes: None,
+            retries: 0,
             warmup: None,
             stalls: None,
             latency: None,

@@ -67,6 +67,9 @@ impl Records {
             }
             records.whole_bytes += line.len() as u64;
         }
+        if records.run.format_version < 3 {
+            crate::migrate::to_format_3(&mut records.run, &mut records.trials);
+        }
         Ok(records)
     }
 

@@ -51,7 +51,7 @@ pub struct Switches {
     /// Pack successive receives into one buffer [default: on, unless --multishot off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
-    
+
     /// Let one receive fill several buffers [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     bundles: Option<Switch>,
@@ -112,7 +112,7 @@ pub enum Idle {
 pub struct Options {
     pub setup: Setup,
     pub shape: Shape,
-    
+
     pub receive: Receive,
     pub forward: Forward,
     pub idle: Idle,
@@ -146,12 +146,13 @@ impl Switches {
                 "--zero-copy and --skip-send-completions exclude each other: only a completion \
                  frees a zero-copy send's buffer",
             ),
-(
-    self.multishot == Some(Switch::Off) && on(self.incremental_buffers),
-    "--multishot off and --incremental-buffers exclude each other: a single-shot receive can \
+            (
+                self.multishot == Some(Switch::Off) && on(self.incremental_buffers),
+                "--multishot off and --incremental-buffers exclude each other: a single-shot receive can \
      use more of a buffer than it reports, and later replies would have wrong bytes",
-),
-(self.spin && self.batch_wait.is_some(),
+            ),
+            (
+                self.spin && self.batch_wait.is_some(),
                 "--spin and --batch-wait exclude each other: a spinning loop never waits",
             ),
             (
@@ -159,10 +160,13 @@ impl Switches {
                 "--batch-wait must be at least 1us; leave it out for no batching",
             ),
         ];
-        conflicts.into_iter().find(|(found, _)| *found).map_or(Ok(()), |(_, problem)| Err(usage(problem)))
-}
+        conflicts
+            .into_iter()
+            .find(|(found, _)| *found)
+            .map_or(Ok(()), |(_, problem)| Err(usage(problem)))
+    }
 
-pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
+    pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
         let mut kernel = Chooser { support, lacking: Vec::new() };
         let task_run = self.task_run(&mut kernel)?;
         let zero_copy = kernel.choose(self.zero_copy, false, Feature::ZeroCopySend)?;
@@ -180,7 +184,8 @@ pub fn resolve(&self, support: &Support) -> anyhow::Result<Options> {
             None => Idle::Sleep,
         };
         let multishot = kernel.choose(self.multishot, true, Feature::MultishotReceive)?;
-let incremental = kernel.choose(self.incremental_buffers, multishot, Feature::IncrementalBuffers)?;
+        let incremental =
+            kernel.choose(self.incremental_buffers, multishot, Feature::IncrementalBuffers)?;
         Ok(Options {
             setup: Setup {
                 // Small queues stay in the cache, and a turn rarely needs more.
@@ -196,7 +201,8 @@ let incremental = kernel.choose(self.incremental_buffers, multishot, Feature::In
             },
             shape: self.shape(incremental, zero_copy)?,
             receive: Receive {
-                multishot, bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
+                multishot,
+                bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
                 poll_first: kernel.choose(self.poll_first, false, Feature::PollFirst)?,
             },
             forward,
@@ -235,7 +241,6 @@ let incremental = kernel.choose(self.incremental_buffers, multishot, Feature::In
     /// acknowledges it, so it needs more of them.
     fn shape(&self, incremental: bool, zero_copy: bool) -> anyhow::Result<Shape> {
         let (buffers, bytes) = match (incremental, zero_copy) {
-            
             (true, false) => (4, 64 << 10),
             (true, true) => (32, 64 << 10),
             (false, false) => (64, 16 << 10),
@@ -305,7 +310,6 @@ impl Options {
             (self.registered_buffers, Feature::RegisteredSend),
             (self.receive.multishot, Feature::MultishotReceive),
             (self.shape.incremental, Feature::IncrementalBuffers),
-            
             (self.receive.bundles, Feature::Bundles),
             (self.receive.poll_first, Feature::PollFirst),
             (self.forward == Forward::SkipSuccess, Feature::SkipCompletions),

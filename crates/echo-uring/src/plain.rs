@@ -45,7 +45,7 @@ impl Token {
             Self::Send(fd) => 3 << 32 | fd as u64,
             Self::Control => 4 << 32,
             Self::Room(fd) => 5 << 32 | fd as u64,
-Self::Ignored => 6 << 32,
+            Self::Ignored => 6 << 32,
         }
     }
 
@@ -56,7 +56,7 @@ Self::Ignored => 6 << 32,
             2 => Self::Receive(bits as RawFd),
             3 => Self::Send(bits as RawFd),
             4 => Self::Control,
-5 => Self::Room(bits as RawFd),
+            5 => Self::Room(bits as RawFd),
             _ => Self::Ignored,
         }
     }
@@ -100,7 +100,7 @@ impl EventLoop for Server {
                     Token::Receive(fd) if result == -libc::EINTR => self.next_request(fd),
                     Token::Receive(fd) => self.received(fd, result),
                     Token::Send(fd) => self.sent(fd, result),
-Token::Room(fd) => self.next_request(fd),
+                    Token::Room(fd) => self.next_request(fd),
                     Token::Control if self.control.answer(|| self.tally.counters()).is_break() => {
                         return Ok(self.tally.counters());
                     }
@@ -192,28 +192,29 @@ impl Server {
     }
 
     /// A send may be short, or find the socket full.
-fn sent(&mut self, fd: RawFd, result: i32) {
-let connection = &mut self.connections[fd as usize];
-if result == -libc::EAGAIN {
-    let wait = connection.room_wait.entry(Fd(fd), squeue::Flags::empty());
-    return self.queue(wait, Token::Room(fd));
-} else if result <= 0 {
-    return self.close(fd);
-}
-connection.sent_bytes += result as u32;
-connection.room_wait = RoomWait::default();
+    fn sent(&mut self, fd: RawFd, result: i32) {
+        let connection = &mut self.connections[fd as usize];
+        if result == -libc::EAGAIN {
+            let wait = connection.room_wait.entry(Fd(fd), squeue::Flags::empty());
+            return self.queue(wait, Token::Room(fd));
+        } else if result <= 0 {
+            return self.close(fd);
+        }
+        connection.sent_bytes += result as u32;
+        connection.room_wait = RoomWait::default();
         self.next_request(fd);
     }
 
     /// Sends what is unsent, or else receives.
     fn next_request(&mut self, fd: RawFd) {
-        let Connection { ref mut buffer, filled_bytes, sent_bytes, .. } = self.connections[fd as usize];
+        let Connection { ref mut buffer, filled_bytes, sent_bytes, .. } =
+            self.connections[fd as usize];
         let start = buffer.as_mut_ptr();
         if sent_bytes < filled_bytes {
             self.tally.sends += 1;
             let unsent = start.wrapping_add(sent_bytes as usize);
             let send = opcode::Send::new(Fd(fd), unsent, filled_bytes - sent_bytes);
-self.queue(send.flags(libc::MSG_DONTWAIT).build(), Token::Send(fd));
+            self.queue(send.flags(libc::MSG_DONTWAIT).build(), Token::Send(fd));
         } else {
             self.tally.receives += 1;
             self.queue(

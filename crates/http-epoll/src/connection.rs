@@ -68,8 +68,8 @@ pub struct Connection {
     /// The pool has a job of ours, so the key must not be reused.
     pub pooled: bool,
     lingering: bool,
-/// The peer has reset the connection.
-is_reset: bool,
+    /// The peer has reset the connection.
+    is_reset: bool,
     readable: bool,
     reads_until_eagain: bool,
     pub listed: bool,
@@ -86,7 +86,8 @@ impl Connection {
             transfer: None,
             upstream: None,
             pooled: false,
-            lingering: false, is_reset: false,
+            lingering: false,
+            is_reset: false,
             readable: false,
             reads_until_eagain: false,
             listed: false,
@@ -98,7 +99,7 @@ impl Connection {
         self.reads_until_eagain |=
             event.is_read_closed() || event.is_error() || event.is_priority();
         self.readable |= event.is_readable() || self.reads_until_eagain;
-self.is_reset |= event.is_error();
+        self.is_reset |= event.is_error();
     }
 
     pub fn take_turn(&mut self, key: usize, shared: &mut Shared) -> Turn {
@@ -137,8 +138,8 @@ self.is_reset |= event.is_error();
         }
         if self.session.is_relaying() || self.upstream.is_some() {
             if self.is_reset {
-    return Ok(Some(Turn::Closed));
-} else if self.relay(key, shared) {
+                return Ok(Some(Turn::Closed));
+            } else if self.relay(key, shared) {
                 return self.send_out(shared).map(|()| None);
             } else if !self.session.wants_body() {
                 return Ok(Some(Turn::Waiting));
@@ -275,7 +276,9 @@ self.is_reset |= event.is_error();
         let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
         let is_cold = match (self.session.wants(), &opened) {
             (Wants::File(request), Ok((file, length)))
-                if shared.must_probe() && !request.head_only && (FileHints::COPY_BYTES_MAX + 1..=FileHints::SENDFILE_BYTES)
+                if shared.must_probe()
+                    && !request.head_only
+                    && (FileHints::COPY_BYTES_MAX + 1..=FileHints::SENDFILE_BYTES)
                         .contains(length) =>
             {
                 !shared.hints.note(&request.path, *length).is_cached(
@@ -310,7 +313,10 @@ self.is_reset |= event.is_error();
         transfer.is_cold = transfer.is_cold
             || shared.must_probe()
                 && transfer.length > FileHints::SENDFILE_BYTES
-                && !files::is_cached(&transfer.file, transfer.offset..transfer.offset + most as u64);
+                && !files::is_cached(
+                    &transfer.file,
+                    transfer.offset..transfer.offset + most as u64,
+                );
         if let Some(pool) = shared.pool.as_mut().filter(|_| transfer.is_cold) {
             pool.submit(key, Job::Continue(transfer));
             self.pooled = true;

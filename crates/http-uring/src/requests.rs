@@ -75,29 +75,33 @@ impl Requests {
     }
 
     pub fn await_room(&mut self, slot: u32, wait: &mut RoomWait) {
-    // SAFETY: it points to nothing but a static.
-    unsafe { self.push(wait.entry(Fd(slot as i32), self.sockets.flags()), Kind::Writable, slot) };
-}
+        // SAFETY: it points to nothing but a static.
+        unsafe {
+            self.push(wait.entry(Fd(slot as i32), self.sockets.flags()), Kind::Writable, slot)
+        };
+    }
 
-/// Connecting to no address resets the connection. Unlike `SO_LINGER` it needs no ordinary descriptor.
-pub fn reset(&mut self, slot: u32) {
-    static NO_ADDRESS: libc::sockaddr = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
-    let length = size_of::<libc::sockaddr>() as libc::socklen_t;
-    let disconnect = opcode::Connect::new(Fd(slot as i32), &raw const NO_ADDRESS, length).build();
-    // SAFETY: it points to nothing but a static.
-    unsafe { self.push(disconnect.flags(self.sockets.flags()), Kind::Ignored, 0) };
-}
+    /// Connecting to no address resets the connection. Unlike `SO_LINGER` it needs no ordinary descriptor.
+    pub fn reset(&mut self, slot: u32) {
+        static NO_ADDRESS: libc::sockaddr =
+            libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+        let length = size_of::<libc::sockaddr>() as libc::socklen_t;
+        let disconnect =
+            opcode::Connect::new(Fd(slot as i32), &raw const NO_ADDRESS, length).build();
+        // SAFETY: it points to nothing but a static.
+        unsafe { self.push(disconnect.flags(self.sockets.flags()), Kind::Ignored, 0) };
+    }
 
-/// See [`Ring::cancel_if_readable`].
-pub fn restart_stalled(&mut self, slot: u32) {
-    let (receive, ignored) = (Kind::Receive.token(slot), Kind::Ignored.token(0));
-    self.ring.cancel_if_readable(Fd(slot as i32), self.sockets.flags(), receive, ignored);
-}
+    /// See [`Ring::cancel_if_readable`].
+    pub fn restart_stalled(&mut self, slot: u32) {
+        let (receive, ignored) = (Kind::Receive.token(slot), Kind::Ignored.token(0));
+        self.ring.cancel_if_readable(Fd(slot as i32), self.sockets.flags(), receive, ignored);
+    }
 
-pub fn restart_stalled_upstream(&mut self, index: u32, stream: &TcpStream) {
-    let (receive, ignored) = (Kind::UpstreamReceive.token(index), Kind::Ignored.token(0));
-    self.ring.cancel_if_readable(Fd(stream.as_raw_fd()), Flags::empty(), receive, ignored);
-}
+    pub fn restart_stalled_upstream(&mut self, index: u32, stream: &TcpStream) {
+        let (receive, ignored) = (Kind::UpstreamReceive.token(index), Kind::Ignored.token(0));
+        self.ring.cancel_if_readable(Fd(stream.as_raw_fd()), Flags::empty(), receive, ignored);
+    }
 
     pub fn cancel(&mut self, kind: Kind, slot: u32) {
         self.ring.cancel(kind.token(slot), Kind::Ignored.token(0));
@@ -110,7 +114,13 @@ pub fn restart_stalled_upstream(&mut self, index: u32, stream: &TcpStream) {
     pub unsafe fn send(&mut self, slot: u32, bytes: &[u8]) {
         let send = opcode::Send::new(Fd(slot as i32), bytes.as_ptr(), bytes.len() as u32);
         // SAFETY: the caller vouches for the bytes.
-        unsafe { self.push(send.flags(libc::MSG_DONTWAIT).build().flags(self.sockets.flags()), Kind::Send, slot) };
+        unsafe {
+            self.push(
+                send.flags(libc::MSG_DONTWAIT).build().flags(self.sockets.flags()),
+                Kind::Send,
+                slot,
+            )
+        };
     }
 
     pub fn shut_down(&mut self, slot: u32) {

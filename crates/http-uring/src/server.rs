@@ -70,14 +70,12 @@ impl EventLoop for Server {
                     (Kind::Accept, _) => self.accepted(&completion),
                     (Kind::Receive, slot) => self.received(slot, &completion),
                     (Kind::Signal, _) => self.restart_stalled(),
-(Kind::Control, _) if self.control.respond(|| self.counters()).is_break() => {
+                    (Kind::Control, _) if self.control.respond(|| self.counters()).is_break() => {
                         return Ok(self.counters());
                     }
-                    (Kind::Control, _) => self
-                        .shared
-                        .requests
-                        .ring
-                        .watch(self.control.as_fd(), Kind::Signal.token(0)),
+                    (Kind::Control, _) => {
+                        self.shared.requests.ring.watch(self.control.as_fd(), Kind::Signal.token(0))
+                    }
                     (Kind::UpstreamReceive, index) => self.upstream_received(index, &completion),
                     (Kind::UpstreamSend, index) => {
                         self.shared.upstreams.get(index).send_completed(completion.result());
@@ -198,19 +196,19 @@ impl Server {
     }
 
     #[cold]
-fn restart_stalled(&mut self) {
-    self.control.drain();
-    let Shared { requests, upstreams, .. } = &mut self.shared;
-    for (slot, connection) in (0..).zip(&self.connections) {
-        if connection.as_ref().is_some_and(|it| it.receiving == Receiving::Armed) {
-            requests.restart_stalled(slot);
+    fn restart_stalled(&mut self) {
+        self.control.drain();
+        let Shared { requests, upstreams, .. } = &mut self.shared;
+        for (slot, connection) in (0..).zip(&self.connections) {
+            if connection.as_ref().is_some_and(|it| it.receiving == Receiving::Armed) {
+                requests.restart_stalled(slot);
+            }
         }
+        upstreams.restart_stalled(requests);
+        requests.ring.mark(Kind::Control.token(0));
     }
-    upstreams.restart_stalled(requests);
-    requests.ring.mark(Kind::Control.token(0));
-}
 
-fn accepted(&mut self, completion: &Completion) {
+    fn accepted(&mut self, completion: &Completion) {
         let Some(slot) = self.shared.requests.sockets.accepted(completion) else { return };
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
         let session = self.service.clone().map(Session::new).unwrap_or_default();
@@ -227,8 +225,8 @@ fn accepted(&mut self, completion: &Completion) {
         if !cqueue::more(completion.flags()) {
             connection.receiving =
                 if goes_on(result) { Receiving::Unarmed } else { Receiving::Ended };
-// After a reset there is nobody to answer.
-connection.closing |= result < 0 && !goes_on(result);
+            // After a reset there is nobody to answer.
+            connection.closing |= result < 0 && !goes_on(result);
         }
         let starved = result == -libc::ENOBUFS && self.touched.last() != Some(&slot);
         self.empty_pools += u64::from(result == -libc::ENOBUFS);

@@ -3,11 +3,11 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Accept,
-/// The process has had a signal.
-Signal,
-/// Whatever that signal may have stalled has been restarted, so it is time to act on it.
-Control,
-/// A close or a cancellation that failed, which changes nothing.
+    /// The process has had a signal.
+    Signal,
+    /// Whatever that signal may have stalled has been restarted, so it is time to act on it.
+    Control,
+    /// A close or a cancellation that failed, which changes nothing.
     Ignored,
     Receive,
     Send,
@@ -33,7 +33,13 @@ impl Kind {
     const ALL: [Self; 17] = {
         use Kind::*;
         [
-            Accept, Signal, Control, Ignored, Receive, Send, Writable,
+            Accept,
+            Signal,
+            Control,
+            Ignored,
+            Receive,
+            Send,
+            Writable,
             Shutdown,
             UpstreamReceive,
             UpstreamSend,

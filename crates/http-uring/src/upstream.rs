@@ -44,9 +44,9 @@ impl Upstream {
             self.sent = 0;
         }
         if self.is_sending && self.ended.is_some() {
-    // It would block a worker thread; see `RoomWait`.
-    requests.cancel(Kind::UpstreamSend, index);
-} else if !self.is_sending && !self.is_broken && !self.is_drained() {
+            // It would block a worker thread; see `RoomWait`.
+            requests.cancel(Kind::UpstreamSend, index);
+        } else if !self.is_sending && !self.is_broken && !self.is_drained() {
             // SAFETY: nothing touches `request` while it `is_sending`.
             unsafe { requests.send_upstream(index, &self.stream, &self.request[self.sent..]) };
             self.is_sending = true;
@@ -148,12 +148,12 @@ impl Upstreams {
     }
 
     pub fn restart_stalled(&self, requests: &mut Requests) {
-    for (index, upstream) in self.all.iter().filter(|(_, it)| it.is_receiving) {
-        requests.restart_stalled_upstream(index as u32, &upstream.stream);
+        for (index, upstream) in self.all.iter().filter(|(_, it)| it.is_receiving) {
+            requests.restart_stalled_upstream(index as u32, &upstream.stream);
+        }
     }
-}
 
-/// After a completion for one that has no owner.
+    /// After a completion for one that has no owner.
     pub fn tend(&mut self, index: u32, requests: &mut Requests) {
         let Some(upstream) = self.all.get_mut(index as usize).filter(|it| it.owner.is_none())
         else {

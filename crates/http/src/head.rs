@@ -1,6 +1,5 @@
 //! A request's line and header fields: what it asks for, and how its body is framed (RFC 9112).
 
-
 use std::ffi::CString;
 use std::mem::MaybeUninit;
 
@@ -152,8 +151,8 @@ impl Fields {
             self.close |= items(value).any(|item| item.eq_ignore_ascii_case(b"close"));
             self.keep_alive |= items(value).any(|item| item.eq_ignore_ascii_case(b"keep-alive"));
         } else if is("max-forwards") {
-self.max_forwards = decimal(value);
-} else if is("expect") {
+            self.max_forwards = decimal(value);
+        } else if is("expect") {
             self.expects_continue = value.trim_ascii().eq_ignore_ascii_case(b"100-continue");
             if !self.expects_continue {
                 return Err(Status::EXPECTATION_FAILED);
@@ -185,11 +184,11 @@ fn interpret(
     let (method, target) =
         (request.method.unwrap_or_default(), Target::of(request.path.unwrap_or_default()));
     // What follows may be meant for a tunnel, so the connection cannot go on.
-if method == "CONNECT" {
-    return Err(Status::NOT_IMPLEMENTED);
-}
-let max_forwards = fields.max_forwards.filter(|_| matches!(method, "OPTIONS" | "TRACE"));
-// A relayed body is never held, so it has no limit.
+    if method == "CONNECT" {
+        return Err(Status::NOT_IMPLEMENTED);
+    }
+    let max_forwards = fields.max_forwards.filter(|_| matches!(method, "OPTIONS" | "TRACE"));
+    // A relayed body is never held, so it has no limit.
     let relaying =
         relaying.zip(target).filter(|((proxy, _), it)| it.path.starts_with(&proxy.prefix));
     let body = match (fields.codings, fields.length) {
@@ -208,14 +207,20 @@ let max_forwards = fields.max_forwards.filter(|_| matches!(method, "OPTIONS" | "
             Route::Refuse(Status::BAD_REQUEST, None)
         }
         (Some(_), _) if max_forwards == Some(0) && method == "OPTIONS" => Route::Options,
-(Some(_), _) if max_forwards == Some(0) => Route::Refuse(Status::NOT_IMPLEMENTED, None),
-(Some(((proxy, out), target)), _) => {
+        (Some(_), _) if max_forwards == Some(0) => Route::Refuse(Status::NOT_IMPLEMENTED, None),
+        (Some(((proxy, out), target)), _) => {
             let chunked = fields.codings > 0;
             let forwards_left = max_forwards.map(|it| it - 1);
-relay::write_request(request, target, proxy, chunked, fields.length, forwards_left, out);
-            let idempotent =
-                matches!(method, "GET" | "HEAD" | "PUT" | "DELETE" | "OPTIONS" | "TRACE");
-            Route::Upstream { idempotent, chunked }
+            relay::write_request(
+                request,
+                target,
+                proxy,
+                chunked,
+                fields.length,
+                forwards_left,
+                out,
+            );
+            Route::Upstream { idempotent: crate::is_idempotent(method), chunked }
         }
         (None, Some(target)) => route(method, target, config),
         (None, None) if (method, request.path) == ("OPTIONS", Some("*")) => Route::Options,
@@ -250,10 +255,11 @@ impl<'a> Target<'a> {
     #[inline]
     fn of(target: &'a str) -> Option<Self> {
         // A request has no fragment, and servers disagree on where one that does ends.
-if target.contains('#') {
-    return None;
-}
-let (path, query) = target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
+        if target.contains('#') {
+            return None;
+        }
+        let (path, query) =
+            target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()));
         if path.starts_with('/') {
             return Some(Self { authority: None, path, query });
         }

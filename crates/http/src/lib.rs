@@ -33,6 +33,12 @@ pub struct Config {
     pub body_bytes_max: u64,
 }
 
+/// Whether a request may be sent again when its connection closes (RFC 9110, 9.2.2).
+#[inline]
+pub fn is_idempotent(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "PUT" | "DELETE" | "OPTIONS" | "TRACE")
+}
+
 /// Serves `input` cut at `cuts`, answering each file request as a file of no bytes. Returns all
 /// that was sent and whether the connection closed. For property tests and the fuzzer.
 #[doc(hidden)]

@@ -93,9 +93,9 @@ pub(crate) fn write_request(
     }
     // We meet the expectation ourselves.
     let is_ours = |name: &str| {
-let is = |known: &str| name.eq_ignore_ascii_case(known);
-is("host") || is("expect") || (forwards_left.is_some() && is("max-forwards"))
-};
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        is("host") || is("expect") || (forwards_left.is_some() && is("max-forwards"))
+    };
     end_to_end(request.headers)
         .filter(|it| !is_ours(it.name))
         .for_each(|it| write_field(out, it.name, it.value));
@@ -105,9 +105,9 @@ is("host") || is("expect") || (forwards_left.is_some() && is("max-forwards"))
         if request.version == Some(0) { b"1.0 onecore" } else { b"1.1 onecore" },
     );
     if let Some(left) = forwards_left {
-write_field(out, "Max-Forwards", itoa::Buffer::new().format(left).as_bytes());
-}
-write_framing(out, chunked, length);
+        write_field(out, "Max-Forwards", itoa::Buffer::new().format(left).as_bytes());
+    }
+    write_framing(out, chunked, length);
     out.extend_from_slice(b"\r\n\r\n");
 }
 
@@ -143,11 +143,11 @@ impl Relay {
     }
 
     /// Whether the response has begun, with neither a length nor chunks.
-pub fn ends_by_closing(&self) -> bool {
-    self.response.is_some_and(|(head, chunked)| !chunked && head.length.is_none())
-}
+    pub fn ends_by_closing(&self) -> bool {
+        self.response.is_some_and(|(head, chunked)| !chunked && head.length.is_none())
+    }
 
-/// Moves as much of the request's body as `input` has.
+    /// Moves as much of the request's body as `input` has.
     pub fn relay_body(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Status> {
         while !self.request.body.is_done() && !input.is_empty() {
             write_data(out, self.chunked_request, self.request.body.next(input)?);

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use onecore_contract::private::{CUT, quote};
 use onecore_contract::status::Status;
 
 const TAIL_BYTES: usize = 600;
@@ -38,10 +39,16 @@ impl Tail {
 
     /// `problem`, followed by the tail if there is one.
     pub fn after(&self, problem: String) -> String {
-        match self.text() {
-            said if said.is_empty() => problem,
-            said => format!("{problem}; its stderr ends: {said}"),
+        match self.last_words() {
+            Some(said) => format!("{problem}; {said}"),
+            None => problem,
         }
+    }
+
+    pub fn last_words(&self) -> Option<String> {
+        Some(self.text())
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("its stderr ends: {}", quote(it)))
     }
 
     /// As one line without control characters. A dying server gets a moment for its last words.
@@ -49,7 +56,9 @@ impl Tail {
         let _ = self.ended.recv_timeout(Duration::from_millis(100));
         let mut tail = self.bytes.lock().expect("nothing panics with the lock");
         let text = String::from_utf8_lossy(tail.make_contiguous());
-        text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+        let parts: Vec<_> = text.split(char::is_control).filter(|part| !part.is_empty()).collect();
+        let cut = String::from_iter((text.len() >= TAIL_BYTES).then_some(CUT));
+        cut + parts.join(" ").trim_start_matches(char::REPLACEMENT_CHARACTER)
     }
 }
 

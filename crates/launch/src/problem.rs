@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
+use onecore_contract::private::quote;
 use onecore_contract::record::Outcome;
 use onecore_contract::units::{CpuList, show_duration};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,13 @@ pub enum Problem {
     /// It answered, but none of the processes that we can see did the work.
     UsedNoCpu,
     NoSuchProcess(u32),
+    NotItsPort {
+        pid: u32,
+        port: u16,
+    },
+    /// It may be behind a forwarder, so only its CPU could show that it does the work.
+    CpuIgnoresTraffic,
+    ChildrenNotCounted,
     PrepareFailed(std::process::ExitStatus),
     PrepareUnfinished(Duration),
 }
@@ -46,7 +54,7 @@ impl fmt::Display for Problem {
             ),
             Self::NotToldOfRoot => f.write_str("this cell asks for files; pass {root} to the server"),
             Self::CannotRun(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                write!(f, "cannot run it: {error}; make the program executable with `chmod +x`")
+                write!(f, "cannot run it: {error}; make the program executable with chmod +x")
             }
             Self::CannotRun(error) => write!(f, "cannot run it: {error}"),
             Self::EndedEarly(status) => write!(f, "it ended before it was ready ({status})"),
@@ -57,7 +65,7 @@ impl fmt::Display for Problem {
             ),
             Self::LeftItsCpus { thread, cpus, given } => write!(
                 f,
-                "its thread `{thread}` may run on CPUs {cpus}, but it was given {given}; it must keep its affinity"
+                "its thread {} may run on CPUs {cpus}, but it was given {given}; it must keep its affinity", quote(thread)
             ),
             Self::WrongInterface { claimed, found } => {
                 write!(f, "it claims {claimed}, but /proc shows {found}")
@@ -66,6 +74,9 @@ impl fmt::Display for Problem {
                 "its processes used no CPU, so something else answered; start the server itself, and not through Docker, systemd or ssh, or give its own pid to --attach",
             ),
             Self::NoSuchProcess(pid) => write!(f, "no process {pid} is running; give the server's pid as this host sees it"),
+            Self::NotItsPort { pid, port } => write!(f, "neither process {pid} nor a descendant listens on port {port}; give the server's own pid and its own port"),
+            Self::CpuIgnoresTraffic => f.write_str("its process was not seen to hold the port, and its CPU does not follow the traffic; give the server's own pid"),
+            Self::ChildrenNotCounted => f.write_str("it does not wait for its child processes, so the kernel discards their CPU time and there is no CPU figure; make it wait for them, and not ignore SIGCHLD"),
             Self::PrepareFailed(status) => write!(f, "--prepare failed ({status})"),
             Self::PrepareUnfinished(timeout) => write!(f, "--prepare did not finish within {}; raise --start-timeout", show_duration(*timeout)),
         }
@@ -96,7 +107,10 @@ impl From<Problem> for Refusal {
     fn from(problem: Problem) -> Self {
         let unsupported = matches!(
             problem,
-            Problem::NoSpareCpu | Problem::NotToldOfWork | Problem::NotToldOfRoot
+            Problem::NoSpareCpu
+                | Problem::NotToldOfWork
+                | Problem::NotToldOfRoot
+                | Problem::ChildrenNotCounted
         );
         Self { unsupported, problem: problem.to_string() }
     }

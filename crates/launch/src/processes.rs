@@ -1,7 +1,10 @@
 //! The processes of one server: finding them, signalling them and learning that they have ended.
 
+use std::collections::HashMap;
 use std::io;
 use std::process::{Child, Command, ExitStatus, Stdio};
+
+use std::time::{Duration, Instant};
 
 use onecore_sys::child::{self, Confinement, Group, Signal};
 use onecore_sys::process::{self, Stat};
@@ -107,6 +110,51 @@ impl Processes {
     pub fn threads(&self) -> impl Iterator<Item = (u32, u32)> {
         let of = |&pid| process::threads(pid).into_iter().map(move |tid| (pid, tid));
         self.members.iter().flat_map(of)
+    }
+
+    /// Whether any of them listens on `port`. `None` where `/proc` does not let us see, or they are
+    /// in another network namespace.
+    pub fn listen_on(&self, port: u16) -> Option<bool> {
+        let namespace = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+        let (listeners, ours) = (onecore_sys::net::listeners(port), namespace(std::process::id()));
+        let holds = |&pid: &u32| process::descriptors(pid).iter().any(|it| listeners.contains(it));
+        let is_visible = ours.is_some() && self.members.iter().all(|&pid| namespace(pid) == ours);
+        Some(self.members.iter().any(holds)).filter(|&holds| holds || is_visible)
+    }
+
+    /// Watches for `duration`, and returns whether children ended without being waited for.
+    pub fn watch_children(&self, duration: Duration) -> impl FnOnce() -> bool + Send + use<> {
+        let root = match &self.parent {
+            Parent::Supervised(supervisor) => supervisor.process.id(),
+            _ => self.leader(),
+        };
+        move || {
+            let family = || {
+                HashMap::<_, _>::from_iter(
+                    process::descendants(root)
+                        .into_iter()
+                        .chain(Stat::read(root).map(|it| (root, it))),
+                )
+            };
+            let (first, deadline) = (family(), Instant::now() + duration);
+            let mut seen = first.clone();
+            while Instant::now() < deadline {
+                seen.extend(family());
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            let last = family();
+            // Every process has a page fault, so waiting for one always raises its parent's count.
+            let never_waits = |pid| {
+                first
+                    .get(&pid)
+                    .zip(last.get(&pid))
+                    .is_some_and(|(then, now)| then.reaped_faults == now.reaped_faults)
+            };
+            seen.iter()
+                .filter(|(pid, it)| !last.contains_key(pid) && never_waits(it.parent))
+                .count()
+                >= 3
+        }
     }
 
     /// CPU time of those that have ended.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use onecore_contract::plan::{Entry, OUR_SERVERS, placeholders};
+use onecore_contract::private::quote;
 use onecore_contract::record;
 use onecore_contract::units::CpuList;
 use onecore_contract::workload::{Cell, Placement};
@@ -40,8 +41,7 @@ pub struct Launch {
     #[serde(default)]
     pub upstream: Option<Box<Launch>>,
     /// A command to run once it listens.
-    #[serde(default)]
-    pub prepare: Vec<String>,
+    pub prepare: Option<Entry>,
 }
 
 impl Launch {
@@ -58,7 +58,7 @@ impl Launch {
             files: ".".into(),
             patience: Duration::from_secs(10),
             upstream: None,
-            prepare: Vec::new(),
+            prepare: None,
         }
     }
 
@@ -164,13 +164,14 @@ fn locate(entry: &Entry) -> Result<PathBuf, String> {
     let program = from_home(entry.command.first().ok_or("the command is empty")?);
     let dir = working_folder(entry);
     if !dir.is_dir() {
-        return Err(format!("its working folder {} does not exist; correct `dir`", dir.display()));
+        return Err(format!(
+            "its working folder {} does not exist; correct its dir",
+            quote(dir.display())
+        ));
     }
     if OUR_SERVERS.contains(&program.as_str()) {
         return sibling(&program).ok_or_else(|| {
-            format!(
-                "`{program}` is not beside onecore; install again, or run `cargo build --release`"
-            )
+            format!("{program} is not beside onecore; install again, or build with --release")
         });
     }
     let found = if program.contains('/') {
@@ -180,7 +181,9 @@ fn locate(entry: &Entry) -> Result<PathBuf, String> {
             entry.env.get("PATH").map(Into::into).or(env::var_os("PATH")).unwrap_or_default();
         env::split_paths(&folders).map(|folder| folder.join(&program)).find(|path| path.is_file())
     };
-    found.ok_or_else(|| format!("`{program}` was not found; build it, or give its full path"))
+    found.ok_or_else(|| {
+        format!("{} was not found; build it, or give its full path", quote(&program))
+    })
 }
 
 /// Identifies an entry's program, or says why it cannot be found.

@@ -55,8 +55,7 @@ fn spawn(
 }
 
 /// Runs the launch's `prepare` command against the server on `port`.
-fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
-    let entry = Entry { command: launch.prepare.clone(), ..Entry::default() };
+fn prepare(launch: &Launch, entry: Entry, port: u16) -> Result<(), Refusal> {
     let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
     let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
         .map_err(|refusal| format!("--prepare: {}", refusal.problem))?;
@@ -85,7 +84,7 @@ fn early_end(launch: &Launch, status: ExitStatus, stderr: &Tail) -> Refusal {
     match launch.entry.runs_our_program() && status.code() == Some(exit::UNSUPPORTED.into()) {
         true => Refusal {
             unsupported: true,
-            problem: stderr.text().trim_start_matches("error: ").into(),
+            problem: stderr.text().trim_start_matches("error: ").replace('`', "'"),
         },
         false => stderr.after(Problem::EndedEarly(status).to_string()).into(),
     }
@@ -95,6 +94,8 @@ pub struct Server {
     pub address: SocketAddr,
     /// Empty unless the server is built in.
     pub settings: Settings,
+    /// It is attached to, and was not seen to hold its port.
+    pub may_be_forwarded: bool,
     pub(crate) processes: Processes,
     pub(crate) status: Option<Receiver<Status>>,
     pub(crate) workers: usize,
@@ -123,8 +124,8 @@ impl Server {
         let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
         (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
         server.await_listening(launch)?;
-        if !launch.prepare.is_empty() {
-            prepare(launch, server.address.port())?;
+        if let Some(entry) = &launch.prepare {
+            prepare(launch, entry.clone(), server.address.port())?;
         }
         server.look_for_children();
         Ok(server)
@@ -135,12 +136,18 @@ impl Server {
             return Err(problem.into());
         }
         Stat::read(*pid).filter(|it| it.state != 'Z').ok_or(Problem::NoSuchProcess(*pid))?;
-        let address = address
+        let address: SocketAddr = address
             .parse()
             .map_err(|_| "its address was not stored; give --attach again".to_owned())?;
         let mut server =
             Self::new(launch, address, Processes::attach(*pid), Tail::follow(std::io::empty())?);
         server.look_for_children();
+        match server.processes.listen_on(address.port()) {
+            Some(false) => {
+                return Err(Problem::NotItsPort { pid: *pid, port: address.port() }.into());
+            }
+            known => server.may_be_forwarded = known.is_none(),
+        }
         Ok(server)
     }
 
@@ -148,6 +155,7 @@ impl Server {
         Self {
             address,
             settings: Settings::new(),
+            may_be_forwarded: false,
             processes,
             status: None,
             workers: launch.cpus.len(),
@@ -202,9 +210,9 @@ impl Server {
 
     /// What is known of a server that misbehaved: whether it has ended, and its last words.
     pub fn post_mortem(&mut self) -> Option<String> {
-        let stderr = self.stderr.text();
+        let said = self.stderr.last_words();
         let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
-        let said = (!stderr.is_empty()).then(|| format!("its stderr ends: {stderr}"));
+
         let upstream = self.upstream.as_mut().and_then(|it| it.exit_status());
         let upstream = upstream.map(|status| format!("its upstream ended ({status})"));
         [ended, upstream, said].into_iter().flatten().reduce(|one, next| format!("{one}; {next}"))
@@ -247,9 +255,12 @@ impl Server {
         status
     }
 
-    /// Asks `/proc` whether the server keeps to its CPUs and, if it is built in, whether it uses
+    /// Asks `/proc` whether the server is still there, whether it keeps to its CPUs and, if it is built in, whether it uses
     /// the interface that it is named for. `connections` must be open and served.
     pub fn confirm(&mut self, connections: u64) -> Result<(), String> {
+        if self.exit_status().is_some() {
+            return Err("it has gone".into());
+        }
         let checked = self.check_affinity().and_then(|()| self.check_interface(connections));
         checked.map_err(|problem| problem.to_string())
     }

@@ -53,7 +53,15 @@ impl Server {
         living.sum::<u64>() + self.processes.reaped_ns()
     }
 
-    /// The same for a proxy's upstream, which is not the proxy's.
+    /// Starts a thread that tells, after `duration`, whether the CPU time of child processes was lost.
+    pub fn watch_children(
+        &self,
+        duration: Duration,
+    ) -> std::io::Result<std::thread::JoinHandle<bool>> {
+        std::thread::Builder::new().spawn(self.processes.watch_children(duration))
+    }
+
+    /// The CPU time of a proxy's upstream, which is not the proxy's.
     pub fn upstream_cpu_ns(&mut self) -> Option<u64> {
         let upstream = self.upstream.as_mut()?;
         upstream.look_for_children();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onecore_contract::exit::{self, unsupported, usage};
+use onecore_contract::private::mask;
 use onecore_contract::units::{self, CpuList, count_in};
 use onecore_contract::workload::{Arrivals, ClientEngine, ClientWait};
 use onecore_sys::{cgroup, cpu, interrupt, limits};
@@ -119,6 +120,9 @@ pub struct LoadArgs {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+    /// What a problem may not show.
+    #[arg(skip)]
+    pub(crate) secrets: Vec<String>,
 }
 
 /// A parser for a flag whose value is the name of one of `all`.
@@ -159,10 +163,11 @@ impl LoadArgs {
         };
         let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
         interrupt::catch()?;
-        let (outcome, size) = match connect(self.engine, &options) {
+        let (mut outcome, size) = match connect(self.engine, &options) {
             Ok((client, learnt)) => (self.measure(client, &mut intervals)?, size.or(learnt)),
             Err(problems) => (Outcome::failed(problems), size),
         };
+        outcome.problems.iter_mut().for_each(|it| *it = mask(it, &self.secrets));
         let summary = Summary::new(&options, self.engine, size, self.rate, outcome);
         self.conclude(&if interrupt::requested() { summary.interrupted() } else { summary })
     }

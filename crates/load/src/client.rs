@@ -226,6 +226,7 @@ fn serve<P: Protocol, L: IoLoop>(
         kept.into_iter().take(ended).map(Report::Interval).for_each(&report);
         report(Report::Done(Box::new(part)));
     }
+    worker.close();
     Ok(())
 }
 

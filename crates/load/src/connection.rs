@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 
 use crate::outbox::Outbox;
 use crate::protocol::{Closed, MessageId, Protocol};
+use crate::tls::Session;
 
 /// How far a connection's requests have been sent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +34,8 @@ pub struct Heard {
     pub replies: u64,
     /// The server has closed the socket, or has said that it will.
     pub last: bool,
+    /// Requests that go out again although the server may have had them.
+    pub retries: u64,
 }
 
 pub struct Connection<P: Protocol> {
@@ -48,8 +51,8 @@ pub struct Connection<P: Protocol> {
     sent: Cursor,
     /// Where the latest send began, and how many bytes it was taken to have sent.
     latest: (Cursor, usize),
-    /// The last request that went out again because the server closed a socket. Each may do so once.
-    retried: Option<u64>,
+    /// How many replies had come when this socket was opened.
+    answered_before: u64,
     reader: P::Reader,
 }
 
@@ -65,7 +68,7 @@ impl<P: Protocol> Connection<P> {
             outbox: None,
             sent: Cursor::default(),
             latest: Default::default(),
-            retried: None,
+            answered_before: 0,
             reader: P::Reader::default(),
         }
     }
@@ -151,7 +154,7 @@ impl<P: Protocol> Connection<P> {
             None => self.check(protocol, bytes, heard).map(|()| false)?,
         };
         self.outbox = Some(outbox);
-        if closed && !heard.last { self.ended(protocol, None, heard) } else { Ok(()) }
+        if closed && !heard.last { self.end(protocol, None, heard) } else { Ok(()) }
     }
 
     #[inline]
@@ -168,7 +171,7 @@ impl<P: Protocol> Connection<P> {
             self.answered += u64::from(checked.whole);
             heard.replies += u64::from(checked.whole);
             heard.last = checked.last;
-            if checked.last && !checked.whole && !self.may_retry() {
+            if checked.last && !checked.whole && self.is_waiting() && !self.is_reused() {
                 return Err(self.lost("timed out by the server"));
             }
         }
@@ -178,6 +181,18 @@ impl<P: Protocol> Connection<P> {
     /// The server has closed the socket, or with an `error` reset it.
     #[cold]
     pub fn ended(
+        &mut self,
+        protocol: &P,
+        error: Option<io::Error>,
+        heard: &mut Heard,
+    ) -> Result<(), String> {
+        // Anyone can close a socket, so under TLS only `close_notify` shows that nothing was cut off.
+        let is_tls = self.outbox.as_ref().is_some_and(|it| it.tls.is_some());
+        let cut = is_tls.then(|| io::Error::other("closed by the server with no close_notify"));
+        self.end(protocol, error.or(cut), heard)
+    }
+
+    fn end(
         &mut self,
         protocol: &P,
         error: Option<io::Error>,
@@ -195,19 +210,36 @@ impl<P: Protocol> Connection<P> {
                 heard.replies += 1;
                 Ok(())
             }
-            (Closed::BeforeReply, _) if P::RECONNECTS && self.may_retry() => Ok(()),
+            (Closed::BeforeReply, _) if P::RECONNECTS && !self.is_waiting() => Ok(()),
+            (Closed::BeforeReply, _) if P::RECONNECTS && self.is_reused() => {
+                // The server may have taken the socket for idle just as the requests were on their way.
+                let mut sent = self.answered..self.sent.message + u64::from(self.sent.offset > 0);
+                heard.retries += sent.end.saturating_sub(sent.start);
+                match sent.all(|sequence| protocol.is_idempotent(MessageId { sequence, ..id })) {
+                    true => Ok(()),
+                    false => Err(self.lost("closed by the server")
+                        + ", with a request that may not be sent twice; if it always closes after a reply, use --churn"),
+                }
+            }
             (_, Some(error)) => Err(self.lost(error)),
             (_, None) => Err(self.lost("closed by the server")),
         }
     }
 
-    fn may_retry(&mut self) -> bool {
-        !self.is_waiting() || self.retried.replace(self.answered) != Some(self.answered)
+    fn is_reused(&self) -> bool {
+        self.answered > self.answered_before
+    }
+
+    /// The bytes that close a TLS session in order; none without TLS, or within a record.
+    pub fn close_notify(&mut self) -> Vec<u8> {
+        let outbox = self.outbox.as_mut().filter(|it| !it.has_unsent());
+        outbox.and_then(|it| it.tls.as_mut()).map(Session::close).unwrap_or_default()
     }
 
     /// The socket is gone, so whatever is unanswered goes out again on the next one.
     pub fn start_over(&mut self) {
-        self.sent = Cursor { message: self.answered, offset: 0 };
+        (self.sent, self.answered_before) =
+            (Cursor { message: self.answered, offset: 0 }, self.answered);
         (self.outbox, self.reader) = (None, P::Reader::default());
     }
 

@@ -30,6 +30,13 @@ pub fn finish_connecting(target: SocketAddr, stream: &TcpStream) -> Result<(), S
     }
 }
 
+/// Sends what goes just before a close. If the socket does not take it, the server has gone.
+pub fn send_last(socket: impl std::os::fd::AsFd, bytes: &[u8]) {
+    if !bytes.is_empty() {
+        let _ = onecore_sys::net::send(socket, bytes, false);
+    }
+}
+
 /// Why connecting failed, and what to do about it.
 pub fn explain(target: SocketAddr, error: &io::Error) -> String {
     let remedy = match error.kind() {

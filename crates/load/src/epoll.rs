@@ -51,8 +51,12 @@ impl IoLoop for Epoll {
         Ok(Self { sockets, events: Events::with_capacity(1024), alarm, alarm_at_ns: 0 })
     }
 
-    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sockets.all.iter().flatten().map(|it| it.stream.as_fd())
+    fn sockets(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
+        self.sockets
+            .all
+            .iter()
+            .enumerate()
+            .filter_map(|(at, it)| Some((at, it.as_ref()?.stream.as_fd())))
     }
 
     #[inline]
@@ -138,7 +142,8 @@ impl Sockets {
         let closed = event.is_read_closed() || event.is_error();
         if event.is_readable() || closed {
             let heard = read(traffic, index, &socket.stream, &mut self.buffer, closed)?;
-            if traffic.replied(index, heard, now_ns()) {
+            if let Some(last_bytes) = traffic.replied(index, heard, now_ns()) {
+                dial::send_last(&socket.stream, &last_bytes);
                 self.all[index] = None;
             }
         }

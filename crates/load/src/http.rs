@@ -143,6 +143,7 @@ impl Protocol for Http {
     type Reader = Reader;
 
     const RECONNECTS: bool = true;
+    const BATCHES: bool = true;
 
     fn with_request<T>(&mut self, id: MessageId, lend: impl FnOnce(&[u8]) -> T) -> T {
         let reusable = |built| built == id || matches!(self.exchange, Exchange::Get { .. });
@@ -155,6 +156,11 @@ impl Protocol for Http {
 
     fn check(&self, reader: &mut Reader, id: MessageId, bytes: &[u8]) -> Result<Checked, String> {
         reader.check(&(self, id), bytes)
+    }
+
+    /// A `POST` that is only echoed changes nothing, but an outside server cannot know that.
+    fn is_idempotent(&self, _: MessageId) -> bool {
+        !matches!(self.exchange, Exchange::Post { .. })
     }
 
     fn closed(&self, reader: &mut Reader, id: MessageId) -> Result<Closed, String> {

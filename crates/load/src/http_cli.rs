@@ -7,6 +7,7 @@ use onecore_contract::input::read_bytes;
 use onecore_contract::mix::{
     Bytes, ExpectBody, Header, KEY, KEYS_DEFAULT, Mix, Requests, Statuses,
 };
+use onecore_contract::private::header_secrets;
 use onecore_contract::units;
 
 use crate::cli::{LoadArgs, address};
@@ -58,7 +59,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { url, method, mut http, data_raw, size, expect, mix, load } = args;
+    let Args { url, method, mut http, data_raw, size, expect, mix, mut load } = args;
     let target =
         address(&url.address).map_err(|problem| usage(format!("{}: {problem}", url.address)))?;
     let tls = mix.tls(url.is_https.then_some(&url.name), "use https://").map_err(usage)?;
@@ -69,16 +70,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         http.expect_body = Some(ExpectBody::Exactly(Bytes(body)));
     }
     if url.credentials.is_some()
-        && !http.header.iter().any(|it| it.name.eq_ignore_ascii_case("authorization"))
+        && !http.header.iter().flatten().any(|it| it.name.eq_ignore_ascii_case("authorization"))
     {
-        http.header.push(Header { name: "Authorization".into(), value: url.credentials });
+        http.header.push(vec![Header { name: "Authorization".into(), value: url.credentials }]);
     }
 
+    let headers = http.header.concat();
+    load.secrets = header_secrets(&headers);
     let is_plain =
         method.is_none() && http == HttpArgs { header: http.header.clone(), ..HttpArgs::default() };
     if let Some(size) = size.or((is_plain && url.target == "/echo").then_some(64)) {
         let payloads = Echo::new(size as usize, fastrand::u64(..));
-        let fields = mix::fields(&[("Host", &url.authority)], &http.header);
+        let fields = mix::fields(&[("Host", &url.authority)], &headers);
+        if fields.contains(KEY) || url.target.contains(KEY) {
+            return Err(usage(
+                "with --size every request has the same path and fields; use --body with {n}",
+            ));
+        }
         let echo = Http::with_fields(fields, Exchange::Post { path: url.target, payloads });
         let tls = tls.as_ref().map(Connector::new).transpose().map_err(usage)?;
         return load.run_with(target, Some(size), |engine, options| {

@@ -12,6 +12,8 @@ pub struct Totals {
     pub received_bytes: u64,
     /// Sockets that were opened because the server had closed one.
     pub reconnections: u64,
+    /// Idempotent requests that were sent again for that reason.
+    pub retries: u64,
 }
 
 /// One thread's result.
@@ -103,6 +105,7 @@ impl Outcome {
         self.totals.sent_bytes += other.totals.sent_bytes;
         self.totals.received_bytes += other.totals.received_bytes;
         self.totals.reconnections += other.totals.reconnections;
+        self.totals.retries += other.totals.retries;
         self.busy_ns = self.busy_ns.max(other.busy_ns);
         if let Some(part) = other.pacing {
             self.pacing.get_or_insert_default().merge(part);

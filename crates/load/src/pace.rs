@@ -12,6 +12,14 @@ use serde::{Deserialize, Serialize};
 /// A message is late if it leaves this long after it both was due and had a connection.
 pub const LATE_NS: u64 = 2_000_000;
 
+/// The generator was paused if it comes round this much later than it meant to.
+const PAUSE_NS: u64 = 10_000_000;
+/// An even schedule drifts back and forth, by this share of a gap for each message on average.
+/// Otherwise it can lock onto the timer tick, at which the kernel samples user and system time.
+const DRIFT: f64 = 0.02;
+/// The drift reaches over one gap, or over the longest tick if that is less.
+const TICK_NS_MAX: f64 = 10e6;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rate {
     pub per_second: f64,
@@ -32,6 +40,9 @@ pub struct Pacer {
     late: u64,
     /// How long the last message waited for a connection.
     lag_ns: u64,
+    paused_ns: u64,
+    /// All the drift so far, in either direction.
+    drift_ns: f64,
 }
 
 impl Pacer {
@@ -54,6 +65,8 @@ impl Pacer {
             sent: 0,
             late: 0,
             lag_ns: 0,
+            paused_ns: 0,
+            drift_ns: 0.0,
         }
     }
 
@@ -72,10 +85,21 @@ impl Pacer {
             && now_ns < self.start_ns + self.duration_ns + self.duration_ns / 4
     }
 
+    /// The generator has come round, `late_ns` after it meant to.
+    #[inline]
+    pub fn woke(&mut self, late_ns: u64) {
+        self.paused_ns += if late_ns > PAUSE_NS { late_ns } else { 0 };
+    }
+
+    fn due_ns(&self) -> u64 {
+        let reach_ns = self.gap_ns.min(TICK_NS_MAX);
+        let early_ns = reach_ns - (self.drift_ns % (2.0 * reach_ns) - reach_ns).abs();
+        self.start_ns + (self.due_after_ns - early_ns) as u64
+    }
+
     /// When to wake for the next message, unless a reply must come first.
     pub fn wake_at_ns(&self, now_ns: u64) -> Option<u64> {
-        let due_ns = self.start_ns + self.due_after_ns as u64;
-        (self.has_more(now_ns) && !self.free.is_empty()).then_some(due_ns)
+        (self.has_more(now_ns) && !self.free.is_empty()).then(|| self.due_ns())
     }
 
     /// A connection to send on now, and when its message was due.
@@ -86,7 +110,10 @@ impl Pacer {
         self.late += u64::from(now_ns - due_ns.max(free_since_ns) > LATE_NS);
         self.lag_ns = free_since_ns.saturating_sub(due_ns);
         self.due_after_ns += match self.arrivals {
-            Arrivals::Even => self.gap_ns,
+            Arrivals::Even => {
+                self.drift_ns += 2.0 * DRIFT * self.gap_ns * self.rng.f64();
+                self.gap_ns
+            }
             Arrivals::Poisson => self.gap_ns * exponential(&mut self.rng),
         };
         Some((connection, due_ns))
@@ -97,19 +124,23 @@ impl Pacer {
         let left_ns = (self.duration_ns as f64 - self.due_after_ns).max(0.0);
         let unsent = (left_ns / self.gap_ns).ceil() as u64;
         // What was left unsent although a connection stood ready for it is our own fault.
-        let due_ns = self.start_ns + self.due_after_ns as u64;
-        let stood_ready = self.free.front().is_some_and(|&(_, since_ns)| since_ns <= due_ns);
+        let stood_ready = self.free.front().is_some_and(|&(_, since_ns)| since_ns <= self.due_ns());
         let missed = if stood_ready { unsent } else { 0 };
         let (faults, chances) = (self.late + missed, self.sent + missed);
-        let saturated = unsent > missed || self.lag_ns > (self.duration_ns / 50).max(20_000_000);
+        let backlog_ns =
+            if unsent > missed { left_ns as u64 + self.duration_ns / 4 } else { self.lag_ns };
+        let allowed_ns = (self.duration_ns / 50).max(20_000_000);
+        let is_behind = unsent > missed || backlog_ns > allowed_ns;
+        // What fell due in a pause of our own waits for connections too, through no fault of the server.
+        let is_ours = self.paused_ns > 0 && backlog_ns <= self.paused_ns + allowed_ns;
         Pacing {
             offered: self.sent + unsent,
             unsent,
             late: self.late,
-            saturated,
+            saturated: is_behind && !is_ours,
             // A thread that never sleeps leaves replies unread, so connections only seem busy.
             generator_late: (faults > 1 && faults * 10 > chances)
-                || (saturated && busy_share > CLIENT_BUSY_MAX),
+                || (is_behind && (is_ours || busy_share > CLIENT_BUSY_MAX)),
         }
     }
 }
@@ -195,5 +226,41 @@ mod tests {
         let long = due.windows(2).filter(|pair| pair[1] - pair[0] > MS).count();
         assert!((19_500..20_500).contains(&due.len()));
         assert!((long as f64 / due.len() as f64 - (-1f64).exp()).abs() < 0.01);
+    }
+
+    #[test]
+    fn a_backlog_that_the_generator_s_own_pause_explains_is_not_saturation() {
+        let mut pacer =
+            Pacer::new(Rate { per_second: 1000.0, arrivals: Arrivals::Even }, 0.0, 7, 0, 1000 * MS);
+        let (mut now, mut is_paused) = (0, true);
+        pacer.free(0, 0);
+        while pacer.has_more(now) {
+            now += MS / 2;
+            if now > 800 * MS && std::mem::take(&mut is_paused) {
+                now += 150 * MS;
+                pacer.woke(150 * MS);
+            }
+            if pacer.take_due(now).is_some() {
+                pacer.free(0, now + MS / 2);
+            }
+        }
+        let pacing = pacer.finish(0.1);
+        assert!(!pacing.saturated && pacing.generator_late, "{pacing:?}");
+    }
+
+    #[test]
+    fn an_even_schedule_stays_even_and_meets_the_tick_in_every_phase() {
+        let mut pacer =
+            Pacer::new(Rate { per_second: 5000.0, arrivals: Arrivals::Even }, 0.0, 7, 0, 4000 * MS);
+        (0..30_000).for_each(|_| pacer.free(0, 0));
+        let due: Vec<_> = std::iter::from_fn(|| pacer.take_due(4000 * MS)).map(|it| it.1).collect();
+        assert!(
+            due.len() == 20_000
+                && due.windows(2).all(|it| (it[1] - it[0]).abs_diff(200_000) <= 8001)
+        );
+        // A server that is busy for a tenth of each gap must get a tenth of the ticks.
+        let is_busy = |tick: &u64| tick - due[due.partition_point(|it| it <= tick) - 1] < 20_000;
+        let hits = (1..1000).map(|tick| tick * 4 * MS + 90_000).filter(is_busy).count();
+        assert!((70..130).contains(&hits), "{hits}");
     }
 }

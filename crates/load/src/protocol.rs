@@ -1,5 +1,7 @@
 //! What the client says and what it expects to hear, with no I/O.
 
+use onecore_contract::private::{CUT, quote};
+
 /// Names one request of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MessageId {
@@ -54,6 +56,11 @@ pub trait Protocol: Clone + Send + 'static {
         Ok(Closed::WithinReply)
     }
 
+    /// Whether a server may be sent this request twice.
+    fn is_idempotent(&self, _: MessageId) -> bool {
+        false
+    }
+
     /// The request and what has come of its reply, for when the rest does not.
     fn unfinished(&self, _: &Self::Reader, _: MessageId) -> Option<String> {
         None
@@ -67,5 +74,5 @@ pub(crate) const SHOWN_BYTES: usize = 80;
 #[cold]
 pub(crate) fn excerpt(bytes: &[u8]) -> String {
     let start = onecore_contract::mix::Bytes(bytes[..bytes.len().min(SHOWN_BYTES)].into());
-    format!("`{start}{}`", if bytes.len() > SHOWN_BYTES { "…" } else { "" })
+    quote(format_args!("{start}{}", String::from_iter((bytes.len() > SHOWN_BYTES).then_some(CUT))))
 }

@@ -16,9 +16,9 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct HttpArgs {
-    /// A header field; repeatable. As in curl, `Name:` removes one and `Name;` sends it empty
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
-    pub header: Vec<Header>,
+    /// A header field, or a file with one on each line; repeatable. As in curl, `Name:` removes one and `Name;` sends it empty
+    #[arg(short = 'H', long, value_name = "NAME: VALUE|@FILE", value_parser = headers)]
+    pub header: Vec<Headers>,
     /// The request's body, up to 16MiB, which is sent as it is
     #[arg(short = 'd', long, aliases = ["data", "data-binary"], value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = body)]
     pub body: Option<Bytes>,
@@ -30,6 +30,9 @@ pub struct HttpArgs {
     pub expect_body: Option<ExpectBody>,
 }
 
+/// An alias, so that clap takes it for one value.
+type Headers = Vec<Header>;
+
 impl HttpArgs {
     /// `target` is a path with any query. What is not expected explicitly is taken from `usual`.
     pub fn request(
@@ -38,8 +41,11 @@ impl HttpArgs {
         target: &str,
         usual: (Statuses, ExpectBody),
     ) -> Result<HttpRequest, String> {
-        let lengths =
-            self.header.iter().map(|it| it.name.len() + it.value.as_ref().map_or(0, String::len));
+        let lengths = self
+            .header
+            .iter()
+            .flatten()
+            .map(|it| it.name.len() + it.value.as_ref().map_or(0, String::len));
         if target.len() + lengths.sum::<usize>() > HEAD_BYTES_MAX {
             return Err("the path and the header fields are over the limit of 64 KiB".into());
         }
@@ -47,7 +53,7 @@ impl HttpArgs {
             weight: 1,
             method: method.into(),
             target: target.into(),
-            headers: self.header.clone(),
+            headers: self.header.concat(),
             body: self.body.clone(),
             expect_status: self.expect_status.clone().unwrap_or(usual.0),
             expect_body: self.expect_body.clone().unwrap_or(usual.1),
@@ -122,6 +128,21 @@ pub fn target(path: &str) -> Result<String, String> {
     }
 }
 
+fn headers(text: &str) -> Result<Headers, String> {
+    let Some(path) = text.strip_prefix('@') else { return header(text).map(|it| vec![it]) };
+    let text = read_text(path_of(path), "a file must follow the @")?;
+    let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let numbered =
+        |(at, line)| header(line).map_err(|it| format!("{path}, field {}: {it}", at + 1));
+    let headers = lines.enumerate().map(numbered).collect::<Result<Vec<_>, _>>()?;
+    if headers.is_empty() { Err(format!("{path} holds no header field")) } else { Ok(headers) }
+}
+
+/// As in curl, `-` is stdin.
+fn path_of(name: &str) -> &Path {
+    Path::new(if name == "-" { "/dev/stdin" } else { name })
+}
+
 fn header(text: &str) -> Result<Header, String> {
     let (name, value) = match (text.trim().split_once(':'), text.trim().strip_suffix(';')) {
         (Some((name, value)), _) => {
@@ -142,7 +163,7 @@ fn header(text: &str) -> Result<Header, String> {
 }
 
 fn file(path: &str, bytes_max: u64) -> Result<Bytes, String> {
-    read_bytes(Path::new(path), bytes_max, "a file must follow the @").map(Bytes)
+    read_bytes(path_of(path), bytes_max, "a file must follow the @").map(Bytes)
 }
 
 fn body(text: &str) -> Result<Bytes, String> {

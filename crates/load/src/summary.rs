@@ -40,6 +40,7 @@ pub struct Summary {
     threads: u64,
     cpus: CpuList,
     reconnections: u64,
+    retries: u64,
 }
 
 impl Summary {
@@ -84,6 +85,7 @@ impl Summary {
                 if it.fract() == 0.0 { Some((it as u64).into()) } else { Number::from_f64(it) }
             }),
             reconnections: outcome.totals.reconnections,
+            retries: outcome.totals.retries,
             saturated: pacing.map(|pacing| pacing.saturated),
             unsent: pacing.map(|pacing| pacing.unsent),
             sent_late: pacing.map(|pacing| pacing.late),
@@ -155,8 +157,9 @@ impl fmt::Display for Summary {
         if self.reconnections > 0 {
             write!(
                 f,
-                "\n  reconnected  {}, after the server closed",
-                counted(self.reconnections as usize, "time")
+                "\n  reconnected  {}, after the server closed; {} sent again",
+                counted(self.reconnections as usize, "time"),
+                counted(self.retries as usize, "request")
             )?;
         }
         if let Some((cpu_us, busy)) = self.client_cpu_us_per_round_trip.zip(self.client_busy) {

@@ -87,6 +87,13 @@ impl Session {
         Ok(())
     }
 
+    /// Returns the `close_notify` to send.
+    pub fn close(&mut self) -> Vec<u8> {
+        self.0.send_close_notify();
+        let mut bytes = Vec::new();
+        self.0.write_tls(&mut bytes).map_or(Vec::new(), |_| bytes)
+    }
+
     /// Hands each run of plaintext to `take`. Returns whether the server has closed the session.
     pub fn decrypt(
         &mut self,
@@ -125,7 +132,8 @@ fn explain(error: Error) -> String {
         Error::InvalidCertificate(_) => "correct the certificate, or use --insecure",
         _ => "check that the server speaks TLS 1.2 or 1.3 on this port",
     };
-    format!("TLS failed: {error}; {remedy}")
+    // It may list the names in the certificate.
+    format!("TLS failed: {}; {remedy}", onecore_contract::private::quote(error))
 }
 
 /// The usual rules, but like curl it also accepts a trusted certificate as the server's own.

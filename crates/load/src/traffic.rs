@@ -201,15 +201,17 @@ impl<P: Protocol> Traffic<P> {
         self.connections[index].ended(&self.protocol, error, heard)
     }
 
-    /// Times the replies and issues their successors. Returns whether the socket is to be closed,
-    /// in which case whatever is unanswered goes out again on the next one.
+    /// Times the replies and issues their successors. If the socket is to be closed it returns the
+    /// last bytes to send on it, and whatever is unanswered goes out again on the next one.
     #[inline]
-    pub fn replied(&mut self, index: usize, heard: Heard, now_ns: u64) -> bool {
+    pub fn replied(&mut self, index: usize, heard: Heard, now_ns: u64) -> Option<Vec<u8>> {
         let connection = &mut self.connections[index];
         connection.heard_ns = now_ns;
         let churns = self.options.churn && heard.replies > 0 && index < self.share.active.len();
-        if heard.last || churns {
+        let last_bytes = (heard.last || churns).then(|| connection.close_notify());
+        if last_bytes.is_some() {
             connection.start_over();
+            self.totals.retries += heard.retries;
         }
         if heard.replies > 0 {
             connection.answered_ns = now_ns;
@@ -228,7 +230,11 @@ impl<P: Protocol> Traffic<P> {
                 self.issue(index, now_ns + self.phase.handicap_ns as u64);
             }
         }
-        heard.last || churns
+        last_bytes
+    }
+
+    pub fn close_notify(&mut self, index: usize) -> Vec<u8> {
+        self.connections[index].close_notify()
     }
 
     /// A connection that was opened during a phase is ready.

@@ -123,8 +123,11 @@ impl IoLoop for Uring {
         })
     }
 
-    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.connections.iter().filter_map(|it| Some(it.stream.as_ref()?.as_fd()))
+    fn sockets(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
+        self.connections
+            .iter()
+            .enumerate()
+            .filter_map(|(at, it)| Some((at, it.stream.as_ref()?.as_fd())))
     }
 
     #[inline]
@@ -291,7 +294,8 @@ impl Uring {
                     }
                     _ => traffic.ended(index, (result < 0).then(error), &mut heard)?,
                 }
-                if traffic.replied(index, heard, now_ns) {
+                if let Some(last_bytes) = traffic.replied(index, heard, now_ns) {
+                    connection.stream.iter().for_each(|it| dial::send_last(it, &last_bytes));
                     self.close(index).map_err(|error| format!("cannot close: {error}"))?;
                 }
             }

@@ -36,8 +36,8 @@ pub trait IoLoop: Sized {
     fn turn<P: Protocol>(&mut self, traffic: &mut Traffic<P>, sleep: Sleep)
     -> Result<Turn, String>;
 
-    /// The sockets that are open.
-    fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>>;
+    /// The sockets that are open, each with its connection's index.
+    fn sockets(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)>;
 
     /// Every reply is in. Whatever is left to do must not wait for the next phase.
     fn finish<P: Protocol>(&mut self, _: &mut Traffic<P>) -> Result<(), String> {
@@ -118,6 +118,8 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
     /// Runs one phase until every reply is in. After each interval but the last, `on_interval`
     /// gets the latencies so far, and leaves an empty histogram in their place.
     pub fn run(&mut self, phase: Phase, on_interval: impl FnMut(&mut Histogram)) -> Part {
+        // The server may have closed idle connections since the last phase.
+        let closes = if P::RECONNECTS { self.flush() } else { Ok(()) };
         let polls = self.traffic.options.wait == ClientWait::Poll;
         // On a shared core, waiting for the CPU is waiting for the server.
         let (sleeps_apart, cpu) = (!polls && !self.traffic.options.batch, self.traffic.share.cpu);
@@ -130,10 +132,10 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
 
         self.spent = Spent::default();
         let slots = self.traffic.begin(phase, start_ns);
-        let problem = match phase.bursts {
+        let problem = closes.and_then(|()| match phase.bursts {
             true => self.bursts(),
             false => self.send(slots).and_then(|()| self.collect(phase.interval, on_interval)),
-        };
+        });
         let (elapsed_ns, all_cpu_ns) = (now_ns() - start_ns, thread_cpu_ns() - cpu_before_ns);
         let Spent { empty_polls_ns, awaiting_hold_ns, released_ns, hold_cpu_ns } = self.spent;
         let wall_ns = if phase.bursts { released_ns } else { elapsed_ns };
@@ -172,15 +174,31 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
 
     pub fn acknowledge(&self) {
         // A socket that has failed will say so in the next phase.
-        self.io.sockets().for_each(|socket| drop(onecore_sys::net::acknowledge(socket)));
+        self.io.sockets().for_each(|(_, socket)| drop(onecore_sys::net::acknowledge(socket)));
+    }
+
+    pub fn close(mut self) {
+        self.io
+            .sockets()
+            .for_each(|(index, socket)| dial::send_last(socket, &self.traffic.close_notify(index)));
     }
 
     /// Issues a message for each of `slots`.
-    fn send(&mut self, mut slots: impl Iterator<Item = usize>) -> Result<(), String> {
+    fn send(&mut self, slots: impl Iterator<Item = usize>) -> Result<(), String> {
         let Self { traffic, io, .. } = self;
-        slots.try_for_each(|index| {
+        // Where pipelined requests share a send, it waits for the connection's last.
+        let held_back = if P::BATCHES {
+            traffic.slots().count() - traffic.slots().max().map_or(0, |it| it + 1)
+        } else {
+            0
+        };
+        slots.enumerate().try_for_each(|(at, index)| {
             traffic.issue(index, now_ns());
-            io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))
+            if at < held_back {
+                Ok(())
+            } else {
+                io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))
+            }
         })
     }
 
@@ -208,8 +226,8 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         Ok(())
     }
 
-    /// Sends all that the sockets take without the server's help. The rest of a large message
-    /// follows once the server has been released.
+    /// Does all that can be done without waiting for the server. In a burst, the rest of a large
+    /// message follows once the server has been released.
     fn flush(&mut self) -> Result<(), String> {
         while self.io.turn(&mut self.traffic, Sleep::NONE)? != Turn::Empty {}
         Ok(())
@@ -226,10 +244,13 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         let interval_ns = interval.map_or(u64::MAX, |it| it.as_nanos() as u64);
         let mut interval_end_ns = start_ns.saturating_add(interval_ns);
         let mut look_around_ns = start_ns + LOOK_AROUND_NS;
-        let mut empty_since_ns = None;
+        let (mut empty_since_ns, mut awake_by_ns) = (None, start_ns);
         loop {
             let now_ns = now_ns();
             spent.empty_polls_ns += empty_since_ns.take().map_or(0, |since_ns| now_ns - since_ns);
+            if let Some(pacer) = &mut traffic.pacer {
+                pacer.woke(now_ns.saturating_sub(std::mem::replace(&mut awake_by_ns, now_ns)));
+            }
             if let Some(index) = traffic.issue_due(now_ns) {
                 io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))?;
                 continue;
@@ -248,6 +269,10 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             let most_ns = interval_end_ns.checked_sub(now_ns).unwrap_or(u64::MAX);
             let most = Duration::from_nanos(most_ns.min(LOOK_AROUND_NS));
             let sleep = Sleep { now_ns, due_ns: traffic.wake_at_ns(now_ns), most };
+            if !polls {
+                awake_by_ns =
+                    sleep.due_ns.unwrap_or(u64::MAX).clamp(now_ns, now_ns + most.as_nanos() as u64);
+            }
             let turn = io.turn(traffic, if polls { Sleep::NONE } else { sleep })?;
             empty_since_ns = (polls && turn == Turn::Empty).then_some(now_ns);
             // Judged by the time before the turn, so that our own delays blame nobody.

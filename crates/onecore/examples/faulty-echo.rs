@@ -67,7 +67,7 @@ fn main() -> anyhow::Result<()> {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) if fault == "descriptor-limit" => return Err(error.into()),
             Err(_) if fault == "spins-at-emfile" => {}
-Err(_) => sleep(MOMENT / 4),
+            Err(_) => sleep(MOMENT / 4),
         }
     }
     Ok(())
@@ -111,7 +111,7 @@ fn serve(fault: &str, mut stream: TcpStream) {
                 break Ok(0);
             }
             "urgent-data" if bytes == b"before" => sleep(Duration::from_secs(3600)),
-            
+
             "burst" if open > 2048 && bytes.len() == 64 => continue,
             "fairness" | "never-read" => turn = turn.or_else(|| LOOP.lock().ok()),
             "hangs" if number > 0 && is_trigger => sleep(Duration::from_secs(3600)),

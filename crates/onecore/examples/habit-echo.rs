@@ -7,6 +7,10 @@
 //! | `none` | Nothing |
 //! | `slow-start` | Its first AMOUNT messages cost 10 µs more |
 //! | `ageing` | All after the first AMOUNT cost 10 µs more |
+//! | `ages-by-clock` | All after AMOUNT milliseconds cost 100 µs more |
+//! | `aborts` | Aborts after AMOUNT messages |
+//! | `aborts-by-clock` | Aborts at the first message after AMOUNT milliseconds |
+//! | `forks` | Starts a child for each message, and ignores SIGCHLD if AMOUNT is 1 |
 //! | `pause-by-count` | Does 3 µs for each message in one go, every AMOUNT messages |
 //! | `pause-by-clock` | Burns a fifth of every AMOUNT milliseconds in one go |
 //! | `idle-work` | Does 3 µs for each message once it has been idle for AMOUNT milliseconds |
@@ -42,7 +46,14 @@ fn main() -> anyhow::Result<()> {
         anyhow::bail!("usage: habit-echo HABIT AMOUNT PORT")
     };
     let (habit, amount) = (habit.as_str(), amount.parse()?);
-    let period = Duration::from_millis(amount);
+    let (period, born) = (Duration::from_millis(amount), Instant::now());
+    if habit == "forks" && amount == 1 {
+        #[allow(unsafe_code)]
+        // SAFETY: ignoring a signal runs no handler.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_IGN)
+        };
+    }
     if habit == "timer-work" {
         spawn(move || {
             loop {
@@ -92,6 +103,10 @@ fn main() -> anyhow::Result<()> {
             match habit {
                 "slow-start" if messages <= amount => spinner.spin(10_000.0),
                 "ageing" if messages > amount => spinner.spin(10_000.0),
+                "ages-by-clock" if born.elapsed() > period => spinner.spin(100_000.0),
+                "aborts" if messages > amount => std::process::abort(),
+                "aborts-by-clock" if born.elapsed() > period => std::process::abort(),
+                "forks" => drop(std::process::Command::new("sleep").arg("0.005").status()),
                 "widens" if messages == amount => onecore_sys::cpu::pin(&Vec::from_iter(0..1024))?,
                 _ => {}
             }

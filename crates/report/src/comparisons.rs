@@ -4,20 +4,24 @@
 use std::collections::{BTreeSet, HashMap};
 
 use onecore_contract::plan::{CONTROL, Entry, Metric, Role};
-use onecore_contract::record::{CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
+use onecore_contract::record::{Aged, CLIENT_BUSY_MAX, Outcome, Run, Scheduled, Trial};
 use onecore_contract::workload::{Cell, ClientWait, Placement};
 use onecore_stats::{Estimate, SAMPLES_MIN, Verdict, median};
 use onecore_workload::{floor, recipe};
 
 use crate::analysis::budget_seconds;
 use crate::doubt::Doubt;
-use crate::evidence::{Gauge, Pairs, Sensitivity, counts, cpu_us, is_late};
+use crate::evidence::{Gauge, Pairs, Sensitivity, charged, counts, cpu_us, is_late};
 use crate::judge::{self, Evidence, Limited, judge};
 use crate::row::{Causes, Row, Speed};
 
 /// A server whose speed is confidently under this share of the baseline's is remarked on.
 const SLOWER_BELOW: f64 = 0.9;
 
+/// A round trip that takes this long, with both sides idle, has waited for a delayed acknowledgement.
+const DELAYED_ACK_US: std::ops::Range<f64> = 30e3..50e3;
+/// A server whose cost changes with age by more than this factor, beyond the baseline's change, drifts.
+const AGEING_MAX: f64 = 1.25;
 /// At a fixed rate, a server that is busier than this gets its requests in batches. Our idle loops
 /// do not, so their cost is then no floor for it.
 const UNBATCHED_CORES_MAX: f64 = 0.6;
@@ -44,6 +48,7 @@ struct Series<'a> {
     /// Server and client each wait for the other, as on a single connection.
     take_turns: bool,
     client_is_late: bool,
+    aged: Option<Aged>,
 }
 
 impl Analysis<'_> {
@@ -51,42 +56,54 @@ impl Analysis<'_> {
         let cell = &scheduled.cell;
         let trials = self.trials.get(&(*cell, entry.name.as_str())).map_or(&[][..], Vec::as_slice);
         let checked = if entry.name == CONTROL { &self.run.plan.baseline } else { &entry.name };
-        let checks = self
-            .run
-            .servers
+        let server = |name: &str| self.run.servers.iter().find(|it| it.name == name);
+        let failed_check = server(checked)
+            .and_then(|it| it.failed_checks.first())
+            .map(|failure| format!("it fails `onecore check`, in {failure}"));
+        let failed_trial = trials
             .iter()
-            .filter(|it| it.name == *checked)
-            .flat_map(|it| &it.failed_checks);
-        let failed_check =
-            checks.map(|failure| format!("it fails `onecore check`, in {failure}")).next();
-        let failed = trials.iter().find(|trial| trial.outcome != Outcome::Valid);
-        let void = match (&scheduled.skipped, failed) {
-            (Some(reason), _) => Some((Verdict::Unsupported, reason.clone())),
-            (None, Some(trial)) => Some((
-                if trial.outcome == Outcome::Unsupported {
-                    Verdict::Unsupported
-                } else {
-                    Verdict::Invalid
-                },
-                failed_check.unwrap_or_else(|| trial.problems.join("; ")),
-            )),
+            .find(|it| it.outcome != Outcome::Valid)
+            .map(|it| (it.outcome, &it.problems));
+        let failure = server(&entry.name)
+            .and_then(|it| it.failure_in(*cell))
+            .map(|it| (it.outcome, &it.problems));
+        let failed = failure.or(failed_trial);
+        let void = match (failed, &scheduled.skipped) {
+            (Some((Outcome::Invalid, problems)), _) => {
+                Some((Verdict::Invalid, failed_check.unwrap_or(problems.join("; "))))
+            }
+            (_, Some(reason)) => Some((Verdict::Unsupported, reason.clone())),
+            (Some((_, problems)), None) => Some((Verdict::Unsupported, problems.join("; "))),
             (None, None) => failed_check.map(|problem| (Verdict::Invalid, problem)),
         };
-
         let valid = if failed.is_some() { &[] } else { trials };
         let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
         let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
         let kept = if disturbed { valid.to_vec() } else { undisturbed };
         let client_is_late =
             trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
-        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None));
+        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None, None));
         let from_device = recipe(cell).from_device_min.zip(causes.from_device);
         let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
         let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
         let is_capacity = self.run.plan.metric_of(cell) == Metric::Throughput;
         let held_back =
             kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
+        let waited_us = match cell.is_paced() {
+            true => median(&Vec::from_iter(
+                kept.iter().flat_map(|it| &it.slices).map(|it| it.p50_ns as f64 / 1e3),
+            )),
+            false => speed.round_trips_per_second.map(|rate| 1e6 * cell.in_flight() as f64 / rate),
+        };
+        let all_idle = speed
+            .server_cores
+            .zip(speed.client_busy)
+            .is_some_and(|(server, client)| server + client < 0.5);
+        let stalls = all_idle
+            && !entry.is_built_in()
+            && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
         let doubts = [
+            (Doubt::Stalls, stalls),
             (Doubt::UpstreamBound, is_capacity && held_back.count() * 2 > kept.len()),
             (Doubt::Attached, entry.attached.is_some()),
             (Doubt::StillWarming, unsettled.count() * 3 > kept.len()),
@@ -111,6 +128,7 @@ impl Analysis<'_> {
             client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
             take_turns: !server_is_busy && speed.client_busy.is_some_and(|busy| busy > 0.25),
             client_is_late,
+            aged: server(checked).and_then(|it| it.aged),
             kept,
         }
     }
@@ -220,8 +238,14 @@ impl Comparisons<'_> {
             (row.verdict, row.problem) = (*verdict, Some(problem.clone()));
         }
         if !series.kept.is_empty() {
-            row.measure(&series.kept);
-            row.dots = trials.iter().map(|trial| (trial.total(), counts(trial))).collect();
+            row.measure(&series.kept, self.run.host.tick_ns);
+            let age_ns =
+                |it: &&Trial| it.warmup.as_ref().map_or(0, |it| it.wall_ns) + it.total().wall_ns;
+            let oldest_ns =
+                series.kept.iter().map(age_ns).chain(series.aged.map(|it| it.age_ns)).max();
+            let is_started_by_us = !series.entry.is_built_in() && series.entry.attached.is_none();
+            row.life_seconds = oldest_ns.filter(|_| is_started_by_us).map(|ns| ns as f64 / 1e9);
+            row.dots = trials.iter().map(|trial| (charged(trial), counts(trial))).collect();
             row.disturbed = !series.kept.iter().all(|trial| counts(trial));
             row.client_bound = self.is_limited(series, self.metric);
             let client = (self.scheduled.client_engine, self.scheduled.client_wait);
@@ -261,7 +285,11 @@ impl Comparisons<'_> {
     /// Sets a server beside another, if that is a reference. Neither may have a grave doubt.
     fn explain(&self, row: &mut Row, series: &Series<'_>, reference: &Series<'_>) {
         let (cell, both) = (&self.scheduled.cell, [series, reference]);
-        if row.doubts.iter().chain(&reference.doubts).any(|it| it.withholds())
+        if row
+            .doubts
+            .iter()
+            .chain(&reference.doubts)
+            .any(|it| it.withholds() || *it == Doubt::Stalls)
             || both.iter().any(|it| it.client_is_late)
         {
             return;
@@ -288,8 +316,10 @@ impl Comparisons<'_> {
         let mut doubts = &self.doubts(series) | &baseline.doubts;
         let may_drift = self.run.format_version > 1
             && !(series.entry.is_built_in() && baseline.entry.is_built_in());
+        let [own, theirs] = [series, baseline].map(|it| it.aged.map_or(1.0, |it| it.cost_ratio));
+        let ages = (own / theirs).max(theirs / own) > AGEING_MAX;
         doubts.extend(
-            (may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
+            (ages || may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
         );
         row.doubts = doubts.into_iter().collect();
 

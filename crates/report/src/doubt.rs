@@ -15,6 +15,7 @@ pub enum Doubt {
     UpstreamBound,
     ControlDiffers,
     Slower,
+    Stalls,
     Unchecked,
     NotWarmed,
     Attached,
@@ -27,6 +28,7 @@ impl Doubt {
             self,
             Self::ControlDiffers
                 | Self::Slower
+                | Self::Stalls
                 | Self::Unchecked
                 | Self::NotWarmed
                 | Self::Attached
@@ -40,7 +42,7 @@ impl Doubt {
                 "a server's cost was still moving when the warm-up reached its cap; set a longer --warmup"
             }
             Self::Drifting => {
-                "a server's cost drifted while it was measured; set a longer --warmup"
+                "a server's cost drifted while it was measured, or with its age; set a longer --warmup"
             }
             Self::BackgroundWork => {
                 "a server never went quiet, so not all of its CPU could be counted; use long --runs"
@@ -63,6 +65,9 @@ impl Doubt {
             }
             Self::Slower => {
                 "it answers more slowly than the baseline, though not by using more CPU"
+            }
+            Self::Stalls => {
+                "each reply waits about 40 ms, most likely for Nagle's algorithm; set TCP_NODELAY, or send a reply in one write"
             }
             Self::Unchecked => "--no-check left out the check of its correctness",
             Self::NotWarmed => "an older onecore measured it without a warm-up; measure it again",

@@ -3,6 +3,7 @@
 use onecore_contract::latency;
 use onecore_contract::plan::Metric;
 use onecore_contract::record::{Outcome, Slice, Trial};
+use onecore_contract::workload::Placement;
 use onecore_stats::{Estimate, SAMPLES_MIN, median, midmean, pooled_samples, sample, slope};
 
 /// A client is the limit if more than this share of its slowing may show in the rate.
@@ -25,6 +26,14 @@ pub fn cpu_us(trial: &Trial) -> f64 {
     let each_us = |ns: u64| ns as f64 / 1e3 / round_trips;
     let outside_us = each_us(trial.outside_cpu_ns.unwrap_or(0));
     trial.whole_cpu_ns.map_or(trial.total().server_cpu_us() + outside_us, each_us)
+}
+
+/// All the slices as one, with all the CPU that the server is charged. No capacity can exceed that.
+pub fn charged(trial: &Trial) -> Slice {
+    let total = trial.total();
+    let server_cpu_ns = (cpu_us(trial) * 1e3 * total.round_trips as f64).round() as u64;
+    let least_ns = if trial.cell.placement == Placement::Burst { server_cpu_ns } else { 0 };
+    Slice { server_cpu_ns, wall_ns: total.wall_ns.max(least_ns), ..total }
 }
 
 /// What tells the host's changes of speed from the servers' own.
@@ -167,7 +176,7 @@ fn costs(trial: &Trial, metric: Metric, trimmed: bool) -> Vec<f64> {
     let rounds = |cost: fn(&Slice) -> f64| trial.slices.iter().map(cost).collect();
     match (metric, trimmed) {
         (Metric::Throughput, true) => rounds(|it| 1.0 / it.per_second()),
-        (Metric::Throughput, false) => vec![1.0 / trial.total().per_second()],
+        (Metric::Throughput, false) => vec![1.0 / charged(trial).per_second()],
         (Metric::ServerCpu, true) => rounds(Slice::server_cpu_us),
         (Metric::ServerCpu, false) => vec![cpu_us(trial)],
         // A separate run's own median leaves out the host's stalls.

@@ -25,6 +25,22 @@ impl Report {
         self.rows.iter().filter(move |row| self.failure(row, margin).is_some())
     }
 
+    /// The one budget that is advised: enough for the gate where there is one, and otherwise for
+    /// most of the unclear comparisons.
+    pub(crate) fn settle_budget_seconds(&self) -> Option<u64> {
+        let rows = self.rows.iter().filter(|row| self.contenders().any(|it| it == row.server));
+        let for_gate = |row: &Row| {
+            let (threshold, ratio) = (1.0 - self.run.fail_if_worse?, row.estimate()?);
+            let is_open =
+                ratio.interval.is_some_and(|(low, high)| (low..high).contains(&threshold));
+            budget_seconds(&self.run, effort_to_clear(ratio, threshold).filter(|_| is_open)?)
+        };
+        let mut budgets: Vec<_> =
+            rows.clone().filter_map(|row| row.settle_budget_seconds).collect();
+        budgets.sort_unstable();
+        rows.filter_map(for_gate).max().or(budgets.get(budgets.len() / 2).copied())
+    }
+
     pub fn gate(&self, margin: f64) -> Gate {
         let mut gate = Gate::default();
         for row in &self.rows {
@@ -86,11 +102,11 @@ impl Report {
             (_, Some(doubt)) => doubt.explanation().into(),
             _ if passes => return None,
             (Some(ratio @ Estimate { interval: Some(interval), .. }), None) => {
-                let budget = effort_to_clear(ratio, 1.0 - margin)
-                    .and_then(|it| budget_seconds(&self.run, it));
-                let remedy = budget.map_or("no budget is likely to settle it".into(), |it| {
-                    format!("--budget {} would probably settle it", show::budget(it))
-                });
+                let remedy = self
+                    .settle_budget_seconds()
+                    .map_or("no budget is likely to settle it".into(), |it| {
+                        format!("--budget {} would probably settle it", show::budget(it))
+                    });
                 format!(
                     "{:.2}x, but anywhere in {}; {remedy}",
                     ratio.value,

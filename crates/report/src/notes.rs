@@ -21,8 +21,15 @@ pub fn warnings(report: &Report) -> Vec<String> {
             .then(|| format!("{}.", show::capitalised(crate::Doubt::Attached.explanation()))),
     );
 
+    notes.extend(lives(report));
     notes.extend(run.host.irq_time_accounting.then(|| interrupts.into()));
-    let unprobed = |it: &&String| ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name));
+    let serves_files =
+        run.plan.cells.iter().any(|it| onecore_workload::recipe(it).needs_document_root());
+    let has_ring =
+        run.servers.iter().any(|it| it.settings.get("backend").is_some_and(|it| it == "uring"));
+    let unprobed = |it: &&String| {
+        serves_files && has_ring && ["overlay", "tmpfs"].iter().any(|name| it.starts_with(name))
+    };
     notes.extend(run.scratch_filesystem.as_ref().filter(unprobed).map(|it| {
         format!("The files were on {it}, where the io_uring server reads them with ordinary calls; use --scratch on ext4 or XFS to measure the ring.")
     }));
@@ -45,6 +52,19 @@ pub fn treatment(report: &Report) -> Vec<String> {
 
 pub fn notes(report: &Report) -> Vec<String> {
     [limits(report), treatment(report)].concat()
+}
+
+/// How long a life of a server the verdicts cover.
+fn lives(report: &Report) -> Option<String> {
+    let rows = report.rows.iter().filter(|it| it.server != CONTROL && !it.is_void());
+    let oldest =
+        |rows: Vec<&crate::Row>| rows.iter().filter_map(|it| it.life_seconds).reduce(f64::max);
+    let seconds =
+        group_by(rows, |it| it.server.clone()).into_iter().filter_map(oldest).reduce(f64::min)?;
+    Some(format!(
+        "This covers the first {} s of a server's life; a cost that changes later is not seen.",
+        show::number(seconds)
+    ))
 }
 
 fn stalls(report: &Report) -> Option<String> {
@@ -121,14 +141,14 @@ fn noise(report: &Report) -> Vec<String> {
     }
     let controls = report.rows.iter().filter(|row| row.server == CONTROL && row.ratio.is_some());
     let spread = |rows: Vec<&crate::Row>| {
-        let worst =
-            rows.iter().filter_map(|row| row.ratio).map(|it| (it - 1.0).abs()).fold(0.0, f64::max);
+        let ends = rows.iter().flat_map(|row| [row.change, row.change_low, row.change_high]);
+        let worst = ends.flatten().map(f64::abs).fold(0.0, f64::max);
         format!("{:.1}% {}", worst * 100.0, show::placement(rows[0].placement))
     };
     let spreads: Vec<_> = group_by(controls, |row| row.placement).into_iter().map(spread).collect();
     let baseline = &report.run.plan.baseline;
     let note = format!(
-        "Noise: the control, a second copy of {baseline}, differed from it by up to {}.",
+        "Noise: the interval of the control, a second copy of {baseline}, reaches up to {}.",
         list(&spreads)
     );
     let few = report

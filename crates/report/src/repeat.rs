@@ -1,6 +1,7 @@
 //! The commands that repeat a run, and that repeat any one cell of it by hand.
 
 use onecore_contract::plan::{CONTROL, Entry, placeholders};
+use onecore_contract::private::HIDDEN;
 use onecore_contract::record::{Run, Scheduled};
 use onecore_contract::workload::{Arrivals, ClientEngine, Placement};
 use onecore_workload::{axes, recipe};
@@ -9,10 +10,25 @@ const PORT: &str = "7777";
 
 pub fn whole_run(run: &Run) -> String {
     let words = run.command.iter().filter(|word| *word != "--resume").map(String::as_str);
-    format!(
-        "{}\n\n# Or by the stored plan and seed, in the run's folder:\nonecore sweep --plan run.json",
-        shell_words::join(["onecore"].into_iter().chain(words))
-    )
+    let typed = shell_words::join(["onecore"].into_iter().chain(words));
+    let has_values = run.plan.servers.iter().any(|it| !it.env.is_empty())
+        || run.plan.mix.iter().any(|it| it.headers().next().is_some());
+    let stored = match run.plan.is_whole() {
+        true => {
+            "# By the stored plan and seed, in the run's folder:\nonecore sweep --plan run.json"
+        }
+        false if has_values || run.salt.is_empty() => {
+            "# The records leave out the commands and requests, so give their flags again."
+        }
+        false => {
+            "# In the run's folder, on the machine that made it:\nonecore sweep --plan run.json"
+        }
+    };
+    if run.command.is_empty() || typed.contains(HIDDEN) {
+        stored.into()
+    } else {
+        format!("{typed}\n\n{stored}")
+    }
 }
 
 pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
@@ -21,6 +37,10 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
         let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
         return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
     };
+    if !run.plan.is_whole() {
+        return "# The records leave out the commands and requests; --record-commands keeps them."
+            .into();
+    }
     let attached = run.plan.servers.iter().find_map(|entry| entry.attached.as_ref());
     let address = attached.map_or(format!("127.0.0.1:{PORT}"), |it| it.address.clone());
     let needs_sweep = run.plan.upstream().is_some()
@@ -71,9 +91,6 @@ fn server(entry: &Entry, Scheduled { cell, cpus, .. }: &Scheduled) -> String {
             recipe.built_in_args(&format!("127.0.0.1:{PORT}"), &cpus.server.to_string(), fixture);
         return format!("{command} {}", arguments.join(" "));
     }
-    let dir = entry.dir.iter().map(|dir| format!("-C {}", quoted(dir)));
-    let env: Vec<_> =
-        dir.chain(entry.env.keys().map(|name| quoted(&format!("{name}=VALUE")))).collect();
-    let env = if env.is_empty() { String::new() } else { format!("env {} ", env.join(" ")) };
+    let env = entry.dir.as_ref().map_or(String::new(), |dir| format!("env -C {} ", quoted(dir)));
     format!("{env}taskset -c {} {command}", cpus.server)
 }

@@ -5,15 +5,18 @@ use onecore_contract::plan::Metric;
 use onecore_contract::record::{Setup, Slice, Trial, Usage};
 use onecore_contract::status::{Counter, Counters};
 use onecore_contract::workload::{Cell, ClientEngine, ClientWait, Placement, Traffic};
-use onecore_stats::{Estimate, Verdict, median};
+use onecore_stats::{Estimate, Verdict, median, share_interval};
 use onecore_workload::recipe;
 use serde::Serialize;
 
 use crate::doubt::Doubt;
-use crate::evidence::{Sensitivity, cpu_us};
+use crate::evidence::{Sensitivity, charged, cpu_us};
 use crate::judge::Bound;
 use crate::metrics::Spec;
 use crate::service::Service;
+
+/// Fewer timer ticks say too little of the split into user and system time.
+const TICKS_MIN: f64 = 10.0;
 
 /// What was not measured is `None`, never 0.
 #[derive(Clone, Debug, Serialize)]
@@ -70,6 +73,10 @@ pub struct Row {
     pub change: Option<f64>,
     pub change_low: Option<f64>,
     pub change_high: Option<f64>,
+    /// For a server that is not built in: the greatest age at which it was measured.
+    pub life_seconds: Option<f64>,
+    /// Idempotent requests that were sent again, because the server closed a connection.
+    pub retries: Option<u64>,
     /// Where the verdict is on CPU: a measure of speed by which it is confidently worse.
     #[serde(skip)]
     pub slowdown: Option<(Metric, Estimate)>,
@@ -140,6 +147,9 @@ pub struct Causes {
     /// The least and the most that one worker did, as shares of the whole.
     pub worker_share_min: Option<f64>,
     pub worker_share_max: Option<f64>,
+    /// The 99% interval of the system time, from the number of ticks that sampled it.
+    pub system_us_per_round_trip_low: Option<f64>,
+    pub system_us_per_round_trip_high: Option<f64>,
 }
 
 impl Row {
@@ -184,6 +194,8 @@ impl Row {
             change: None,
             change_low: None,
             change_high: None,
+            life_seconds: None,
+            retries: None,
             slowdown: None,
             cell,
             dots: Vec::new(),
@@ -216,10 +228,11 @@ impl Row {
     }
 
     /// Fills in the figures from the trials that count.
-    pub fn measure(&mut self, trials: &[&Trial]) {
+    pub fn measure(&mut self, trials: &[&Trial], tick_ns: Option<u64>) {
+        self.retries = Some(trials.iter().map(|it| it.retries).sum());
         self.latency = merged(trials, |trial| &trial.latency);
         self.speed = Speed::of(trials, &self.cell, self.latency.as_ref());
-        self.causes = Causes::of(trials, &self.cell, self.speed.cpu_us_per_round_trip);
+        self.causes = Causes::of(trials, &self.cell, self.speed.cpu_us_per_round_trip, tick_ns);
         let middle = |figure: fn(&Trial) -> Option<f64>| {
             median(&finite(trials.iter().filter_map(|it| figure(it))))
         };
@@ -255,7 +268,7 @@ impl Speed {
         let totals: Vec<_> = trials.iter().map(|trial| trial.total()).collect();
         let middle = |figure: &dyn Fn(&Slice) -> f64| median(&finite(totals.iter().map(figure)));
         let of_client = |figure: Option<f64>| figure.filter(|_| cell.placement != Placement::Alone);
-        let rates = finite(totals.iter().map(Slice::per_second));
+        let rates = finite(trials.iter().map(|it| charged(it).per_second()));
         let saturated =
             trials.iter().filter(|trial| trial.pacing.is_some_and(|it| it.saturated)).count();
         let latency = latency.map(Percentiles::of).unwrap_or_default();
@@ -292,7 +305,12 @@ impl Speed {
 }
 
 impl Causes {
-    pub(crate) fn of(trials: &[&Trial], cell: &Cell, cpu_us: Option<f64>) -> Self {
+    pub(crate) fn of(
+        trials: &[&Trial],
+        cell: &Cell,
+        cpu_us: Option<f64>,
+        tick_ns: Option<u64>,
+    ) -> Self {
         let usages: Vec<&Usage> = trials.iter().filter_map(|trial| trial.usage.as_ref()).collect();
         let round_trips = Some(usages.iter().map(|usage| usage.round_trips).sum());
         let kernel: Counters = usages.iter().map(|usage| &usage.kernel).sum();
@@ -306,7 +324,13 @@ impl Causes {
             .count(Counter::UserNs)
             .zip(kernel.count(Counter::SystemNs))
             .map(|(user, system)| user + system);
+        let ticks = over(sampled_ns, tick_ns);
+        let sampled_ns = sampled_ns.filter(|_| ticks.is_none_or(|it| it >= TICKS_MIN));
         let part_of_cpu = |name| Some(cpu_us? * over(kernel.count(name), sampled_ns)?);
+        let system_shares = over(kernel.count(Counter::SystemNs), sampled_ns).zip(ticks);
+        let system_us = system_shares
+            .zip(cpu_us)
+            .map(|((share, ticks), us)| share_interval(share, ticks).map(|it| it * us));
         let per_connection = |field: fn(Setup) -> u64| {
             let totals = finite(usages.iter().filter_map(|usage| Some(field(usage.setup?) as f64)));
             median(&totals).map(|total| total / cell.open_connections() as f64)
@@ -320,6 +344,8 @@ impl Causes {
         Self {
             user_us_per_round_trip: part_of_cpu(Counter::UserNs),
             system_us_per_round_trip: part_of_cpu(Counter::SystemNs),
+            system_us_per_round_trip_low: system_us.map(|it| it[0]),
+            system_us_per_round_trip_high: system_us.map(|it| it[1]),
             syscalls_per_round_trip: each(own.count(Counter::Syscalls)),
             context_switches_per_round_trip: each(kernel.count(Counter::ContextSwitches)),
             messages_per_wakeup: over(round_trips, own.count(Counter::Wakeups)),

@@ -66,8 +66,6 @@ impl Pool {
         }
     }
 
-    
-
     #[inline]
     pub fn address(&self, span: Span) -> *const u8 {
         assert!(span.offset as usize + span.len as usize <= self.memory.bytes());

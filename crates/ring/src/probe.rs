@@ -4,14 +4,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-
 use io_uring::{Builder, IoUring, Probe, opcode, types};
 use onecore_contract::exit::unsupported;
 use onecore_sys::machine;
 use onecore_sys::memory::{Mapping, page_bytes};
 
 use crate::refusal::refusal;
-
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -44,7 +42,6 @@ impl Feature {
         (Self::BufferRing, "provided buffer rings", "5.19"),
         (Self::MultishotReceive, "multishot receive", "6.0"),
         (Self::IncrementalBuffers, "incremental buffers", "6.12"),
-        
         (Self::Bundles, "receive bundles", "6.10"),
         (Self::PollFirst, "poll-first", "5.19"),
         (Self::SkipCompletions, "skipped completions", "6.1"),
@@ -104,7 +101,7 @@ impl Support {
             Feature::RegisteredSend => sends_from_registered_buffer().unwrap_or(false),
             Feature::BufferRing => self.takes_buffer_ring(0).is_ok(),
             Feature::IncrementalBuffers => self.takes_buffer_ring(crate::pool::INCREMENTAL).is_ok(),
-            
+
             Feature::Bundles => params.is_feature_recvsend_bundle(),
             // The flag is older, but a short send that it reports had a wrong count until 6.1.
             Feature::SkipCompletions => {
@@ -161,8 +158,6 @@ fn sends_from_registered_buffer() -> io::Result<bool> {
     ring.submit_and_wait(1)?;
     Ok(ring.completion().next().is_some_and(|sent| sent.result() == 1))
 }
-
-
 
 #[cfg(test)]
 mod tests {

@@ -210,25 +210,32 @@ impl Ring {
     }
 
     /// Asks for a completion with `token` after those of the earlier entries that do not wait.
-pub fn mark(&mut self, token: u64) {
-    // SAFETY: it points to no memory.
-    unsafe { self.push(opcode::Nop::new().build().user_data(token)) };
-}
+    pub fn mark(&mut self, token: u64) {
+        // SAFETY: it points to no memory.
+        unsafe { self.push(opcode::Nop::new().build().user_data(token)) };
+    }
 
-/// Cancels the receive with token `target` if `socket` has bytes waiting. Failures complete with `token`.
-///
-/// While a signal is pending, a receive at a TCP urgent mark fails with `EAGAIN`. A multishot one
-/// then waits for a wake-up that has already come, so after a signal it must be made anew.
-pub fn cancel_if_readable(&mut self, socket: Fd, file_flags: squeue::Flags, target: u64, token: u64) {
-    let peek = opcode::Recv::new(socket, std::ptr::null_mut(), 0).flags(libc::MSG_PEEK | libc::MSG_DONTWAIT);
-    let flags = file_flags | squeue::Flags::IO_LINK | squeue::Flags::SKIP_SUCCESS;
-    self.keep_together(2);
-    // SAFETY: a receive of no bytes points to no memory.
-    unsafe { self.push(peek.build().flags(flags).user_data(token)) };
-    self.cancel(target, token);
-}
+    /// Cancels the receive with token `target` if `socket` has bytes waiting. Failures complete with `token`.
+    ///
+    /// While a signal is pending, a receive at a TCP urgent mark fails with `EAGAIN`. A multishot one
+    /// then waits for a wake-up that has already come, so after a signal it must be made anew.
+    pub fn cancel_if_readable(
+        &mut self,
+        socket: Fd,
+        file_flags: squeue::Flags,
+        target: u64,
+        token: u64,
+    ) {
+        let peek = opcode::Recv::new(socket, std::ptr::null_mut(), 0)
+            .flags(libc::MSG_PEEK | libc::MSG_DONTWAIT);
+        let flags = file_flags | squeue::Flags::IO_LINK | squeue::Flags::SKIP_SUCCESS;
+        self.keep_together(2);
+        // SAFETY: a receive of no bytes points to no memory.
+        unsafe { self.push(peek.build().flags(flags).user_data(token)) };
+        self.cancel(target, token);
+    }
 
-/// Cancels the request with token `target`. Only a failed attempt completes, with `token`.
+    /// Cancels the request with token `target`. Only a failed attempt completes, with `token`.
     pub fn cancel(&mut self, target: u64, token: u64) {
         let cancel = opcode::AsyncCancel::new(target).build().flags(squeue::Flags::SKIP_SUCCESS);
         // SAFETY: a cancellation points to no memory.

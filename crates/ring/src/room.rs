@@ -4,9 +4,9 @@
 //! every time. A send that waits then ends up blocked on a worker thread, one for each such peer,
 //! and an explicit poll spins. So sends may not wait, and where a poll has not helped a timer follows.
 
+use io_uring::opcode;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fd, Timespec};
-use io_uring::opcode;
 
 static DELAYS: [Timespec; 6] = [ms(1), ms(2), ms(8), ms(32), ms(128), ms(512)];
 

@@ -33,23 +33,23 @@ impl Control {
             signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
         }
         // It only wakes the loop, which may have to make up for the stop before it.
-signal_hook::low_level::pipe::register(SIGCONT, writer)?;
-Ok(control)
+        signal_hook::low_level::pipe::register(SIGCONT, writer)?;
+        Ok(control)
     }
 
     /// To be called when the descriptor is readable. Breaks when it is time to stop.
     pub fn answer(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
         self.drain();
-self.respond(counters)
-}
+        self.respond(counters)
+    }
 
-/// The first half of [`Control::answer`]. Any later signal makes the descriptor readable again.
-pub fn drain(&self) {
-while (&self.reader).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
-}
+    /// The first half of [`Control::answer`]. Any later signal makes the descriptor readable again.
+    pub fn drain(&self) {
+        while (&self.reader).read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {}
+    }
 
-/// The second half.
-pub fn respond(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
+    /// The second half.
+    pub fn respond(&self, counters: impl FnOnce() -> Counters) -> ControlFlow<()> {
         if self.report.swap(false, Ordering::SeqCst) {
             let counters = with_process_counters(self.worker, counters());
             // Nobody reading the counters is no reason to stop serving.

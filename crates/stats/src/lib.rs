@@ -4,7 +4,7 @@
 //! of its rounds' paired log ratios. There are few samples, which suits a t-interval.
 
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// Two-sided. A table holds dozens of comparisons; at this level few tables hold a false one.
 pub const CONFIDENCE: f64 = 0.99;
@@ -85,6 +85,13 @@ pub fn margin_factor(samples: usize) -> Option<f64> {
     let count = samples as f64;
     let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
     Some(t / count.sqrt())
+}
+
+/// Wilson's interval for a `share` of so many independent `draws`.
+pub fn share_interval(share: f64, draws: f64) -> [f64; 2] {
+    let weight = Normal::standard().inverse_cdf(0.5 + CONFIDENCE / 2.0).powi(2) / draws;
+    let margin = (weight * (share * (1.0 - share) + weight / 4.0)).sqrt();
+    [-margin, margin].map(|it| (share + weight / 2.0 + it) / (1.0 + weight))
 }
 
 /// A positive quantity, estimated from the logarithms of its samples.

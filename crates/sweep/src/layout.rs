@@ -19,11 +19,17 @@ pub struct Layout<'a> {
     pub server_host: &'a Host,
     /// Empty where the load comes from the server's own host.
     pub client_hosts: &'a [Host],
+    /// Server and client choose among the same CPUs, as on one host or in its containers.
+    pub shares_kernel: bool,
 }
 
 impl<'a> Layout<'a> {
     pub fn of(testbed: &'a Testbed) -> Self {
-        Self { server_host: &testbed.server_host, client_hosts: &testbed.client_hosts }
+        Self {
+            server_host: &testbed.server_host,
+            client_hosts: &testbed.client_hosts,
+            shares_kernel: testbed.shares_kernel,
+        }
     }
 
     /// Each client machine's CPUs. `chosen` are the first one's, and another may not have them.
@@ -95,7 +101,7 @@ impl<'a> Layout<'a> {
 
     /// The client polls wherever it has CPUs of its own and the quota allows.
     pub fn client_wait(self, plan: &Plan, cell: &Cell, cpus: &Cpus) -> ClientWait {
-        let local = self.client_hosts.is_empty();
+        let local = self.shares_kernel;
         let relays = plan.upstream().is_some() || recipe(cell).upstream.is_some();
         let is_attached = plan.servers.iter().any(|entry| entry.attached.is_some());
         let shares_a_cpu = cpus.client_threads > cpus.client.len() as u64
@@ -140,7 +146,7 @@ impl<'a> Layout<'a> {
 
     fn cpus(self, plan: &Plan, cell: &Cell) -> Result<Cpus, String> {
         let (host, workers) = (self.server_host, cell.workers as usize);
-        let local = self.client_hosts.is_empty();
+        let local = self.shares_kernel;
         let reserved =
             plan.client_cpus.as_deref().filter(|_| local && cell.placement != Placement::Shared);
         let offered = plan
@@ -169,9 +175,12 @@ impl<'a> Layout<'a> {
                 );
             }
             (Placement::Shared, None) => server.clone(),
-            (placement, Some(remote)) => {
-                client_cpus(plan, placement, workers, spread(remote, &[]))?
-            }
+            (placement, Some(remote)) => client_cpus(
+                plan,
+                placement,
+                workers,
+                spread(remote, if local { &server } else { &[] }),
+            )?,
             (placement, None) => {
                 // A core is kept for a polling thread only if that leaves the client another.
                 let wanted = plan.servers.iter().any(|entry| entry.mentions("{spare_cpu}"));
@@ -236,7 +245,7 @@ mod tests {
     /// Each placement of the `full` preset, as `placement server client`.
     fn full_on(host: &Host) -> Vec<String> {
         let mut plan = crate::plan::from_flags("--preset full");
-        let layout = Layout { server_host: host, client_hosts: &[] };
+        let layout = Layout { server_host: host, client_hosts: &[], shares_kernel: true };
         layout.adapt(&mut plan, false).unwrap();
         let describe = |cell: &Cell| {
             let cpus = layout.place(&plan, cell).unwrap();
@@ -250,7 +259,7 @@ mod tests {
     /// Each placement of the default grid with these flags, and how its client waits.
     fn waits(host: &Host, flags: &str) -> Vec<String> {
         let mut plan = crate::plan::from_flags(flags);
-        let layout = Layout { server_host: host, client_hosts: &[] };
+        let layout = Layout { server_host: host, client_hosts: &[], shares_kernel: true };
         layout.adapt(&mut plan, false).unwrap();
         let describe = |cell: &Cell| {
             let wait = layout.client_wait(&plan, cell, &layout.place(&plan, cell).unwrap());

@@ -1,21 +1,30 @@
-//! The plan and the command line as they are stored: with nothing private in them.
+//! The plan and the command line as they are stored, and where their private text goes instead.
+//! `onecore_contract::private` has the rule.
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::PathBuf;
 
-use onecore_contract::input::digest;
-use onecore_contract::mix::{Bytes, ExpectBody, Header, Mix, Reply, Requests, Trust};
-use onecore_contract::plan::{Attached, Entry, Plan};
-use onecore_testbed::{HIDDEN, Privacy, Remote};
+use onecore_contract::mix::{HttpRequest, Requests};
+use onecore_contract::plan::{CONTROL, Plan};
+use onecore_contract::private::HIDDEN;
+use onecore_contract::record;
+use onecore_testbed::{Privacy, Remote};
+use ring::pbkdf2;
 
-/// Longer requests and replies are stored as a digest.
-const STORED_BYTES_MAX: usize = 4 << 10;
-
+/// A plan that is larger, for its bodies, must be given again.
+const KEPT_BYTES_MAX: usize = 1 << 20;
+/// Makes guessing at a short value slow, and costs a few milliseconds for each.
+const DIGEST_ROUNDS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 /// Flags whose values say where other machines and folders are, or may be secret.
-const PRIVATE_FLAGS: [&str; 10] = [
+const PRIVATE_FLAGS: [&str; 9] = [
     "-H",
     "--header",
     "--attach",
-    "--server-name",
     "--server-host",
     "--client-host",
     "--server-address",
@@ -24,106 +33,51 @@ const PRIVATE_FLAGS: [&str; 10] = [
     "--scratch",
 ];
 
-/// Hides this machine's secrets, what a plan's servers are given, and where other machines are.
-pub fn of(plan: &Plan, remote: &Remote, ip: std::net::IpAddr) -> Privacy {
-    let values = plan.servers.iter().flat_map(|entry| entry.env.values()).filter(|it| it.len() > 2);
+/// Hides the names of this machine and its user, and where other machines are.
+pub fn of(plan: &Plan, remote: &Remote, ip: IpAddr) -> Privacy {
     let hosts = remote.server_host.iter().chain(remote.client_host.iter().flatten());
-    let names = hosts.flat_map(|it| it.split('@')).map(Into::into);
+    let attached = plan.servers.iter().filter_map(|it| it.attached.as_ref()?.address.parse().ok());
+    let addresses =
+        attached.map(|it: SocketAddr| it.ip()).chain([ip]).filter(|it| !it.is_loopback());
     let mut privacy = Privacy::of_this_machine();
-    let attached =
-        plan.servers.iter().filter_map(|entry| private_address(entry.attached.as_ref()?));
-    privacy.hide(attached.map(|it| it.ip().to_string()));
-    if let Some(mix) = &plan.mix {
-        privacy
-            .hide(mix.tls.iter().map(|tls| tls.server_name.clone()).filter(|it| it != "localhost"));
-        // A server may quote a whole value, or only the token in it.
-        let values = headers(mix).filter_map(|it| it.value.as_deref());
-        let parts =
-            values.clone().flat_map(|it| it.split([' ', ';', '=', ','])).filter(|it| it.len() >= 8);
-        privacy.hide(values.filter(|it| it.len() > 2).chain(parts).map(Into::into));
-    }
-    privacy.hide(values.cloned().chain(names).chain((!ip.is_loopback()).then(|| ip.to_string())));
+    privacy.hide(hosts.flat_map(|it| it.split('@')).map(Into::into));
+    privacy.hide(addresses.map(|it| it.to_string()));
     privacy
 }
 
-pub fn plan(privacy: &Privacy, plan: &Plan) -> Plan {
-    let entry = |entry: &Entry| Entry {
-        name: entry.name.clone(),
-        command: entry.command.iter().map(|word| privacy.path(word)).collect(),
-        env: entry.env.keys().map(|name| (name.clone(), String::new())).collect(),
-        dir: entry.dir.as_deref().map(|dir| privacy.path(dir)),
-        configs: entry
-            .configs
-            .iter()
-            .map(|(name, text)| (privacy.path(name), digest_of(text.as_bytes())))
-            .collect(),
-        attached: entry.attached.clone().map(|it| match private_address(&it) {
-            Some(_) => Attached { address: HIDDEN.into(), ..it },
-            None => it,
-        }),
-        role: entry.role,
-    };
-    Plan {
-        servers: plan.servers.iter().map(entry).collect(),
-        prepare: plan.prepare.iter().map(|word| privacy.path(word)).collect(),
-        mix: plan.mix.clone().map(mix),
-        ..plan.clone()
-    }
+/// What the terminal may not show either: header and environment values.
+pub fn secrets(plan: &Plan) -> Vec<String> {
+    let headers =
+        onecore_contract::private::header_secrets(plan.mix.iter().flat_map(|it| it.headers()));
+    let values = plan.servers.iter().flat_map(|it| it.env.values()).filter(|it| it.len() > 2);
+    headers.into_iter().chain(values.cloned()).collect()
 }
 
-fn private_address(attached: &Attached) -> Option<SocketAddr> {
-    attached.address.parse().ok().filter(|it: &SocketAddr| !it.ip().is_loopback())
-}
-
-fn digest_of(bytes: &[u8]) -> String {
-    digest(bytes).expect("reading a slice cannot fail")
-}
-
-fn headers(mix: &Mix) -> impl Iterator<Item = &Header> + Clone {
-    let requests = if let Requests::Http(requests) = &mix.requests { &requests[..] } else { &[] };
-    requests.iter().flat_map(|request| &request.headers)
-}
-
-fn mix(mut mix: Mix) -> Mix {
-    let abridge = |bytes: &mut Bytes| {
-        if bytes.0.len() > STORED_BYTES_MAX {
-            bytes.0 = format!("{HIDDEN} {}", digest_of(&bytes.0)).into();
-        }
-    };
-    match &mut mix.requests {
-        Requests::Http(requests) => {
-            for request in requests {
-                request
-                    .headers
-                    .iter_mut()
-                    .flat_map(|it| &mut it.value)
-                    .for_each(|it| *it = HIDDEN.into());
-                request.body.iter_mut().for_each(abridge);
-                if let ExpectBody::Contains(bytes) | ExpectBody::Exactly(bytes) =
-                    &mut request.expect_body
-                {
-                    abridge(bytes);
-                }
-            }
-        }
-        Requests::Raw(requests) => {
-            for request in requests {
-                abridge(&mut request.send);
-                if let Reply::Exactly(bytes) | Reply::Until(bytes) = &mut request.reply {
-                    abridge(bytes);
-                }
-            }
+pub fn plan(privacy: &Privacy, plan: &Plan, record_commands: bool) -> Plan {
+    let mut plan =
+        if record_commands { plan.clone().without_values() } else { plan.clone().redacted() };
+    let hide_home = |word: &mut String| *word = privacy.path(word);
+    // A folder is that of this machine, and a stored command is to run on any.
+    plan.prepare_dir = None;
+    plan.prepare.iter_mut().for_each(hide_home);
+    for entry in &mut plan.servers {
+        entry.dir = entry.dir.as_deref().and_then(relative);
+        entry.command.iter_mut().chain(&mut entry.dir).for_each(hide_home);
+        entry.configs = entry.configs.keys().map(|it| (privacy.path(it), HIDDEN.into())).collect();
+        if let Some(attached) = &mut entry.attached
+            && attached.address.parse().is_ok_and(|it: SocketAddr| !it.ip().is_loopback())
+        {
+            attached.address = HIDDEN.into();
         }
     }
-    if let Some(tls) = &mut mix.tls {
-        if tls.server_name != "localhost" {
-            tls.server_name = HIDDEN.into();
-        }
-        if let Trust::Pem(pem) = &mut tls.trust {
-            *pem = HIDDEN.into();
-        }
-    }
-    mix
+    plan
+}
+
+/// `None` for the current folder.
+fn relative(dir: &str) -> Option<String> {
+    let (path, here) = (std::path::Path::new(dir), std::env::current_dir().unwrap_or_default());
+    Some(path.strip_prefix(here).unwrap_or(path).to_string_lossy().into())
+        .filter(|it: &String| !it.is_empty())
 }
 
 /// The sweep's own arguments, without the folder that it wrote to.
@@ -152,10 +106,96 @@ pub fn arguments(privacy: &Privacy, mut words: impl Iterator<Item = String>) -> 
     kept
 }
 
-/// Whether a stored plan still has all that it needs to run.
-pub fn is_whole(plan: &Plan) -> bool {
-    let hides = serde_json::to_string(plan).is_ok_and(|text| text.contains(HIDDEN));
-    !hides && plan.servers.iter().all(|entry| entry.env.is_empty())
+/// A part of the plan that the records leave out.
+pub struct Part {
+    /// Such as `the header Accept`.
+    pub name: String,
+    pub digests: (String, String),
+    /// One that has appeared since the run began is the server's own output.
+    pub is_file: bool,
+}
+
+pub fn parts(plan: &Plan, servers: &[record::Server], salt: &str) -> Vec<Part> {
+    let mut texts = BTreeMap::<_, String>::new();
+    let mut add = |name: String, is_file, value: &dyn std::fmt::Debug| {
+        *texts.entry((name, is_file)).or_default() += &format!("{value:?}");
+    };
+    for (entry, server) in plan.servers.iter().zip(servers).filter(|it| it.0.name != CONTROL) {
+        let name = &entry.name;
+        if !entry.is_built_in() {
+            add(format!("the command of {name}"), false, &(&entry.command, &entry.attached));
+        }
+        entry
+            .env
+            .iter()
+            .for_each(|(key, it)| add(format!("{key} in the environment of {name}"), false, it));
+        entry
+            .configs
+            .iter()
+            .for_each(|(file, it)| add(format!("the config {file} of {name}"), false, it));
+        server
+            .files
+            .iter()
+            .for_each(|(file, it)| add(format!("the file {file} of {name}"), true, it));
+    }
+    plan.prepare.iter().for_each(|word| add("--prepare".into(), false, word));
+    if let Some(mix) = &plan.mix {
+        mix.headers().for_each(|it| add(format!("the header {}", it.name), false, &it.value));
+        let mut rest = mix.clone();
+        if let Requests::Http(requests) = &mut rest.requests {
+            requests.iter_mut().for_each(|HttpRequest { headers, .. }| headers.clear());
+        }
+        add(
+            "a query, a body, a reply or the TLS settings".into(),
+            false,
+            &serde_json::to_string(&rest).ok(),
+        );
+    }
+    let digest = |text: &str| {
+        let mut bytes = [0; 8];
+        pbkdf2::derive(
+            pbkdf2::PBKDF2_HMAC_SHA256,
+            DIGEST_ROUNDS,
+            salt.as_bytes(),
+            text.as_bytes(),
+            &mut bytes,
+        );
+        format!("{:016x}", u64::from_be_bytes(bytes))
+    };
+    let part = |((name, is_file), value): ((String, bool), String)| Part {
+        digests: (digest(&name), digest(&value)),
+        name,
+        is_file,
+    };
+    texts.into_iter().map(part).collect()
+}
+
+/// Where the plan of the run with this salt is kept.
+fn kept_path(salt: &str) -> io::Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let state = variable("XDG_STATE_HOME").or(variable("HOME").map(|it| it.join(".local/state")));
+    // Records may come from anyone.
+    let number = u128::from_str_radix(salt, 16).map_err(io::Error::other)?;
+    Ok(state
+        .ok_or(io::Error::other("HOME is not set"))?
+        .join(format!("onecore/{number:032x}.json")))
+}
+
+/// Keeps the plan as it was typed where only the user can read it, unless it has header or
+/// environment values.
+pub fn keep(plan: &Plan, salt: &str) -> io::Result<()> {
+    let plan = plan.clone().without_values();
+    let text = serde_json::to_vec(&plan)?;
+    if !plan.has_private_text() || !plan.is_whole() || text.len() > KEPT_BYTES_MAX {
+        return Ok(());
+    }
+    let path = kept_path(salt)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
+    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(&text)
+}
+
+pub fn kept(salt: &str) -> Option<Plan> {
+    serde_json::from_slice(&std::fs::read(kept_path(salt).ok()?).ok()?).ok()
 }
 
 #[cfg(test)]

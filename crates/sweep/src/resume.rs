@@ -4,8 +4,10 @@ use onecore_contract::exit::usage;
 use onecore_contract::host::Host;
 use onecore_contract::record::{Difference, Run, differences};
 
+use crate::privacy::Part;
+
 /// Refuses, naming what differs between the `stored` run and the one that would start `now`.
-pub fn check(stored: &Run, now: &Run, seed_given: bool) -> anyhow::Result<()> {
+pub fn check(stored: &Run, now: &Run, parts: &[Part], seed_given: bool) -> anyhow::Result<()> {
     // The cost of a system call is measured, so it never comes out quite the same.
     let hosts = |run: &Run| -> Vec<Host> {
         let all = [&run.host].into_iter().chain(&run.client_hosts);
@@ -15,7 +17,9 @@ pub fn check(stored: &Run, now: &Run, seed_given: bool) -> anyhow::Result<()> {
     let mut note = |what: &str, more: Vec<Difference>| {
         found.extend(more.into_iter().map(|it| (what.into(), it)))
     };
-    note("the plan's", differences(&stored.plan, &now.plan));
+    note("the record format", differences(&stored.format_version, &now.format_version));
+    let public = |run: &Run| run.plan.clone().redacted();
+    note("the plan's", differences(&public(stored), &public(now)));
     if seed_given {
         note("the seed", differences(&stored.seed, &now.seed));
     }
@@ -27,21 +31,23 @@ pub fn check(stored: &Run, now: &Run, seed_given: bool) -> anyhow::Result<()> {
         stored.servers.iter().zip(&now.servers).filter(|(old, new)| old.name == new.name)
     {
         note(&format!("the binary of {}", old.name), differences(&old.digest, &new.digest));
-        // A file that has appeared since is the server's own output.
-        for (name, digest) in &old.files {
-            note(
-                &format!("the file {name} of {}", old.name),
-                differences(&Some(digest), &new.files.get(name)),
-            );
-        }
-    }
-    if found.is_empty() {
-        return Ok(());
     }
     let line = |(what, Difference { path, left, right }): &(String, Difference)| {
         format!("\n  {} was {left} and is now {right}", format!("{what} {path}").trim_end())
     };
-    let listed: String = found.iter().take(8).map(line).collect();
+    let changed = parts.iter().filter_map(|Part { name, digests, is_file }| {
+        match stored.digests.get(&digests.0) {
+            Some(value) => (*value != digests.1).then(|| format!("\n  {name} has changed")),
+            None => (!is_file).then(|| format!("\n  {name} is new")),
+        }
+    });
+    let lacks = stored.digests.keys().any(|key| parts.iter().all(|it| it.digests.0 != *key));
+    let lacking = lacks
+        .then(|| "\n  a header, an environment variable, a file or --prepare is missing".into());
+    let listed: String = found.iter().map(line).chain(changed).chain(lacking).take(8).collect();
+    if listed.is_empty() {
+        return Ok(());
+    }
     Err(usage(format!(
         "cannot resume, because{listed}\nput that back, or start a new run in another --out"
     )))

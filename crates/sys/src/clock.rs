@@ -50,6 +50,11 @@ fn read_process_clock(pid: u32, which: ProcessClock) -> io::Result<u64> {
     Ok(used.tv_sec as u64 * SECOND_NS + used.tv_nsec as u64)
 }
 
+/// The period of the kernel's timer tick.
+pub fn tick_ns() -> u64 {
+    time::clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64
+}
+
 /// Converts the clock ticks that `/proc` counts in.
 pub fn ticks_to_ns(ticks: u64) -> u64 {
     ticks * (SECOND_NS / rustix::param::clock_ticks_per_second())

@@ -103,7 +103,9 @@ fn cached_pages(file: &File, range: &Range<u64>) -> io::Result<u64> {
     const SYS_CACHESTAT: libc::c_long = 451;
     let (span, mut counts) = ([range.start, range.end - range.start], [0u64; 5]);
     // SAFETY: the kernel reads two numbers from `span`, and writes five to `counts`.
-    crate::checked(unsafe { libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), span.as_ptr(), counts.as_mut_ptr(), 0) })?;
+    crate::checked(unsafe {
+        libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), span.as_ptr(), counts.as_mut_ptr(), 0)
+    })?;
     Ok(counts[0])
 }
 
@@ -135,7 +137,6 @@ pub fn expect_random_reads(file: &File) -> io::Result<()> {
 
 /// The type of the filesystem that holds `path`, such as `ext4` or `overlay`.
 pub fn filesystem(path: &Path) -> Option<String> {
-    
     let file = File::open(path).ok()?;
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
     let prefix = format!("{} ", crate::process::field(&info, "mnt_id")?);

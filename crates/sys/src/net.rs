@@ -103,6 +103,22 @@ pub fn bind_source(socket: &socket2::Socket, source: IpAddr) -> io::Result<()> {
     socket.bind(&SocketAddr::new(source, 0).into())
 }
 
+/// The sockets that listen on `port` in this network namespace, named as in `/proc/PID/fd`.
+pub fn listeners(port: u16) -> Vec<String> {
+    const LISTEN: &str = "0A";
+    let tables = ["tcp", "tcp6"]
+        .map(|it| std::fs::read_to_string(format!("/proc/net/{it}")).unwrap_or_default());
+    let socket = |line: &str| match Vec::from_iter(line.split_ascii_whitespace())[..] {
+        [_, local, _, LISTEN, _, _, _, _, _, inode, ..]
+            if local.ends_with(&format!(":{port:04X}")) =>
+        {
+            Some(format!("socket:[{inode}]"))
+        }
+        _ => None,
+    };
+    tables.iter().flat_map(|it| it.lines()).filter_map(socket).collect()
+}
+
 /// How many connections can wait at the IPv4 or IPv6 listener on `port`, by `sock_diag`.
 pub fn backlog_of(port: u16) -> Option<u32> {
     use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};

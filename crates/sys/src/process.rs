@@ -14,6 +14,8 @@ pub struct Stat {
 
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
+    /// Their page faults.
+    pub reaped_faults: u64,
 }
 
 impl Stat {
@@ -39,6 +41,7 @@ impl Stat {
             parent: number(1)? as u32,
             group: number(2)? as u32,
 
+            reaped_faults: number(8)?,
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })
     }
@@ -100,6 +103,15 @@ pub(crate) fn field(text: &str, name: &str) -> Option<u64> {
 
 fn status(id: u32) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{id}/status")).unwrap_or_default()).into()
+}
+
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub fn ignores(signal: i32) -> bool {
+    let status = status(std::process::id());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 pub fn resident_bytes(pid: u32) -> Option<u64> {

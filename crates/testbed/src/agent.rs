@@ -16,6 +16,7 @@ pub struct Agent {
     pub(crate) servers: HashMap<usize, Server>,
     /// The servers that run only in their own slices.
     pub(crate) frozen: HashSet<usize>,
+    pub(crate) child_watch: Option<std::thread::JoinHandle<bool>>,
     pub(crate) fixtures: Fixtures,
     pub(crate) quota: Option<Quota>,
 }
@@ -27,6 +28,7 @@ impl Agent {
             clients: HashMap::new(),
             servers: HashMap::new(),
             frozen: HashSet::new(),
+            child_watch: None,
             fixtures: Fixtures::default(),
             quota: Quota::find(),
         }

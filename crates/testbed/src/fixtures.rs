@@ -12,6 +12,7 @@ use onecore_sys::files;
 use onecore_workload::{Fixture, proxy, recipe};
 use tempfile::TempDir;
 
+const PREFIX: &str = "onecore-scratch-";
 /// What is left free on the disk besides our files.
 const SPARE_BYTES: u64 = 256 << 20;
 
@@ -50,8 +51,7 @@ impl Fixtures {
         if !self.roots.contains_key(&key) {
             let mut contents = onecore_load::served_contents(size_bytes);
             self.check_room(u64::from(count) * size_bytes.next_multiple_of(4096))?;
-            let root =
-                tempfile::Builder::new().prefix("onecore-scratch-").tempdir_in(&self.scratch)?;
+            let root = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&self.scratch)?;
             for number in 0..count {
                 file_contents(&mut contents, number, |bytes| {
                     fs::write(root.path().join(file_name(number)), bytes)
@@ -97,6 +97,14 @@ impl Fixtures {
     pub fn evict(&self, fixture: Fixture) -> io::Result<()> {
         self.roots.get(&fixture).map_or(Ok(()), |root| each_file(root.path(), files::evict))
     }
+}
+
+/// Removes what a sweep that was killed has left in its run's `folder`.
+pub fn remove_leftovers(folder: &Path) -> io::Result<()> {
+    let mut left = fs::read_dir(folder)?
+        .flatten()
+        .filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX));
+    left.try_for_each(|it| fs::remove_dir_all(it.path()))
 }
 
 fn each_file(root: &Path, action: fn(&File) -> io::Result<()>) -> io::Result<()> {

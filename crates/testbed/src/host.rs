@@ -35,6 +35,7 @@ pub fn survey() -> std::io::Result<Host> {
         io_uring: io_uring(),
         topology: topology(&allowed),
         irq_time_accounting: cpu::Times::read()?.counts_interrupts_apart(),
+        tick_ns: Some(clock::tick_ns()),
         cpus_allowed: CpuList(allowed),
     })
 }

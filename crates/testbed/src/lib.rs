@@ -16,8 +16,9 @@ mod stalls;
 mod testbed;
 
 pub use clocks::{Clocks, Watched};
+pub use fixtures::remove_leftovers;
 pub use link::{Remote, VERSION};
 pub use machine::Machine;
-pub use privacy::{HIDDEN, Privacy};
+pub use privacy::Privacy;
 pub use serve::serve_agent;
 pub use testbed::Testbed;

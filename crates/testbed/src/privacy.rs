@@ -2,7 +2,7 @@
 
 use std::env;
 
-pub const HIDDEN: &str = "<hidden>";
+use onecore_contract::private::HIDDEN;
 
 /// Shorter values of inherited variables, such as `1` or `xterm`, turn up in any text by chance.
 const SECRET_CHARS_MIN: usize = 8;
@@ -38,7 +38,7 @@ impl Privacy {
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }
 
-    /// For what a server or the client said.
+    /// For a problem, once its quotations have gone.
     pub fn text(&self, text: &str) -> String {
         let hide = |text: String, secret: &String| replace_word(&text, &self.path(secret), HIDDEN);
         self.secrets.iter().fold(self.path(text), hide)

@@ -8,7 +8,8 @@ use onecore_contract::host::Host;
 use onecore_load::{Options, Outcome, Phase};
 
 use crate::calls::{
-    Call, Connect, Disconnect, Drive, EndSlice, Measured, RunSlice, Stop, Survey, UringClient,
+    BootId, Call, Connect, Disconnect, Drive, EndSlice, Measured, RunSlice, Stop, Survey,
+    UringClient,
 };
 use crate::link::{Link, Remote};
 use crate::machine::Machine;
@@ -19,6 +20,8 @@ pub struct Testbed {
     /// Empty where the load comes from the server's own machine.
     clients: Vec<Machine>,
     pub client_hosts: Vec<Host>,
+    /// The load comes from the server's own CPUs, though perhaps from another container.
+    pub shares_kernel: bool,
     /// Where the servers listen.
     pub ip: IpAddr,
     /// How many of the cell's connections each client machine holds.
@@ -46,7 +49,10 @@ impl Testbed {
             clients.push(Machine::local());
         }
         let mut server = server.map_or_else(Machine::local, Machine::Remote);
+        let boot_id = server.call(BootId {})?;
+        let others = Machine::call_each(&mut clients, |_| BootId {})?;
         Ok(Self {
+            shares_kernel: others.iter().all(|it| it.is_some() && *it == boot_id),
             server_host: server.call(Survey {})?,
             client_hosts: clients
                 .iter_mut()

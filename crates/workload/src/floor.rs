@@ -2,7 +2,7 @@
 //! a port of the user's server would.
 
 use onecore_contract::mix::{Bytes, Mix, RawRequest, Reply, Requests};
-use onecore_contract::plan::{Entry, Plan, Role};
+use onecore_contract::plan::{Entry, Role};
 use onecore_contract::units::MESSAGE_BYTES;
 use onecore_contract::workload::{Cell, Placement, Traffic};
 
@@ -35,9 +35,9 @@ pub fn cell(like: Cell, size_bytes: u64) -> Cell {
     Cell { traffic: Traffic::Echo, size_bytes, work_ns: 0, ..like }
 }
 
-/// A user's pipelined requests share a send, so these must too.
-pub fn exchange(plan: &Plan, size_bytes: u64) -> Exchange {
-    if plan.mix.is_none() {
+/// Pipelined requests share a send in all traffic but echo, so these must too.
+pub fn exchange(like: &Cell, size_bytes: u64) -> Exchange {
+    if like.traffic == Traffic::Echo {
         return Exchange::Bytes { size_bytes };
     }
     let send = Bytes((b'a'..=b'z').cycle().take(size_bytes as usize).collect());

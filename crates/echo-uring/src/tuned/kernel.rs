@@ -14,7 +14,7 @@ pub trait Kernel {
     fn send(&mut self, slot: u32, chunk: Chunk);
     fn close(&mut self, slot: u32);
     fn offer(&mut self, buffer: u16);
-    
+
     fn copy(&self, span: Span, out: &mut Vec<u8>);
 }
 

@@ -67,15 +67,16 @@ impl EventLoop for Server {
                         }
                     }
                     Token::Send(slot) if result == -libc::EAGAIN => self.requests.await_room(slot),
-Token::Room(slot) => self.requests.send_again(slot),
-Token::Send(slot) => {
+                    Token::Room(slot) => self.requests.send_again(slot),
+                    Token::Send(slot) => {
                         self.echo.sent(slot, self.requests.finish_send(&completion), result)
                     }
                     Token::Signal => {
-    self.control.drain();
-    self.requests.restart_stalled(self.echo.receiving());
-}
-Token::Control => { if self.control.respond(|| self.counters()).is_break() {
+                        self.control.drain();
+                        self.requests.restart_stalled(self.echo.receiving());
+                    }
+                    Token::Control => {
+                        if self.control.respond(|| self.counters()).is_break() {
                             return Ok(self.counters());
                         }
                         self.requests.ring.watch(self.control.as_fd(), Token::Signal.pack());
@@ -95,7 +96,7 @@ impl Server {
         let policy = Policy {
             multishot: options.receive.multishot,
             forward: options.forward,
-            
+
             unsent_bytes_max: UnsentBytes::TOTAL_BYTES,
         };
         Ok(Self {

@@ -82,33 +82,33 @@ impl Requests {
     pub fn finish_send(&mut self, completion: &Completion) -> Chunk {
         let Token::Send(slot) = Token::unpack(completion.user_data()) else { panic!("not a send") };
         self.sending[slot as usize].take().expect("a send owns a chunk").0
-}
-
-/// The send from the backlog found the socket full.
-pub fn await_room(&mut self, slot: u32) {
-    let (_, wait) = self.sending[slot as usize].as_mut().expect("a send owns a chunk");
-    let entry = wait.entry(Fd(slot as i32), self.sockets.flags());
-    // SAFETY: it points to nothing but a static.
-    unsafe { self.ring.push(entry.user_data(Token::Room(slot).pack())) };
-}
-
-pub fn send_again(&mut self, slot: u32) {
-    let (chunk, _) = self.sending[slot as usize].as_ref().expect("a send owns a chunk");
-    let unsent = chunk.unsent();
-    let send = opcode::Send::new(Fd(slot as i32), unsent.as_ptr(), unsent.len() as u32);
-    // SAFETY: the bytes are on the heap, and only this send's completion gives them back.
-    unsafe { self.push(send.flags(libc::MSG_DONTWAIT).build(), Token::Send(slot)) };
-}
-
-/// See [`Ring::cancel_if_readable`]. [`Token::Control`] completes when that is done.
-#[cold]
-pub fn restart_stalled(&mut self, receiving: impl Iterator<Item = u32>) {
-    for slot in receiving {
-        let (receive, ignored) = (Token::Receive(slot).pack(), Token::Ignored.pack());
-        self.ring.cancel_if_readable(Fd(slot as i32), self.sockets.flags(), receive, ignored);
     }
-    self.ring.mark(Token::Control.pack());
-}
+
+    /// The send from the backlog found the socket full.
+    pub fn await_room(&mut self, slot: u32) {
+        let (_, wait) = self.sending[slot as usize].as_mut().expect("a send owns a chunk");
+        let entry = wait.entry(Fd(slot as i32), self.sockets.flags());
+        // SAFETY: it points to nothing but a static.
+        unsafe { self.ring.push(entry.user_data(Token::Room(slot).pack())) };
+    }
+
+    pub fn send_again(&mut self, slot: u32) {
+        let (chunk, _) = self.sending[slot as usize].as_ref().expect("a send owns a chunk");
+        let unsent = chunk.unsent();
+        let send = opcode::Send::new(Fd(slot as i32), unsent.as_ptr(), unsent.len() as u32);
+        // SAFETY: the bytes are on the heap, and only this send's completion gives them back.
+        unsafe { self.push(send.flags(libc::MSG_DONTWAIT).build(), Token::Send(slot)) };
+    }
+
+    /// See [`Ring::cancel_if_readable`]. [`Token::Control`] completes when that is done.
+    #[cold]
+    pub fn restart_stalled(&mut self, receiving: impl Iterator<Item = u32>) {
+        for slot in receiving {
+            let (receive, ignored) = (Token::Receive(slot).pack(), Token::Ignored.pack());
+            self.ring.cancel_if_readable(Fd(slot as i32), self.sockets.flags(), receive, ignored);
+        }
+        self.ring.mark(Token::Control.pack());
+    }
 
     /// Takes back the bytes of the small receive that `completion` ends, if it ends one.
     pub fn finish_small_receive(&mut self, completion: &Completion) -> Option<Vec<u8>> {
@@ -181,7 +181,7 @@ impl Kernel for Requests {
         let place = &mut self.sending[slot as usize];
         assert!(place.is_none(), "two sends would interleave their bytes");
         *place = Some((chunk, RoomWait::default()));
-self.send_again(slot);
+        self.send_again(slot);
     }
 
     fn close(&mut self, slot: u32) {
@@ -192,8 +192,6 @@ self.send_again(slot);
     fn offer(&mut self, buffer: u16) {
         self.pool.offer(buffer);
     }
-
-    
 
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         self.pool.copy(span, out);

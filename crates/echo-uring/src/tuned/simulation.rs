@@ -291,7 +291,7 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
         incremental: rng.bool(),
     };
     let forward = [Forward::SkipSuccess, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
-    
+
     let policy = Policy { multishot: rng.u8(..4) > 0, forward, unsent_bytes_max };
     let kernel = Simulated {
         bundles: rng.bool(),

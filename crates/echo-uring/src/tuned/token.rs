@@ -7,16 +7,16 @@ use onecore_ring::Buffers;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token {
     Accept,
-/// The process has had a signal.
-Signal,
-/// Whatever that signal may have stalled has been restarted, so it is time to act on it.
-Control,
-/// A close or a cancellation that failed, which changes nothing.
+    /// The process has had a signal.
+    Signal,
+    /// Whatever that signal may have stalled has been restarted, so it is time to act on it.
+    Control,
+    /// A close or a cancellation that failed, which changes nothing.
     Ignored,
     Receive(u32),
     /// A send from the connection's own memory, and the wait for room before it is tried again.
-Send(u32),
-Room(u32),
+    Send(u32),
+    Room(u32),
     /// A send straight from the pool, which never waits. For zero-copy, the buffers on loan.
     Forward(u32, Buffers),
 }
@@ -32,8 +32,8 @@ impl Token {
             Self::Receive(slot) => (3, slot, Buffers::default()),
             Self::Send(slot) => (4, slot, Buffers::default()),
             Self::Forward(slot, loan) => (5, slot, loan),
-Self::Room(slot) => (6, slot, Buffers::default()),
-Self::Signal => (7, 0, Buffers::default()),
+            Self::Room(slot) => (6, slot, Buffers::default()),
+            Self::Signal => (7, 0, Buffers::default()),
         };
         kind << 61 | u64::from(loan.count) << 46 | u64::from(loan.first) << 32 | u64::from(slot)
     }
@@ -49,8 +49,8 @@ Self::Signal => (7, 0, Buffers::default()),
             3 => Self::Receive(slot),
             4 => Self::Send(slot),
             5 => Self::Forward(slot, loan),
-6 => Self::Room(slot),
-7 => Self::Signal,
+            6 => Self::Room(slot),
+            7 => Self::Signal,
             _ => Self::Ignored,
         }
     }
@@ -63,8 +63,16 @@ mod tests {
     #[test]
     fn tokens_survive_packing_at_their_limits() {
         let loan = Buffers { first: 16_383, count: 16_384 };
-        for token in [Accept, Signal, Control, Ignored, Room(1), Receive(u32::MAX), Send(0), Forward(u32::MAX, loan)]
-        {
+        for token in [
+            Accept,
+            Signal,
+            Control,
+            Ignored,
+            Room(1),
+            Receive(u32::MAX),
+            Send(0),
+            Forward(u32::MAX, loan),
+        ] {
             assert_eq!(super::Token::unpack(token.pack()), token);
         }
     }

@@ -101,7 +101,8 @@ impl Connection {
             && self.sent == 0
             && unsent.end > FileHints::SENDFILE_BYTES
         {
-            shared.other_calls += 2; if !files::is_cached(&file, unsent.start..unsent.start + most) {
+            shared.other_calls += 2;
+            if !files::is_cached(&file, unsent.start..unsent.start + most) {
                 return self.stream(file, unsent, shared);
             }
         }

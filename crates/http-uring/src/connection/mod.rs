@@ -70,9 +70,9 @@ pub struct Connection {
     upstream: Option<u32>,
     /// Its wait for room was cancelled in order to send again, since it made no progress for too long.
     on_last_try: bool,
-/// The last send found the socket full.
-is_full: bool,
-room_wait: RoomWait,
+    /// The last send found the socket full.
+    is_full: bool,
+    room_wait: RoomWait,
     /// Completions still to come for the job in flight.
     busy: u8,
     pub receiving: Receiving,
@@ -92,7 +92,9 @@ impl Connection {
             transfer: None,
             cached: None,
             upstream: None,
-            on_last_try: false, is_full: false, room_wait: RoomWait::default(),
+            on_last_try: false,
+            is_full: false,
+            room_wait: RoomWait::default(),
             busy: 0,
             receiving: Receiving::Unarmed,
             lingering: false,
@@ -128,10 +130,10 @@ impl Connection {
         self.busy -= u8::from(kind != Kind::NotOpened);
         // Room to write is not yet progress.
         self.is_full = kind == Kind::Send && result == -libc::EAGAIN;
-if kind == Kind::Writable || self.is_full {
-    return;
-}
-self.progressed(now);
+        if kind == Kind::Writable || self.is_full {
+            return;
+        }
+        self.progressed(now);
         match (kind, &mut self.transfer) {
             // A read of nothing means that the file has shrunk, and only closing can say so.
             (Kind::Send | Kind::Stream, _) if result <= 0 => self.closing = true,
@@ -166,11 +168,11 @@ self.progressed(now);
     }
 
     #[inline]
-fn progressed(&mut self, now: Instant) {
-    (self.active_at, self.on_last_try, self.room_wait) = (now, false, RoomWait::default());
-}
+    fn progressed(&mut self, now: Instant) {
+        (self.active_at, self.on_last_try, self.room_wait) = (now, false, RoomWait::default());
+    }
 
-/// A socket wakes nobody until a third of its buffer is free, so a slow reader's progress shows
+    /// A socket wakes nobody until a third of its buffer is free, so a slow reader's progress shows
     /// only in a fresh send. It gets one before it is closed.
     pub fn time_out(&mut self, shared: &mut Shared) {
         if self.takes_output() && self.session.wants() == Wants::Input {
@@ -204,9 +206,9 @@ fn progressed(&mut self, now: Instant) {
             }
             Receiving::Unarmed | Receiving::Ended if self.closing && self.busy == 0 => {
                 if self.session.is_cut_short() {
-    shared.requests.reset(self.slot);
-}
-shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
+                    shared.requests.reset(self.slot);
+                }
+                shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
                 return false;
             }
             _ => {}
@@ -218,11 +220,11 @@ shared.requests.sockets.close(&mut shared.requests.ring, self.slot);
     #[inline]
     fn step(&mut self, shared: &mut Shared) -> bool {
         if std::mem::take(&mut self.is_full) && !self.closing {
-    shared.requests.await_room(self.slot, &mut self.room_wait);
-    self.busy = 1;
-    return false;
-}
-if let Some(transfer) = self.transfer.take() {
+            shared.requests.await_room(self.slot, &mut self.room_wait);
+            self.busy = 1;
+            return false;
+        }
+        if let Some(transfer) = self.transfer.take() {
             self.continue_file(transfer, shared);
             return true;
         }

@@ -34,9 +34,13 @@ impl Connection {
                         _ if self.closing || !self.session.is_relaying() => Relayed::Close,
                         _ if takes_output && !upstream.held.is_empty() => {
                             // In parts, or a peer that does not read would hold all of it twice.
-let part = upstream.held.len().min(HELD_BYTES_MAX);
-let relayed = self.session.upstream_said(&upstream.held[..part], &mut self.out, date);
-upstream.held.drain(..part);
+                            let part = upstream.held.len().min(HELD_BYTES_MAX);
+                            let relayed = self.session.upstream_said(
+                                &upstream.held[..part],
+                                &mut self.out,
+                                date,
+                            );
+                            upstream.held.drain(..part);
                             relayed
                         }
                         Some(cleanly) if takes_output && !upstream.is_sending => self

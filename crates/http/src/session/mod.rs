@@ -69,8 +69,8 @@ pub struct Session {
     reservation: Reservation,
     /// What the loop has yet to take for the upstream.
     for_upstream: Vec<u8>,
-/// See [`Session::is_cut_short`].
-was_cut: bool,
+    /// See [`Session::is_cut_short`].
+    was_cut: bool,
 }
 
 impl Session {

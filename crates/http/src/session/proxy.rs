@@ -14,13 +14,13 @@ impl Session {
     }
 
     /// Whether the client has part of a body that only the close would end. It would take an
-/// orderly close for the end, so the loop must reset the connection.
-#[inline]
-pub fn is_cut_short(&self) -> bool {
-    self.was_cut || matches!(&self.state, State::Relay(it) if it.ends_by_closing())
-}
+    /// orderly close for the end, so the loop must reset the connection.
+    #[inline]
+    pub fn is_cut_short(&self) -> bool {
+        self.was_cut || matches!(&self.state, State::Relay(it) if it.ends_by_closing())
+    }
 
-/// Whether more of the request's body is wanted now. It is not while the last part waits to be
+    /// Whether more of the request's body is wanted now. It is not while the last part waits to be
     /// taken, so a slow upstream stalls its client.
     #[inline]
     pub fn wants_body(&self) -> bool {
@@ -92,7 +92,7 @@ pub fn is_cut_short(&self) -> bool {
         match relay.relay_body(input, &mut self.for_upstream) {
             // A second response cannot begin within the first.
             Err(_) if relay.has_answered() => {
-self.was_cut = relay.ends_by_closing();
+                self.was_cut = relay.ends_by_closing();
                 self.state = State::Closing { refused: true };
                 *input = &[];
                 Ok(())
@@ -110,7 +110,8 @@ self.was_cut = relay.ends_by_closing();
         let is_unread = !relay.request.body.is_done();
         let is_cut = failure.is_some() && relay.has_answered();
         self.was_cut = is_cut && relay.ends_by_closing();
-let afterwards = if is_unread || is_cut { Afterwards::Close } else { relay.request.afterwards };
+        let afterwards =
+            if is_unread || is_cut { Afterwards::Close } else { relay.request.afterwards };
         if let Some(status) = failure.filter(|_| !is_cut) {
             refuse(status, None, relay.request.head_only, afterwards, out, date);
         }

@@ -28,13 +28,9 @@ pub fn fields(defaults: &[(&str, &str)], headers: &[Header]) -> String {
 
 pub(super) fn choice(request: &HttpRequest, host: &str) -> Choice<Response> {
     let HttpRequest { weight, method, target, headers, body, expect_status, expect_body } = request;
-    // Binary data may hold the key's three bytes by chance.
+    // Binary data, which is whatever has a NUL, may hold the key's three bytes by chance.
     let template = |bytes: &[u8]| {
-        if str::from_utf8(bytes).is_ok() {
-            Template::with_keys(bytes)
-        } else {
-            Template::literal(bytes)
-        }
+        if bytes.contains(&0) { Template::literal(bytes) } else { Template::with_keys(bytes) }
     };
     let body = body.as_ref().map(|it| template(&it.0));
     let length = body.as_ref().map_or(0, Template::len).to_string();
@@ -44,9 +40,8 @@ pub(super) fn choice(request: &HttpRequest, host: &str) -> Choice<Response> {
     if body.is_some() || ["POST", "PUT", "PATCH"].contains(&method.as_str()) {
         defaults.push(("Content-Length", &length));
     }
-    let request = template(format!("{method} {target} HTTP/1.1\r\n").as_bytes())
-        .then(Template::literal((fields(&defaults, headers) + "\r\n").as_bytes()))
-        .then(body.unwrap_or_default());
+    let head = format!("{method} {target} HTTP/1.1\r\n{}\r\n", fields(&defaults, headers));
+    let request = Template::with_keys(head.as_bytes()).then(body.unwrap_or_default());
 
     let (contains, body) = match expect_body {
         ExpectBody::Any => (None, None),
@@ -56,7 +51,8 @@ pub(super) fn choice(request: &HttpRequest, host: &str) -> Choice<Response> {
     };
     let reply =
         Response { head_only: method == "HEAD", statuses: expect_status.clone(), contains, body };
-    Choice { weight: *weight, request, reply: reply.into() }
+    let is_idempotent = onecore_http::is_idempotent(method);
+    Choice { weight: *weight, is_idempotent, request, reply: reply.into() }
 }
 
 impl Response {

@@ -73,13 +73,14 @@ trait Reply: Send + Sync + 'static {
 
 struct Choice<R> {
     weight: u64,
+    is_idempotent: bool,
     request: Template,
     reply: Arc<R>,
 }
 
 impl<R> Clone for Choice<R> {
     fn clone(&self) -> Self {
-        Self { weight: self.weight, request: self.request.clone(), reply: self.reply.clone() }
+        Self { request: self.request.clone(), reply: self.reply.clone(), ..*self }
     }
 }
 
@@ -148,6 +149,10 @@ impl<R: Reply> Protocol for Mixed<R> {
     fn closed(&self, reader: &mut R::Reader, id: MessageId) -> Result<Closed, String> {
         let closed = self.choices[self.draw(id).0].reply.closed(reader);
         closed.map_err(|problem| format!("{}: {problem}", self.request(id)))
+    }
+
+    fn is_idempotent(&self, id: MessageId) -> bool {
+        self.choices[self.draw(id).0].is_idempotent
     }
 
     fn unfinished(&self, reader: &R::Reader, id: MessageId) -> Option<String> {

@@ -22,6 +22,7 @@ pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
     };
     Choice {
         weight: request.weight,
+        is_idempotent: false,
         request: Template::with_keys(&request.send.0),
         reply: reply.into(),
     }

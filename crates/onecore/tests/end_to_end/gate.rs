@@ -48,3 +48,11 @@ fn the_sweep_prints_the_gate_s_warnings() {
         .says("--fail-if-worse cannot vouch for these: new at")
         .says("pass {work}");
 }
+
+#[test]
+fn the_summary_and_the_gate_advise_one_budget() {
+    let noisy = with_new(cell("shared"), |it| it.dearer([0.9, 1.3][it.restart % 2]));
+    crate::reports::rewrite(&noisy, r#""seed":"#, r#""fail_if_worse":0.05,"seed":"#);
+    let warning = gate(&noisy).warnings.remove(0);
+    noisy.report("--section summary").says(&warning[warning.find("--budget").unwrap()..]);
+}

@@ -356,3 +356,15 @@ fn http_load_works_against_nginx() {
     sweep.run(&format!("--traffic plaintext,file --sizes 64KiB --connections 8 --servers none --server {entry} --warmup 50ms --runs 1 --duration 200ms --timeout 30s")).exits(0);
     assert!(sweep.cells().iter().all(|row| number(&row["round_trips_per_second"]) > 0.0));
 }
+
+#[test]
+fn a_sweep_batches_pipelined_requests_as_http_load_does() {
+    let sweep = Sweep::new();
+    let flags =
+        "--traffic plaintext --connections 1 --pipeline 16 --placements split --servers epoll";
+    if host_has("two CPUs", cpus().len() > 1) {
+        sweep.run(&format!("{flags} --runs 1 --duration 100ms --timeout 30s")).exits(0);
+        let usage = &sweep.trials()[0]["usage"];
+        assert!(number(&usage["round_trips"]) > 12.0 * number(&usage["own"]["sends"]), "{usage}");
+    }
+}

@@ -51,7 +51,9 @@ fn mock(
                     let length = request
                         .lines()
                         .find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
-                    (&mut reader).take(length.unwrap_or(0)).read_to_string(&mut request)?;
+                    let mut body = Vec::new();
+                    (&mut reader).take(length.unwrap_or(0)).read_to_end(&mut body)?;
+                    request += &String::from_utf8_lossy(&body);
                     seen.lock().unwrap().push(request);
                     stream.write_all(answer().as_bytes())?;
                 }
@@ -133,6 +135,32 @@ fn a_server_that_never_answers_or_cuts_a_reply_short_is_invalid() {
 }
 
 #[test]
+fn only_an_idempotent_request_on_a_reused_connection_is_sent_again() {
+    // Reads each request, and answers only those that `answers` by their number in all and on the connection.
+    let server = |answers: fn(usize, usize) -> bool| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        spawn(move || {
+            for (number, mut stream) in listener.incoming().flatten().enumerate() {
+                let mut count = 0;
+                while stream.read(&mut [0; 4096]).is_ok_and(|it| it > 0) && answers(number, count) {
+                    count += stream.write_all(OK.as_bytes()).map_or(0, |()| 1);
+                }
+            }
+        });
+        address
+    };
+    let (every_other, only_the_first) = (|number, _| number % 2 == 0, |_, count| count == 0);
+    let flags = "--connections 1 --expect-body any";
+    for method in ["GET", "POST"] {
+        load(server(every_other), &format!("{flags} --churn -X {method}")).exits(1).says("closed by the server");
+    }
+    load(server(only_the_first), &format!("{flags} -X POST")).exits(1).says("may not be sent twice");
+    let result = load(server(only_the_first), flags).exits(0).json();
+    assert_eq!(number(&result["retries"]) + 1.0, number(&result["round_trips"]));
+}
+
+#[test]
 fn connections_that_the_server_closes_when_idle_are_opened_again_and_counted() {
     for last_words in
         ["", "HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"]
@@ -155,12 +183,15 @@ fn connections_that_the_server_closes_when_idle_are_opened_again_and_counted() {
 #[test]
 fn the_request_is_sent_as_curl_would_send_it() {
     let (address, requests) = always(OK, Closing::default());
-    let flags = "-H 'X-Empty;' -H 'host: example.test' -H Content-Type: -d 'id={n}' --keys 1";
+    let (fields, body) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&fields, "X-Empty;\r\nhost: n{n}.test\r\n").unwrap();
+    std::fs::write(&body, b"caf\xe9={n}").unwrap();
+    let flags = &format!("-H @{} -H Content-Type: -d @{} --keys 1", quoted(fields.path()), quoted(body.path()));
     load(format!("'ann:pass@{address}/a b?k={{n}}#end'"), flags).exits(0);
     assert_eq!(
         requests.lock().unwrap()[0],
-        "POST /a%20b?k=000000 HTTP/1.1\r\nContent-Length: 9\r\nX-Empty: \r\nhost: example.test\r\n\
-         Authorization: Basic YW5uOnBhc3M=\r\n\r\nid=000000"
+        "POST /a%20b?k=000000 HTTP/1.1\r\nContent-Length: 11\r\nX-Empty: \r\nhost: n000000.test\r\n\
+         Authorization: Basic YW5uOnBhc3M=\r\n\r\ncaf\u{fffd}=000000"
     );
 }
 
@@ -241,5 +272,23 @@ fn tls_is_verified_and_carries_any_size() {
         load(&url, &format!("{ca} --server-name other.test")).exits(1).says("--server-name");
         load(&url, "--insecure").exits(0);
     }
+    // Its body ends with the close, which is orderly or not by the path. Then it tells of our own closes.
+    let server = "let orderly = 0;
+        const server = net.createServer((raw) => {
+            const socket = new tls.TLSSocket(raw, {isServer: true, key: fs.readFileSync('key.pem'), cert: fs.readFileSync('cert.pem')});
+            socket.on('error', () => {}).on('end', () => orderly++).on('data', (request) => {
+                if (request.includes('/kept')) return socket.write('HTTP/1.1 204 \\r\\n\\r\\n');
+                socket.write(`HTTP/1.1 200 OK\\r\\n\\r\\n${orderly > 0}`, () => request.includes('/cut') ? raw.destroy() : socket.end());
+            });
+        });
+        server.listen(0, '127.0.0.1', () => console.log('%s', server.address().port))";
+    let mut node = Command::new("node");
+    node.args(["-e", server]).current_dir(&folder).stdout(Stdio::piped());
+    let mut node = Group::spawn(node, Confinement::default()).unwrap();
+    let port = BufReader::new(node.leader.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let ask = |path, flags| load(format!("https://localhost:{port}/{path}"), &format!("-k {flags}"));
+    ask("kept", "--churn --expect-status 204 --expect-body any").exits(0);
+    ask("whole", "--expect-body contains:true").exits(0);
+    ask("cut", "--expect-body any").exits(1).says("no close_notify");
     load(format!("https://{}", behind.address), "-k").exits(1).says("speaks TLS");
 }

@@ -103,7 +103,11 @@ fn a_client_that_half_closes_and_reads_late_costs_no_cpu_and_gets_every_byte() {
         fs::write(site.path().join("root/large"), &body).unwrap();
         let (mut download, mut echo) = (Peer::new(running), Peer::new(running));
         download.ask("GET", "/large");
-        echo.send(format!("POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", body.len())).send(&body);
+        echo.send(format!(
+            "POST /echo HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        ))
+        .send(&body);
         for peer in [&download, &echo] {
             peer.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
         }

@@ -108,7 +108,12 @@ fn a_pause_is_not_taken_for_a_server_that_sleeps() {
 
 #[test]
 fn a_spin_for_want_of_descriptors_gets_the_advice_to_back_off() {
-    run(&format!("onecore check --timeout 30s --only descriptor-limit -- {}", faulty("spins-at-emfile"))).exits(0).says("back off");
+    run(&format!(
+        "onecore check --timeout 30s --only descriptor-limit -- {}",
+        faulty("spins-at-emfile")
+    ))
+    .exits(0)
+    .says("back off");
 }
 
 #[test]

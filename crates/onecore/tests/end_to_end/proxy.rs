@@ -205,7 +205,9 @@ fn what_could_leave_the_prefix_or_is_meant_for_the_proxy_itself_is_not_relayed()
         for path in ["/api/..#", "/api/..%23", "/api/..%3f", "/api/%252e%252e/a", "/api/..%00"] {
             assert_eq!(client.ask("GET", path).response().0, 400, "{path}");
         }
-        let limited = |method, hops| format!("{method} /api/ HTTP/1.1\r\nHost: a\r\nMax-Forwards: {hops}\r\n\r\n");
+        let limited = |method, hops| {
+            format!("{method} /api/ HTTP/1.1\r\nHost: a\r\nMax-Forwards: {hops}\r\n\r\n")
+        };
         assert_eq!(client.send(limited("OPTIONS", 0)).response().0, 200);
         assert_eq!(client.send(limited("TRACE", 0)).response().0, 501);
         client.send(limited("OPTIONS", 5));
@@ -230,7 +232,9 @@ fn clients_that_reset_while_the_upstream_is_silent_are_closed_at_once() {
             upstream
         };
         let _silent: Vec<_> = (0..100).map(waiting).collect();
-        eventually("the descriptors are back", || process::descriptors(running.pid()).len() == descriptors);
+        eventually("the descriptors are back", || {
+            process::descriptors(running.pid()).len() == descriptors
+        });
     });
 }
 
@@ -240,10 +244,14 @@ fn a_body_that_only_the_close_would_end_is_cut_short_with_a_reset() {
         let mut client = Peer::new(running);
         client.send("GET /api/old HTTP/1.0\r\n\r\n");
         let mut upstream = accept();
-        asked(&mut upstream, "/api/old").send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n");
+        asked(&mut upstream, "/api/old")
+            .send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n");
         client.raw_head();
         drop(upstream);
-        assert_eq!(client.0.read_to_end(&mut Vec::new()).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+        assert_eq!(
+            client.0.read_to_end(&mut Vec::new()).unwrap_err().kind(),
+            std::io::ErrorKind::ConnectionReset
+        );
     });
 }
 
@@ -255,13 +263,16 @@ fn a_client_that_never_reads_its_relayed_body_holds_under_400_kib() {
             let mut client = Peer::new(running);
             client.ask("GET", "/api/large");
             let mut upstream = accept();
-            asked(&mut upstream, "/api/large").send("HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n");
+            asked(&mut upstream, "/api/large")
+                .send("HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n");
             fill(&mut upstream, &data);
             (client, upstream)
         };
         let _held: Vec<_> = (0..6).map(stalled).collect();
         // The loop's own buffers become resident too.
-        let each = process::resident_bytes(running.pid()).unwrap().saturating_sub(before + (700 << 10)) / 6;
+        let each =
+            process::resident_bytes(running.pid()).unwrap().saturating_sub(before + (700 << 10))
+                / 6;
         assert!(each < 400 << 10, "{each}");
     });
 }

@@ -102,10 +102,16 @@ fn a_kernel_or_a_filesystem_that_slants_the_figures_is_named() {
     let sweep = stored(|_| {});
     rewrite(&sweep, "\"kernel\": \"", "\"irq_time_accounting\": true, \"kernel\": \"");
     rewrite(&sweep, "\"seed\":", "\"scratch_filesystem\": \"overlay\", \"seed\":");
-    sweep
-        .report("--section summary")
-        .says("CONFIG_IRQ_TIME_ACCOUNTING")
-        .says("The files were on overlay");
+    rewrite(&sweep, "\"model\": \"io_uring\"", "\"backend\": \"uring\"");
+    assert!(
+        !sweep
+            .report("--section summary")
+            .says("CONFIG_IRQ_TIME_ACCOUNTING")
+            .stdout
+            .contains("overlay")
+    );
+    rewrite(&sweep, "\"placement\"", "\"traffic\": \"file\", \"placement\"");
+    sweep.report("--section summary").says("The files were on overlay");
 }
 
 #[test]

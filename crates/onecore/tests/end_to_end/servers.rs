@@ -241,7 +241,10 @@ fn a_peer_that_half_closes_and_reads_late_costs_no_thread_and_gets_every_byte() 
                 sent += bytes as u64;
             }
             // The close must get past what the server has not taken.
-            let early = std::io::copy(&mut (&stream).take(sent - (3 << 20).min(sent)), &mut std::io::sink());
+            let early = std::io::copy(
+                &mut (&stream).take(sent - (3 << 20).min(sent)),
+                &mut std::io::sink(),
+            );
             stream.shutdown(std::net::Shutdown::Write).unwrap();
             (stream, sent - early.unwrap())
         };
@@ -268,8 +271,11 @@ fn impossible_combinations_are_refused_by_name() {
             "--zero-copy and --skip-send-completions",
         ),
         ("--mode tuned --spin --batch-wait 1ms", "--spin and --batch-wait"),
-        ("--mode tuned --multishot off --incremental-buffers", "--multishot off and --incremental-buffers"),
-("--mode tuned --rewind-buffers", "unexpected argument"),
+        (
+            "--mode tuned --multishot off --incremental-buffers",
+            "--multishot off and --incremental-buffers",
+        ),
+        ("--mode tuned --rewind-buffers", "unexpected argument"),
         ("--bundles", "add --mode tuned"),
     ];
     for (flags, names) in cases {

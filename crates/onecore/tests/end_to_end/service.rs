@@ -17,7 +17,7 @@ const HTTP: &str = "--server 'api=http-serve --backend epoll' --placements share
 fn own_requests_are_measured_and_their_header_values_stay_out_of_the_records() {
     let sweep = Sweep::new();
     let flags = format!(
-        "{BRIEF} {HTTP} -H 'Authorization: Bearer s3cret-token' --request 'POST /echo' -d 'id={{n}}'"
+        "{BRIEF} {HTTP} --record-commands -H 'Authorization: Bearer s3cret-token' --request 'POST /echo' -d 'id={{n}}'"
     );
     sweep
         .run(&format!("{flags} --expect-body contains:id=00"))
@@ -28,7 +28,7 @@ fn own_requests_are_measured_and_their_header_values_stay_out_of_the_records() {
         [&row["traffic"], &row["size_bytes"], &row["problem"]],
         [&json!("request"), &json!(null), &json!(null)]
     );
-    assert!(sweep.file("report.html").contains("/echo -X POST -H"));
+    assert!(sweep.file("run.json").contains("id={n}"));
     assert!(
         ["run.json", "trials.jsonl", "report.html"]
             .iter()
@@ -36,6 +36,10 @@ fn own_requests_are_measured_and_their_header_values_stay_out_of_the_records() {
     );
     sweep.run("--resume").exits(2).says("give the first run's flags again");
     sweep.run(&format!("{flags} --expect-body any --resume")).exits(2).says("cannot resume");
+    sweep.run(&format!("{flags} --expect-body contains:id=00 --resume")).exits(0);
+    let changed =
+        format!("{} --expect-body contains:id=00 --resume", flags.replace("s3cret", "an0ther"));
+    sweep.run(&changed).exits(2).says("the header Authorization has changed");
 
     let quoting = Sweep::new();
     let flags = format!("{BRIEF} {HTTP} -H 'Key: s3cret-token' --request /s3cret-token");
@@ -112,7 +116,7 @@ fn attached_servers_are_compared_and_left_as_they_were() {
     Sweep::new()
         .run(&format!("{BRIEF} {}", attach("it", one, other.pid())))
         .exits(1)
-        .says("its own pid");
+        .says("nor a descendant listens on port");
     Sweep::new()
         .run(&format!("{BRIEF} {}", attach("it", one, i32::MAX as u32)))
         .exits(1)

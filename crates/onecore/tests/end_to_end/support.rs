@@ -26,7 +26,14 @@ pub fn command(line: &str) -> Command {
     let mut command =
         Command::new(onecore_launch::sibling(&words[0]).unwrap_or(words[0].clone().into()));
     command.args(&words[1..]);
+    // Not the user's own state folder.
+    command.env("XDG_STATE_HOME", state_folder());
     command
+}
+
+pub fn state_folder() -> PathBuf {
+    let user = std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self").unwrap());
+    std::env::temp_dir().join(format!("onecore-test-state-{user}"))
 }
 
 pub fn quoted(path: &Path) -> String {

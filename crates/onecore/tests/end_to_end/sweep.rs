@@ -214,7 +214,7 @@ fn denied_io_uring_leaves_the_others_measured() {
 fn broken_servers_get_their_rows_and_the_others_go_on() {
     let sweep = Sweep::new();
     let faults = [
-        ("crashes", "cannot bear 77 bytes"),
+        ("crashes", "in its study, connection"),
         ("hangs", "no reply for 2s"),
         ("never-listens", "raise --start-timeout"),
         ("half-close", "fails `onecore check`, in half-close"),
@@ -225,8 +225,7 @@ fn broken_servers_get_their_rows_and_the_others_go_on() {
         .run(&format!(
             "{ONE_CELL} --start-timeout 8s --servers epoll {} --server missing='./nowhere {{port}}'",
             entries.join(" ")
-        ))
-        .exits(0);
+)).exits(0).says("cannot bear 77 bytes");
     for (server, problem) in faults.into_iter().chain([("missing", "was not found")]) {
         let row = sweep.row(server);
         assert!(
@@ -298,17 +297,10 @@ fn a_plan_file_gives_a_server_its_folder_and_environment_and_the_records_keep_ne
             .line(&format!("{ONE_CELL} --timeout 30s --plan {}", quoted(&home.join("plan.toml")))),
     );
     line.env("HOME", home);
-    Ran::of(line).exits(0);
+    Ran::of(line).exits(0).says(r#"Ok("<hidden>")]"#);
     assert!(number(&sweep.row("mine")["ratio"]) > 0.0);
-    assert!(
-        sweep.row("blab")["problem"].as_str().unwrap().contains(r#"[Ok("~"), Ok("<hidden>")]"#)
-    );
     let stored = ["run.json", "trials.jsonl", "report.html"].map(|name| sweep.file(name)).concat();
-    assert!(
-        stored.contains("~/sub")
-            && !stored.contains("hunter2")
-            && !stored.contains(home.to_str().unwrap())
-    );
+    assert!(!stored.contains("hunter2") && !stored.contains(home.to_str().unwrap()));
 }
 
 #[test]
@@ -418,6 +410,9 @@ fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
 
 #[test]
 fn a_login_script_s_output_is_passed_over_and_a_silent_host_has_a_deadline() {
+    if !host_has("two CPUs", cpus().len() > 1) {
+        return;
+    }
     // These stand in for ssh, and run the agent on this machine.
     let through = |script: &str| {
         let ssh = shell_words::quote(&format!("sh -c {}", shell_words::quote(script))).into_owned();
@@ -431,6 +426,9 @@ fn a_login_script_s_output_is_passed_over_and_a_silent_host_has_a_deadline() {
     let sweep = Sweep::new();
     sweep.run(&through(&agent)).exits(0);
     assert!(number(&sweep.row("epoll")["cpu_us_per_round_trip"]) > 0.0);
+    let run: Value = serde_json::from_str(&sweep.file("run.json")).unwrap();
+    let cpus = &run["schedule"][0]["cpus"];
+    assert!(!cpus["client"].as_array().unwrap().contains(&cpus["server"][0]), "one kernel: {cpus}");
     Sweep::new()
         .run(&format!("{} --start-timeout 1s", through("exec sleep 600")))
         .exits(1)

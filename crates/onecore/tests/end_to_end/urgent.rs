@@ -42,7 +42,6 @@ fn interrupt_at_urgent_marks(server: &str, halves: [&str; 2], check: impl Fn(&Tc
     }
 }
 
-
 #[test]
 fn a_signal_at_an_urgent_mark_costs_no_bytes() {
     for server in ECHO_SERVERS.into_iter().chain([SINGLE_SHOT]).filter(|server| can_run(server)) {
@@ -59,11 +58,12 @@ fn a_signal_at_an_urgent_mark_costs_no_bytes() {
 fn a_signal_at_an_urgent_mark_costs_no_request() {
     let request = ["GET /plaintext HTTP/1.1\r\n", "Host: a\r\n\r\n"];
     for backend in ["epoll", "uring"].into_iter().filter(|it| can_run(it)) {
-interrupt_at_urgent_marks(&format!("http-serve --backend {backend}"), request, |stream| {
-    let mut peer = Peer(BufReader::new(stream.try_clone().unwrap()));
-    assert_eq!(peer.response().0, 200);
-});
-} }
+        interrupt_at_urgent_marks(&format!("http-serve --backend {backend}"), request, |stream| {
+            let mut peer = Peer(BufReader::new(stream.try_clone().unwrap()));
+            assert_eq!(peer.response().0, 200);
+        });
+    }
+}
 
 #[test]
 fn the_epoll_proxy_reads_a_reply_beyond_an_urgent_mark() {
@@ -105,5 +105,3 @@ fn a_peer_that_sends_only_urgent_bytes_holds_up_nobody() {
         running.stop();
     }
 }
-
-

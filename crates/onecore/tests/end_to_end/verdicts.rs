@@ -242,3 +242,59 @@ fn a_polling_client_is_the_limit_when_it_is_busy_or_the_server_waits_for_it() {
     assert_eq!([verdict(0.8, 1.0), verdict(0.1, 0.3)], ["same"; 2]);
     assert_eq!([verdict(0.95, 1.0), verdict(0.5, 0.6)], ["client-bound"; 2]);
 }
+
+#[test]
+fn a_reply_that_waits_for_a_delayed_acknowledgement_is_the_finding() {
+    let sweep = with_new(cell("shared"), |it| it.scale(&["wall_ns"], 0..8, 125.0));
+    sweep
+        .report("--section summary")
+        .says("new stalls, and serves 800 round trips a second")
+        .says("TCP_NODELAY");
+    assert!(!gate(&sweep).failures.is_empty());
+}
+
+#[test]
+fn a_cost_that_changes_with_age_gets_no_verdict_and_a_verdict_says_what_life_it_covers() {
+    let aged = |cost_ratio: f64| {
+        let sweep = with_new(cell("shared"), |_| {});
+        let server =
+            json!({"name": "new", "aged": {"age_ns": 41_000_000_000u64, "cost_ratio": cost_ratio}});
+        crate::reports::rewrite(&sweep, r#""servers":[]"#, &format!(r#""servers":[{server}]"#));
+        sweep
+    };
+    is_withheld(&aged(5.0), "drifting", "with its age");
+    assert_eq!(aged(1.1).row("new")["verdict"], "same");
+    aged(1.1).report("--section summary").says("covers the first 41.0 s");
+}
+
+#[test]
+fn work_in_the_background_counts_in_the_charts_and_against_a_capacity() {
+    let deferring = |placement| {
+        with_new(cell(placement), |it| it.trial["whole_cpu_ns"] = 4_000_000_000u64.into())
+    };
+    is_worse(&deferring("burst"), 0.02);
+    let page = deferring("shared").report("--format html").stdout;
+    let trials = page.split("id=\"trials\"").nth(1).unwrap().split("</figure>").next().unwrap();
+    assert!(trials.contains("\n300\n"), "500 µs need an axis that reaches past 300: {trials}");
+}
+
+#[test]
+fn the_noise_is_the_control_s_interval() {
+    let sweep = synthetic(cell("shared"), |it| {
+        it.dearer(if it.server == "control" { [0.9, 1.1][it.restart % 2] } else { 1.0 })
+    });
+    sweep.report("--section notes").says("reaches up to 13.6%");
+}
+
+#[test]
+fn the_split_into_user_and_system_time_needs_enough_ticks_and_has_an_interval() {
+    let row = |ticks: u64| {
+        let sweep = with_new(cell("shared"), |it| {
+            it.trial["usage"]["kernel"] = json!({"user_ns": 0, "system_ns": ticks * 4_000_000})
+        });
+        crate::reports::rewrite(&sweep, r#""host":{"#, r#""host":{"tick_ns":4000000,"#);
+        sweep.row("new")
+    };
+    assert!(row(1)["system_us_per_round_trip"].is_null());
+    assert!((9.2..9.3).contains(&number(&row(10)["system_us_per_round_trip_low"])));
+}

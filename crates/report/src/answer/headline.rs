@@ -20,6 +20,7 @@ pub fn headline(report: &Report) -> String {
     let servers = by_interest(report);
     let contests: Vec<_> = servers.iter().flatten().collect();
     let finding = failure(report)
+        .or_else(|| stall(report))
         .or_else(|| service::headline(report))
         .or_else(|| trends::brief_client_sleep(report))
         .or_else(|| contests.iter().find_map(|it| standing(report, it, &contests)))
@@ -39,6 +40,20 @@ fn failure(report: &Report) -> Option<String> {
         1..=NAMED_MAX => Some(format!("{} failed, and could not be compared", list(failed))),
         count => Some(format!("{count} servers failed, and could not be compared")),
     }
+}
+
+/// A server's other figures are then those of the stall.
+fn stall(report: &Report) -> Option<String> {
+    // A comparison also has the doubts of its baseline, so that is looked at first.
+    let stalled = report.rows.iter().filter(|it| it.doubts.contains(&Doubt::Stalls));
+    let row = stalled.min_by_key(|it| it.verdict != Verdict::Baseline)?;
+    let rate = show::number(row.speed.round_trips_per_second?);
+    Some(format!(
+        "{} stalls, and serves {rate} round trips a second at {}: {}",
+        row.server,
+        row.cell,
+        Doubt::Stalls.explanation()
+    ))
 }
 
 /// `contest` leads the sentence, and the others of its table follow.

@@ -39,11 +39,8 @@ pub fn sentences(report: &Report) -> Vec<String> {
     };
     let noisy: Vec<_> = rows.iter().filter(is_noisy).collect();
     if !noisy.is_empty() {
-        let mut budgets: Vec<_> =
-            noisy.iter().filter_map(|row| row.settle_budget_seconds).collect();
-        budgets.sort_unstable();
-        let remedy = match budgets.get(noisy.len() / 2) {
-            Some(&seconds) => {
+        let remedy = match report.settle_budget_seconds() {
+            Some(seconds) => {
                 let which = if noisy.len() == 1 { "it" } else { "most of them" };
                 format!("; --budget {} would probably settle {which}", show::budget(seconds))
             }

@@ -182,6 +182,9 @@ pub struct Choices {
     /// Finish the run in --out; with no other flag, by its stored plan
     #[arg(long)]
     pub resume: bool,
+    /// Store commands and requests in the records, which otherwise leave them out
+    #[arg(long)]
+    pub record_commands: bool,
     /// Print the cells, the CPUs and the estimate, and measure nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -210,7 +213,7 @@ impl Choices {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
             client_wait,            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
-            server, no_check, counters, resume, dry_run, verbose, axes, requests, service, remote
+            server, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
         });
         overlay!(Remote, self.remote, remote, {
             server_host, client_host, server_address, ssh, remote_onecore
@@ -218,6 +221,7 @@ impl Choices {
         self.server.extend(server.iter().cloned());
         self.no_check |= no_check;
         self.counters |= counters;
+        self.record_commands |= record_commands;
         self.resume |= resume;
         self.dry_run |= dry_run;
         self.verbose |= verbose;
@@ -228,10 +232,20 @@ impl Choices {
 
     /// Whether anything here would change the plan.
     pub fn shapes_plan(&self) -> bool {
-        let Self { resume, dry_run, verbose, fail_if_worse, out, scratch, remote, .. } =
-            self.clone();
+        let Self {
+            record_commands,
+            resume,
+            dry_run,
+            verbose,
+            fail_if_worse,
+            out,
+            scratch,
+            remote,
+            ..
+        } = self.clone();
         *self
             != Self {
+                record_commands,
                 resume,
                 dry_run,
                 verbose,

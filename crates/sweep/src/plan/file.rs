@@ -11,6 +11,7 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::choices::{Axes, Choices};
 use super::entries::{check_entry, words};
+use super::requests::check_mix_size;
 
 const ABOVE: &str = "keys for the whole plan go above the first table";
 const SERVER_KEYS: [&str; 4] = ["name", "command", "env", "dir"];
@@ -20,7 +21,7 @@ const TEXT_KEYS: [&str; 7] =
     ["server", "server-cpus", "client-cpus", "header", "attach", "prepare", "upstream"];
 
 /// Keys whose values may be `@FILE`.
-const FILE_KEYS: [&str; 5] = ["body", "expect-body", "send", "reply", "reply-until"];
+const FILE_KEYS: [&str; 6] = ["body", "expect-body", "send", "reply", "reply-until", "header"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PlanFile {
@@ -66,6 +67,15 @@ fn read(text: &str, folder: &Path) -> Result<PlanFile, Mistake> {
                 }
             }
             ("request", Some(tables)) => {
+                // Reading a table reads its files.
+                let values = tables.iter().flat_map(|it| it.1).filter(|(key, _)| {
+                    FILE_KEYS.contains(&key.get_ref().replace('_', "-").as_str())
+                });
+                let paths =
+                    values.filter_map(|(_, value)| value.get_ref().as_str()?.strip_prefix('@'));
+                let bytes =
+                    paths.filter_map(|path| folder.join(path).metadata().ok()).map(|it| it.len());
+                check_mix_size(tables.len(), bytes.sum()).map_err(|it| (key.span(), it))?;
                 for (_, table) in tables {
                     requests.push(as_flags(table, folder, &[])?);
                 }

@@ -82,6 +82,7 @@ impl Args {
 
 fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
     let mut run = store::read_run(path)?;
+    run.plan = crate::privacy::kept(&run.salt).unwrap_or(run.plan);
     if run.format_version < 3 {
         run.plan.client_wait = Some(ClientWait::Sleep);
     }
@@ -90,7 +91,7 @@ fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
             "a stored plan is repeated as it is; leave out the flags that change it",
         ));
     }
-    if !crate::privacy::is_whole(&run.plan) {
+    if !run.plan.is_whole() {
         return Err(usage(format!(
             "{} leaves out private parts of its servers' commands or of its requests; give the first run's flags again",
             path.display()
@@ -104,7 +105,13 @@ fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
 fn read_file(path: &Path) -> anyhow::Result<PlanFile> {
     let text = input::read_text(path, "--plan must name a TOML file").map_err(usage)?;
     let parsed = file::parse(&text, path.parent().unwrap_or(Path::new("")));
-    parsed.map_err(|problem| usage(format!("{}, {problem}", path.display())))
+    match parsed.map_err(|problem| usage(format!("{}, {problem}", path.display())))? {
+        file if file == PlanFile::default() => Err(usage(format!(
+            "{} is an empty plan; write its keys, or leave out --plan",
+            path.display()
+        ))),
+        file => Ok(file),
+    }
 }
 
 fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
@@ -175,7 +182,15 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     if disk_file_bytes < *onecore_contract::units::MESSAGE_BYTES.end() {
         return Err(usage("--disk-file-size must be 16MiB or more"));
     }
-    let (servers, baseline) = servers::choose(&choices, &offered, &cells)?;
+    let (mut servers, baseline) = servers::choose(&choices, &offered, &cells)?;
+    // So that the plan can be repeated from any folder.
+    let here = std::env::current_dir().ok().filter(|_| choices.remote.server_host.is_none());
+    let anchored =
+        |dir: &str| Some(here.as_ref()?.join(dir).components().as_path().to_str()?.to_owned());
+    for entry in servers.iter_mut().filter(|it| !it.is_built_in() && it.attached.is_none()) {
+        let dir = entry.dir.as_deref().unwrap_or_default();
+        entry.dir = anchored(dir).filter(|_| !dir.starts_with('~')).or(entry.dir.take());
+    }
 
     let ns = |time: Option<Duration>, default_ms| {
         time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
@@ -197,6 +212,7 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         counters: choices.counters,
         mix,
         prepare: service.prepare.clone().unwrap_or_default(),
+        prepare_dir: service.prepare.as_ref().and(anchored("")),
         slo_ns: ns(choices.slo, 1),
         arrivals: choices.arrivals.unwrap_or_default(),
         metric: choices.metric,

@@ -1,7 +1,7 @@
 //! From the flags and the `[[request]]` tables that describe a user's own requests to a [`Mix`].
 
 use onecore_contract::mix::{
-    Bytes, ExpectBody, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests, Statuses,
+    Bytes, ExpectBody, Header, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests, Statuses,
 };
 use onecore_contract::units::{self, count_in};
 use onecore_load::request_args::{self, HttpArgs, MixArgs};
@@ -9,6 +9,19 @@ use onecore_load::request_args::{self, HttpArgs, MixArgs};
 use super::overlay;
 
 const REQUESTS_MAX: usize = 100;
+const MIX_BYTES_MAX: u64 = 64 << 20;
+
+/// `bytes` are those of all the bodies and replies.
+pub fn check_mix_size(requests: usize, bytes: u64) -> Result<(), String> {
+    if requests > REQUESTS_MAX {
+        Err(format!("a mix is limited to {REQUESTS_MAX} requests; leave some out"))
+    } else if requests > 1 && bytes > MIX_BYTES_MAX {
+        Err("the bodies and replies of a mix are limited to 64 MiB in all; use smaller or fewer"
+            .into())
+    } else {
+        Ok(())
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct RequestArgs {
@@ -72,10 +85,20 @@ impl RequestArgs {
         }
         overlay!(Self, self, over, { request, send, reply, reply_until, reply_bytes; http });
         overlay!(HttpArgs, self.http, http, { body, expect_status, expect_body; header });
-        self.http
-            .header
-            .retain(|old| !header.iter().any(|new| new.name.eq_ignore_ascii_case(&old.name)));
+        let is_replaced = |old: &Header| {
+            header.iter().flatten().any(|new| new.name.eq_ignore_ascii_case(&old.name))
+        };
+        self.http.header.iter_mut().for_each(|fields| fields.retain(|old| !is_replaced(old)));
         self.http.header.extend(header.iter().cloned());
+    }
+
+    fn bytes(&self) -> u64 {
+        let expected = match &self.http.expect_body {
+            Some(ExpectBody::Exactly(bytes)) => Some(bytes),
+            _ => None,
+        };
+        let texts = [&self.http.body, &self.send, &self.reply, &self.reply_until];
+        texts.into_iter().flatten().chain(expected).map(|it| it.0.len() as u64).sum()
     }
 
     fn is_request(&self) -> bool {
@@ -112,11 +135,10 @@ impl OwnRequests {
             _ if self.one.is_request() => {
                 return Err("`send` belongs in a [[request]] table where there are any".into());
             }
-            tables if tables.len() > REQUESTS_MAX => {
-                return Err(format!("a mix is limited to {REQUESTS_MAX} requests"));
-            }
             tables => tables,
         };
+        let bytes = tables.iter().map(|it| self.one.bytes() + it.args.bytes());
+        check_mix_size(tables.len(), bytes.sum())?;
         let (mut http, mut raw) = (Vec::new(), Vec::new());
         for table in tables {
             let (mut args, weight) = (self.one.clone(), table.weight.unwrap_or(1));

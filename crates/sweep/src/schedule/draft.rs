@@ -228,7 +228,7 @@ mod tests {
         let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
         let servers =
             vec![record::Server { habits: Some(habits), ..Default::default() }; plan.servers.len()];
-        let layout = Layout { server_host: &host, client_hosts: &[] };
+        let layout = Layout { server_host: &host, client_hosts: &[], shares_kernel: true };
         let schedule = Drafter { plan: &plan, layout, servers: &servers, spent: Duration::ZERO }
             .draft(&plan.cells);
         (plan, schedule)

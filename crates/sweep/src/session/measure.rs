@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use onecore_contract::plan::Plan;
-use onecore_contract::record::{Outcome, Scheduled, Trial};
+use onecore_contract::record::{Failure, Outcome, Scheduled, Trial};
 
 use super::Session;
 use crate::progress::Progress;
@@ -69,25 +69,40 @@ impl Session {
                 let mut servers = servers.clone();
                 servers.retain(|&server| !out.contains(&(cell, name(server))));
                 let (mut trials, _) = self.cell(&mut restart, &plan, scheduled, &servers)?;
-                // Those that are known not to start get their trial without another try.
-                trials.extend(servers.iter().filter_map(|&server| {
-                    let refusal = self.refusals[server].as_ref()?;
-                    let problems = vec![refusal.problem.clone()];
-                    Some(Trial {
-                        outcome: refusal.outcome(),
-                        problems,
-                        ..Trial::new(cell, number, &name(server))
-                    })
-                }));
                 for trial in trials.iter_mut().filter(|trial| !trial.problems.is_empty()) {
-                    trial.problems = self.redact(std::mem::take(&mut trial.problems))?;
+                    trial.problems = self.publish(&trial.server, &trial.problems)?;
                 }
+                // Those that have failed already get their trial without another try.
+                trials.extend(servers.iter().filter_map(|&server| {
+                    let Failure { outcome, problems, .. } =
+                        self.run.servers[server].failure_in(cell)?.clone();
+                    Some(Trial { outcome, problems, ..Trial::new(cell, number, &name(server)) })
+                }));
                 out.extend(trials.iter().filter_map(failed));
                 self.writer.append(&trials)?;
             }
             restart.end(&mut self.testbed)?;
         }
-        Ok(())
+        drop(progress);
+        (0..count).try_for_each(|at| self.measure_age(at))
+    }
+
+    fn measure_age(&mut self, at: usize) -> anyhow::Result<()> {
+        let Some(studied) = self.studied[at].take() else { return Ok(()) };
+        let mut cx =
+            Context { testbed: &mut self.testbed, plan: &self.plan, scheduled: &studied.scheduled };
+        match studied.measure_again(&mut cx) {
+            Ok(aged) => self.run.servers[at].aged = Some(aged),
+            Err(halt) => {
+                let failure = halt.explained(
+                    &mut self.testbed,
+                    studied.life.id,
+                    "when it was measured again at the end",
+                )?;
+                self.fail(at, None, failure)?;
+            }
+        }
+        self.writer.save(&self.run)
     }
 
     /// Its order of slices follows from the run's seed.
@@ -107,7 +122,8 @@ impl Session {
         servers: &[usize],
     ) -> anyhow::Result<(Vec<Trial>, Timing)> {
         let entrant = |at: usize| {
-            let takes_part = servers.contains(&at) && self.refusals[at].is_none();
+            let takes_part =
+                servers.contains(&at) && self.run.servers[at].failure_in(scheduled.cell).is_none();
             takes_part.then(|| (&plan.servers[at], self.run.servers[at].habits.unwrap_or_default()))
         };
         let entrants: Vec<_> = (0..plan.servers.len()).map(entrant).collect();

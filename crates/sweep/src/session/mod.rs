@@ -1,9 +1,11 @@
 //! A whole sweep: check the servers, run the pilot, then work through the schedule.
 
+mod failures;
 mod measure;
 mod pilot;
 mod prepare;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,8 +15,8 @@ use onecore_contract::record::{self, FORMAT_VERSION, Run, Scheduled};
 use onecore_contract::store::Writer;
 use onecore_contract::units::DURATION_MAX;
 use onecore_contract::workload::ClientEngine;
-use onecore_launch::Refusal;
-use onecore_testbed::calls::{Describe, Redact, Scratch};
+
+use onecore_testbed::calls::{Describe, Scratch};
 use onecore_testbed::{Privacy, Testbed, VERSION};
 use onecore_workload::recipe;
 
@@ -22,6 +24,7 @@ use crate::layout::Layout;
 use crate::plan::{self, Choices};
 use crate::progress::{self, show_time};
 use crate::schedule::Drafter;
+use crate::trial::Studied;
 use crate::{privacy, schedule};
 
 struct Session {
@@ -31,8 +34,10 @@ struct Session {
     run: Run,
     writer: Writer,
     privacy: Privacy,
-    /// By server: why it does not start at all.
-    refusals: Vec<Option<Refusal>>,
+    /// By server: the process that was studied, while it is kept.
+    studied: Vec<Option<Studied>>,
+    /// The servers whose failure the terminal has shown.
+    shown: HashSet<String>,
     began: Instant,
     /// The length of the run as it was last announced.
     estimate: Duration,
@@ -46,7 +51,7 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
     let mut testbed = Testbed::open(&choices.remote, plan.start_timeout())?;
     let remarks = Layout::of(&testbed).adapt(&mut plan, placements_fixed)?;
     let privacy = privacy::of(&plan, &choices.remote, testbed.ip);
-    let run = describe(&mut testbed, &plan, &choices, &privacy)?;
+    let mut run = describe(&mut testbed, &plan, &choices, &privacy)?;
     let (layout, servers) = (Layout::of(&testbed), &run.servers);
     let draft = Drafter { plan: &plan, layout, servers, spent: Duration::ZERO }.draft(&plan.cells);
     refuse_too_long(&plan, &draft)?;
@@ -70,14 +75,25 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
         )));
     }
     let folder = choices.out.clone().unwrap_or_else(new_folder);
+    let described = run.servers.clone();
+    run.servers.iter_mut().for_each(|server| server.files.clear());
     let (writer, mut run, done) = if choices.resume {
         let (writer, records) = Writer::resume(&folder)?;
         records.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        crate::resume::check(&records.run, &run, choices.seed.is_some())?;
+        let parts = privacy::parts(&plan, &described, &records.run.salt);
+        crate::resume::check(&records.run, &run, &parts, choices.seed.is_some())?;
+        onecore_testbed::remove_leftovers(&folder)?;
         note(format_args!("Resuming after {} trials", records.trials.len()));
         (writer, records.run, records.trials)
     } else {
+        run.digests =
+            privacy::parts(&plan, &described, &run.salt).into_iter().map(|it| it.digests).collect();
         let writer = Writer::create(&folder, &run)?;
+        if let Err(error) = privacy::keep(&plan, &run.salt) {
+            note(format_args!(
+                "warning: cannot keep the plan in your state folder: {error}; --resume will need these flags again"
+            ));
+        }
         note(outline);
         (writer, run, Vec::new())
     };
@@ -91,8 +107,9 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
         filesystem.filter(|_| plan.cells.iter().any(|it| recipe(it).fixture.is_some()));
     run.fail_if_worse = choices.fail_if_worse.or(run.fail_if_worse);
     writer.save(&run)?;
-    let refusals = vec![None; plan.servers.len()];
-    let mut session = Session { testbed, plan, run, writer, privacy, refusals, began, estimate };
+    let (studied, shown) = (plan.servers.iter().map(|_| None).collect(), HashSet::new());
+    let mut session =
+        Session { testbed, plan, run, writer, privacy, studied, shown, began, estimate };
     let finished = session.prepare(draft).and_then(|()| session.measure(&done));
     if finished.is_err() {
         let folder = shell_words::quote(&folder.to_string_lossy()).into_owned();
@@ -141,35 +158,29 @@ fn describe(
     for entry in &plan.servers {
         let found = testbed.server.call(Describe { entry: entry.clone() })?;
         // It gets its invalid rows like any other server that does not start.
-        let mut server = found.unwrap_or_else(|problem| {
+        servers.push(found.unwrap_or_else(|problem| {
             note(format_args!("warning: {}: {problem}", entry.name));
             record::Server { name: entry.name.clone(), ..record::Server::default() }
-        });
-        server.files =
-            server.files.into_iter().map(|(name, digest)| (privacy.path(&name), digest)).collect();
-        servers.push(server);
+        }));
     }
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     Ok(Run {
         format_version: FORMAT_VERSION,
         onecore_version: VERSION.into(),
         started: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-        command: privacy::arguments(privacy, arguments),
+        command: privacy::arguments(
+            privacy,
+            arguments.filter(|_| choices.record_commands || !plan.has_private_text()),
+        ),
         seed: choices.seed.unwrap_or_else(|| fastrand::u32(..)),
-        plan: privacy::plan(privacy, plan),
+        plan: privacy::plan(privacy, plan, choices.record_commands),
         host: testbed.server_host.clone(),
         client_hosts: testbed.client_hosts.clone(),
         servers,
         schedule: Vec::new(),
         fail_if_worse: None,
         scratch_filesystem: None,
+        salt: format!("{:032x}", fastrand::u128(..)),
+        digests: Default::default(),
     })
-}
-
-impl Session {
-    /// Hides what is private on the server's machine, and then on this one.
-    fn redact(&mut self, texts: Vec<String>) -> anyhow::Result<Vec<String>> {
-        let texts = self.testbed.server.call(Redact { texts })?;
-        Ok(texts.iter().map(|text| self.privacy.text(text)).collect())
-    }
 }

@@ -67,6 +67,7 @@ impl Session {
             let short = Scheduled { rounds, warmup_ns, long_run_ns: 0, ..real.clone() };
             let began = Instant::now();
             let (mut trials, timing) = self.cell(&mut restart, &plan, &short, &sound)?;
+            self.fail_in("in the pilot", real.cell, &trials)?;
             trials.retain(|trial| trial.outcome == Outcome::Valid);
             ran |= !trials.is_empty();
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use onecore_contract::exit::note;
-use onecore_contract::plan::{CONTROL, Plan, Role};
-use onecore_contract::record::{self, Scheduled, Trial};
+use onecore_contract::plan::{CONTROL, Entry, Method, Plan, Role};
+use onecore_contract::record::{self, Outcome, Scheduled, Trial};
 use onecore_contract::workload::{Cell, ClientWait, Placement};
-use onecore_launch::Refusal;
+
 use onecore_testbed::calls::{Check, Interface, Provide};
 use onecore_workload::{Driver, floor, recipe};
 
@@ -15,17 +15,17 @@ use super::Session;
 use crate::layout::Layout;
 use crate::progress;
 use crate::schedule::{self, Drafter, MS};
-use crate::trial::{Context, Halt, Life, study};
+use crate::trial::{Context, Cost, Halt, Life, Studied, study};
 
 /// The starts of a server in the short check.
 const CHECK_STARTS: u32 = 4;
 
 /// What a study takes besides its traffic.
-const STUDY_IDLE: Duration = Duration::from_secs(3);
+const STUDY_IDLE: Duration = Duration::from_secs(4);
 
 /// How long the checks, the studies and the pilot should take.
 pub fn likely_time(plan: &Plan, servers: &[record::Server], draft: &[Scheduled]) -> Duration {
-    let each = |(entry, server): (&onecore_contract::plan::Entry, &record::Server)| {
+    let each = |(entry, server): (&Entry, &record::Server)| {
         let studied = !entry.is_built_in() && entry.name != CONTROL;
         let study = if studied { schedule::study_time(plan) + STUDY_IDLE } else { Duration::ZERO };
         study
@@ -110,7 +110,7 @@ impl Session {
             let (name, failed_checks) = (entry.name, Vec::new());
             self.run.servers[at] =
                 record::Server { name, failed_checks, ..self.run.servers[original].clone() };
-            self.refusals[at] = self.refusals[original].clone();
+
             return Ok(());
         }
 
@@ -131,22 +131,21 @@ impl Session {
         // The settings of our own servers are stored, and must not be those of one cell.
         let cell = if entry.is_built_in() { plain } else { cell };
         let scheduled = &Scheduled { cell, separate: false, ..simplest.clone() };
-        let began = Instant::now();
-        let life = match Life::start(
-            &mut Context { testbed: &mut self.testbed, plan: &plan, scheduled },
-            0,
-            &entry,
-            Default::default(),
-        ) {
+        let mut cx = Context { testbed: &mut self.testbed, plan: &plan, scheduled };
+        let launch = onecore_launch::Launch { batch: false, cell: plain, ..cx.launch(&entry) };
+        // The trials use the numbers below this one.
+        let (id, began) = (plan.servers.len() + at, Instant::now());
+        let mut life = match Life::start(&mut cx, id, &entry, Default::default()) {
             Ok(life) => life,
-            Err(Halt::Sweep(error)) => return Err(error),
-            Err(Halt::Server(outcome, problems)) => {
-                // It may be only this cell that it cannot do.
-                let is_general = cell.work_ns == 0 && recipe(&cell).fixture.is_none();
-                let unsupported = outcome == record::Outcome::Unsupported;
-                self.refusals[at] = (is_general || !unsupported)
-                    .then(|| Refusal { unsupported, problem: problems.join("; ") });
+            // It may be only this cell that it cannot do.
+            Err(Halt::Server(Outcome::Unsupported, _))
+                if cell.work_ns > 0 || recipe(&cell).fixture.is_some() =>
+            {
                 return Ok(());
+            }
+            Err(halt) => {
+                let failure = halt.explained(&mut self.testbed, id, "at its first start")?;
+                return self.fail(at, None, failure);
             }
         };
         let server = &mut self.run.servers[at];
@@ -158,28 +157,41 @@ impl Session {
         );
 
         let mut cx = Context { testbed: &mut self.testbed, plan: &plan, scheduled };
+        let mut cost = None;
         if !entry.is_built_in() {
             note(format_args!("Learning how {} warms up, and what it does when idle", entry.name));
             match study(&mut cx, &life) {
-                Ok(habits) => self.run.servers[at].habits = Some(habits),
-                Err(Halt::Sweep(error)) => return Err(error),
-                // It will show again in its trials.
-                Err(Halt::Server(..)) => {}
+                Ok((habits, settled)) => (life.habits, cost) = (habits, Some(settled)),
+                Err(halt) => {
+                    let failure = halt.explained(&mut self.testbed, id, "in its study")?;
+                    return self.fail(at, None, failure);
+                }
             }
+            self.run.servers[at].habits = Some(life.habits);
         }
-        let launch = onecore_launch::Launch { batch: false, cell: plain, ..cx.launch(&entry) };
         if plan.has_headroom() {
-            self.run.servers[at].interface = self.testbed.server.call(Interface { id: life.id })?;
+            self.run.servers[at].interface = cx.testbed.server.call(Interface { id })?;
         }
-        self.testbed.stop(life.id)?;
-
+        // Separate runs promise that one server is up at a time.
+        let is_kept = matches!(plan.method, Method::Slices { .. })
+            && entry.role == Role::Ranked
+            && entry.attached.is_none();
+        match cost.filter(|_| is_kept) {
+            Some(cost) => self.studied[at] = keep_if_it_shares(&mut cx, &entry, life, cost)?,
+            None => cx.testbed.stop(id)?,
+        }
         if checked && !plan.no_check {
             let timeout = Duration::from_nanos(2 * plan.timeout_ns);
             match self.testbed.server.call(Check { launch, timeout })? {
                 Ok(failure) => {
-                    self.run.servers[at].failed_checks = self.redact(Vec::from_iter(failure))?
+                    self.run.servers[at].failed_checks =
+                        self.publish(&entry.name, &Vec::from_iter(failure))?
                 }
-                Err(refusal) => self.refusals[at] = Some(refusal),
+                Err(refusal) => self.fail(
+                    at,
+                    None,
+                    (refusal.outcome(), vec![format!("in its check, {}", refusal.problem)]),
+                )?,
             }
         }
         Ok(())
@@ -205,7 +217,7 @@ impl Session {
 
     fn capacity(&mut self, cell: Cell, like: &Scheduled) -> anyhow::Result<Option<f64>> {
         let closed = Scheduled { cell, rounds: 7, slice_ns: 50 * MS, ..like.clone() };
-        let trial = self.try_baseline(&self.plan.clone(), closed)?;
+        let trial = self.try_baseline(&self.plan.clone(), like.cell, closed)?;
         let rates: Vec<_> =
             trial.iter().flat_map(|it| &it.slices).map(|it| it.per_second()).collect();
         Ok(onecore_stats::median(&rates))
@@ -219,19 +231,47 @@ impl Session {
             warmup_ns: 0,
             ..scheduled.clone()
         };
-        let trial = self.try_baseline(&Plan { warmup_ns: Some(0), ..self.plan.clone() }, brief)?;
+        let trial = self.try_baseline(
+            &Plan { warmup_ns: Some(0), ..self.plan.clone() },
+            scheduled.cell,
+            brief,
+        )?;
         let (request, reply) = trial.and_then(|it| it.wire_bytes).unwrap_or_default();
         scheduled.floor_bytes = floor::size(request, reply);
         Ok(())
     }
 
-    /// One trial, which is not stored.
-    fn try_baseline(&mut self, plan: &Plan, like: Scheduled) -> anyhow::Result<Option<Trial>> {
+    /// One trial for the sake of `cell`, which is not stored.
+    fn try_baseline(
+        &mut self,
+        plan: &Plan,
+        cell: Cell,
+        like: Scheduled,
+    ) -> anyhow::Result<Option<Trial>> {
         let baseline = Vec::from_iter(plan.servers.iter().position(|it| it.name == plan.baseline));
         let scheduled = Scheduled { separate: false, long_run_ns: 0, ..like };
         let mut restart = self.restart(&scheduled, u32::MAX);
         let (mut trials, _) = self.cell(&mut restart, plan, &scheduled, &baseline)?;
+        self.fail_in("in the pilot", cell, &trials)?;
         restart.end(&mut self.testbed).map(|()| trials.pop())
+    }
+}
+
+/// A server that cannot run twice at once, for a lock or a second port, is stopped after all. The
+/// report then says that its verdicts cover a shorter life.
+fn keep_if_it_shares(
+    cx: &mut Context<'_>,
+    entry: &Entry,
+    life: Life,
+    cost: Cost,
+) -> anyhow::Result<Option<Studied>> {
+    let studied = Studied::keep(cx, life, cost)?;
+    let second = Life::start(cx, 0, entry, Default::default()).and_then(|it| it.connect(cx, 0));
+    cx.testbed.stop(0)?;
+    match second {
+        Ok(_) => Ok(Some(studied)),
+        Err(Halt::Server(..)) => cx.testbed.stop(studied.life.id).map(|()| None),
+        Err(Halt::Sweep(error)) => Err(error),
     }
 }
 

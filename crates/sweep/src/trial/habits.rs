@@ -1,11 +1,15 @@
 //! Learns what someone else's server does besides answering, in one life before any is measured.
 
-use onecore_contract::record::{Habits, Slice};
-use onecore_load::Phase;
-use onecore_testbed::calls::{IDLE_STEP, IDLE_STEP_CPU_NS, WatchIdle};
+use std::time::Duration;
 
+use onecore_contract::record::{Habits, Slice};
+use onecore_launch::{Problem, Refusal};
+use onecore_load::Phase;
+use onecore_testbed::calls::{IDLE_STEP, IDLE_STEP_CPU_NS, LostChildren, WatchChildren, WatchIdle};
+
+use super::ageing::Cost;
 use super::life::{Context, Halt, Life};
-use super::warmup::warm;
+use super::warmup::{Warmed, warm};
 use crate::schedule::{MS, study_time};
 
 /// A little over a second, which is the longest period of a timer that is looked for.
@@ -14,9 +18,22 @@ const GAP_STEPS: usize = 100;
 /// Work that was put off is followed for this many gaps at most.
 const GAPS_MAX: usize = 12;
 
-pub fn study(cx: &mut Context<'_>, life: &Life) -> Result<Habits, Halt> {
+/// Also returns what a round trip cost once it had settled.
+pub fn study(cx: &mut Context<'_>, life: &Life) -> Result<(Habits, Cost), Halt> {
     life.connect(cx, 0)?;
-    let warmed = warm(cx, life, study_time(cx.plan))?;
+    let duration = Duration::from_millis(200);
+    cx.testbed.server.call(WatchChildren { id: life.id, duration })?;
+    life.drive(cx, Phase { duration, ..Phase::default() })?;
+    if cx.testbed.server.call(LostChildren {})? {
+        return Err(Refusal::from(Problem::ChildrenNotCounted).into());
+    }
+    let warmed = warm(cx, life, study_time(cx.plan).saturating_sub(duration))?;
+    let habits = habits(cx, life, &warmed)?;
+    life.confirm(cx)?;
+    Ok((habits, Cost::of(&warmed.windows[warmed.settled_after..])))
+}
+
+fn habits(cx: &mut Context<'_>, life: &Life, warmed: &Warmed) -> Result<Habits, Halt> {
     let wall_ns = |windows: &[Slice]| windows.iter().sum::<Slice>().wall_ns;
     let mut habits = Habits {
         settles_ns: wall_ns(&warmed.windows[..warmed.settled_after]),
@@ -35,6 +52,12 @@ pub fn study(cx: &mut Context<'_>, life: &Life) -> Result<Habits, Halt> {
     while is_finishing(&after, &idle) && after.len() < GAPS_MAX * GAP_STEPS {
         after.append(&mut idle);
         idle = watch(cx, life, GAP_STEPS)?;
+    }
+    let follows_traffic = driven.server_cpu_ns as f64
+        > 2.0 * busy_share(&idle) * driven.wall_ns as f64
+        && 20 * driven.server_cpu_ns > driven.client_cpu_ns;
+    if life.may_be_forwarded && !follows_traffic {
+        return Err(Refusal::from(Problem::CpuIgnoresTraffic).into());
     }
     habits.polls = busy_share(&idle) > 0.8;
     if habits.polls {

@@ -12,7 +12,7 @@ use onecore_contract::workload::{Cell, Placement};
 use onecore_launch::{Launch, Refusal};
 use onecore_load::{Options, Phase, Rate};
 use onecore_testbed::calls::{
-    BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, RunSlice, Start,
+    BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, PostMortem, RunSlice, Start,
 };
 use onecore_testbed::{Testbed, Watched};
 use onecore_workload::{Exchange, floor, recipe};
@@ -25,6 +25,26 @@ pub enum Halt {
     Server(Outcome, Vec<String>),
     /// Ours, which ends the sweep.
     Sweep(anyhow::Error),
+}
+
+impl Halt {
+    /// Names the `phase` in which the server failed, and adds what is known of its end.
+    pub fn explained(
+        self,
+        testbed: &mut Testbed,
+        id: usize,
+        phase: &str,
+    ) -> anyhow::Result<(Outcome, Vec<String>)> {
+        let (outcome, mut problems) = match self {
+            Self::Server(outcome, problems) => (outcome, problems),
+            Self::Sweep(error) => return Err(error),
+        };
+        problems.extend(testbed.server.call(PostMortem { id })?);
+        if let (Outcome::Invalid, Some(first)) = (outcome, problems.first_mut()) {
+            *first = format!("{phase}, {first}");
+        }
+        testbed.stop(id).map(|()| (outcome, problems))
+    }
 }
 
 impl From<anyhow::Error> for Halt {
@@ -72,7 +92,11 @@ impl Context<'_> {
         };
         Launch {
             upstream: upstream.filter(|_| entry.role == Role::Ranked).map(Box::new),
-            prepare: if entry.role == Role::Floor { Vec::new() } else { self.plan.prepare.clone() },
+            prepare: (entry.role != Role::Floor && !self.plan.prepare.is_empty()).then(|| Entry {
+                command: self.plan.prepare.clone(),
+                dir: self.plan.prepare_dir.clone(),
+                ..Entry::default()
+            }),
             ..on(entry, cpus.server.clone())
         }
     }
@@ -88,7 +112,7 @@ impl Context<'_> {
     }
 
     pub fn watched(&self, entry: &Entry) -> Watched {
-        let client = self.scheduled.cpus.client.iter().filter(|_| self.testbed.is_one_machine());
+        let client = self.scheduled.cpus.client.iter().filter(|_| self.testbed.shares_kernel);
         let launch = self.launch(entry);
         let upstream = launch.upstream.iter().flat_map(|it| it.cpus.iter());
         let cpus: CpuList =
@@ -99,7 +123,9 @@ impl Context<'_> {
     /// `None` where there is no client. A proxy is taken to end TLS, so its upstream gets none.
     fn exchange(&self, role: Role) -> Option<Exchange> {
         match (role, recipe(&self.scheduled.cell).exchange(self.plan)?) {
-            (Role::Floor, _) => Some(floor::exchange(self.plan, self.scheduled.floor_bytes.max(1))),
+            (Role::Floor, _) => {
+                Some(floor::exchange(&self.scheduled.cell, self.scheduled.floor_bytes.max(1)))
+            }
             (Role::Direct, Exchange::Own(mix)) => Some(Exchange::Own(Mix { tls: None, ..mix })),
             (_, exchange) => Some(exchange),
         }
@@ -123,6 +149,9 @@ pub struct Life {
     pub settings: Settings,
     /// How long it has been warmed.
     pub warmed: Duration,
+    pub born: Instant,
+    /// It is attached to, and was not seen to hold its port.
+    pub may_be_forwarded: bool,
     role: Role,
     is_attached: bool,
     address: SocketAddr,
@@ -147,6 +176,8 @@ impl Life {
             },
             settings: started.settings,
             warmed: Duration::ZERO,
+            born: Instant::now(),
+            may_be_forwarded: started.may_be_forwarded,
             role: entry.role,
             is_attached: entry.attached.is_some(),
             address: started.address,

@@ -3,6 +3,7 @@
 //! A separate run is the same with one server and one long slice. A server that misbehaves
 //! drops out of the cell with an invalid trial, and the others go on.
 
+mod ageing;
 mod entrant;
 mod habits;
 mod life;
@@ -15,14 +16,16 @@ use std::time::{Duration, Instant};
 use onecore_contract::plan::{Entry, Plan};
 use onecore_contract::record::{Habits, Outcome, Scheduled, Trial};
 use onecore_testbed::Testbed;
-use onecore_testbed::calls::{AwaitQuiet, PostMortem};
+use onecore_testbed::calls::AwaitQuiet;
 use onecore_workload::{Driver, recipe};
 
+pub use self::ageing::{Cost, Studied};
 use self::entrant::Entrant;
 pub use self::habits::study;
 pub use self::life::{Context, Halt, Life};
 use self::tally::Tally;
 
+const MEASURED: &str = "while it was measured";
 /// How long a server may go on working after its traffic has ended.
 const QUIET_WAIT_MAX: Duration = Duration::from_secs(15);
 
@@ -56,7 +59,7 @@ impl Restart {
         for (id, (life, server)) in self.lives.iter_mut().zip(servers).enumerate() {
             let Some((entry, habits)) = *server else { continue };
             let trial = Trial::new(cx.scheduled.cell, self.number, &entry.name);
-            let tally = Tally::new(trial, &cx.watched(entry), cx.testbed.is_one_machine());
+            let tally = Tally::new(trial, &cx.watched(entry), cx.testbed.shares_kernel);
             entrants.push(Entrant {
                 id,
                 entry,
@@ -90,7 +93,7 @@ impl<'a> Turns<'a> {
     fn self_driven(&mut self, cx: &mut Context<'_>) -> anyhow::Result<Timing> {
         let began = Instant::now();
         for _ in 0..cx.scheduled.rounds {
-            self.each(cx, |it, cx| self_driven::slice(cx, it.entry, &mut it.tally))?;
+            self.each(cx, MEASURED, |it, cx| self_driven::slice(cx, it.entry, &mut it.tally))?;
         }
         Ok(Timing { in_rounds: began.elapsed(), ..Timing::default() })
     }
@@ -98,29 +101,29 @@ impl<'a> Turns<'a> {
     fn with_client(&mut self, cx: &mut Context<'_>) -> anyhow::Result<Timing> {
         let Scheduled { rounds, long_run_ns, .. } = *cx.scheduled;
         let (began, mut rng) = (Instant::now(), self.rng.fork());
-        self.each(cx, Entrant::start)?;
+        self.each(cx, "at a start", Entrant::start)?;
         let starting = began.elapsed();
-        self.each(cx, |it, cx| it.prepare(cx, &mut rng))?;
+        self.each(cx, "in a warm-up", |it, cx| it.prepare(cx, &mut rng))?;
         self.await_quiet(cx)?;
 
         let began = Instant::now();
 
         for round in 0..rounds {
-            self.each(cx, Entrant::slice)?;
+            self.each(cx, MEASURED, Entrant::slice)?;
             // After every second round, the last included.
             if cx.scheduled.has_slowed_slices() && (rounds - round) % 2 == 1 {
-                self.each(cx, |it, cx| it.slowed_slice(cx, round))?;
+                self.each(cx, MEASURED, |it, cx| it.slowed_slice(cx, round))?;
             }
         }
         let in_rounds = began.elapsed();
         if long_run_ns > 0 {
-            self.each(cx, Entrant::long_run)?;
+            self.each(cx, MEASURED, Entrant::long_run)?;
         }
 
         self.await_quiet(cx)?;
-        self.each(cx, Entrant::finish)?;
+        self.each(cx, "after its last slice", Entrant::finish)?;
         // Only now, since closing connections keeps the kernel busy for a while.
-        self.each(cx, |it, cx| Ok(cx.testbed.disconnect(it.id)?))?;
+        self.each(cx, "after its last slice", |it, cx| Ok(cx.testbed.disconnect(it.id)?))?;
         Ok(Timing { starting, in_rounds })
     }
 
@@ -128,22 +131,17 @@ impl<'a> Turns<'a> {
     fn each(
         &mut self,
         cx: &mut Context<'_>,
+        phase: &str,
         mut step: impl FnMut(&mut Entrant<'a>, &mut Context<'_>) -> Result<(), Halt>,
     ) -> anyhow::Result<()> {
         self.rng.shuffle(&mut self.entrants);
         for entrant in
             self.entrants.iter_mut().filter(|it| it.tally.trial.outcome == Outcome::Valid)
         {
-            match step(entrant, cx) {
-                Ok(()) => {}
-                Err(Halt::Sweep(error)) => return Err(error),
-                Err(Halt::Server(outcome, mut problems)) => {
-                    problems.extend(cx.testbed.server.call(PostMortem { id: entrant.id })?);
-                    (entrant.tally.trial.outcome, entrant.tally.trial.problems) =
-                        (outcome, problems);
-                    cx.testbed.stop(entrant.id)?;
-                    *entrant.life = None;
-                }
+            if let Err(halt) = step(entrant, cx) {
+                let trial = &mut entrant.tally.trial;
+                (trial.outcome, trial.problems) = halt.explained(cx.testbed, entrant.id, phase)?;
+                *entrant.life = None;
             }
         }
         Ok(())

@@ -52,6 +52,7 @@ impl Tally {
         self.idled_until(before.server_cpu_ns);
         self.cpu_ns = self.cpu_ns.map(|(first_ns, _)| (first_ns, after.server_cpu_ns));
         self.round_trips += lead_in.round_trips + outcome.round_trips;
+        self.trial.retries += lead_in.totals.retries + outcome.totals.retries;
         let client_ns = [lead_in, outcome].map(|it| it.cpu_ns + it.spin_ns).iter().sum();
         let client_ns = if self.client_is_watched { client_ns } else { 0 };
         let server_ns = after.server_cpu_ns.saturating_sub(before.server_cpu_ns);

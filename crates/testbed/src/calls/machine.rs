@@ -13,6 +13,11 @@ call! {
 }
 
 call! {
+    /// It is the same in all the containers and namespaces of one kernel, and is never stored.
+    BootId {} -> Option<String>, |_| { Ok(onecore_sys::machine::sysctl("kernel.random.boot_id")) }
+}
+
+call! {
     /// Why the io_uring client cannot run here, if it cannot.
     UringClient {} -> Option<String>, |_| {
         Ok(onecore_load::check_uring_support().err().map(|it| it.to_string()))

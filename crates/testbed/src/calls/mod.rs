@@ -60,8 +60,8 @@ macro_rules! requests {
 }
 
 requests! {
-    Survey, UringClient, Scratch, Provide, Redact,
+    Survey, BootId, UringClient, Scratch, Provide, Redact,
     Describe, Check, Start, Stop, PostMortem, Confirm, Interface, Read, Memory,
-    Freeze, WatchIdle, AwaitQuiet,
+    Freeze, WatchIdle, AwaitQuiet, WatchChildren, LostChildren,
     Connect, Disconnect, BeginSlice, Drive, EndSlice, RunSlice, RunToEnd
 }

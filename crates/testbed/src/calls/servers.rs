@@ -22,6 +22,7 @@ pub const IDLE_STEP_CPU_NS: u64 = 500_000;
 pub struct Started {
     pub address: SocketAddr,
     pub settings: Settings,
+    pub may_be_forwarded: bool,
 }
 
 call! {
@@ -46,7 +47,7 @@ call! {
     Start { id: usize, launch: Launch } -> Result<Started, Refusal>, |agent| {
         let server = agent.fixtures.provide(launch).and_then(|it| Server::start(&it));
         Ok(server.map(|server| {
-            let started = Started { address: server.address, settings: server.settings.clone() };
+            let started = Started { address: server.address, settings: server.settings.clone(), may_be_forwarded: server.may_be_forwarded };
             agent.servers.insert(id, server);
             started
         }))
@@ -74,6 +75,21 @@ call! {
     /// Checks the server's affinity and its interface, with `connections` open.
     Confirm { id: usize, connections: u64 } -> Result<(), String>, |agent| {
         Ok(agent.server(id)?.confirm(connections))
+    }
+}
+
+call! {
+    /// Begins to watch the server's children, which goes on beside other calls.
+    WatchChildren { id: usize, duration: Duration } -> (), |agent| {
+        agent.child_watch = Some(agent.server(id)?.watch_children(duration)?);
+        Ok(())
+    }
+}
+
+call! {
+    /// Whether that watch saw the CPU time of children being lost.
+    LostChildren {} -> bool, |agent| {
+        Ok(agent.child_watch.take().is_some_and(|it| it.join().unwrap_or(false)))
     }
 }
 

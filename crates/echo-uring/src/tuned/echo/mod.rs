@@ -26,7 +26,7 @@ use crate::options::Forward;
 pub struct Policy {
     pub multishot: bool,
     pub forward: Forward,
-    
+
     pub unsent_bytes_max: usize,
 }
 
@@ -69,7 +69,7 @@ pub struct Echo {
     spare_backlogs: Vec<Box<Backlog>>,
     limit: Limit,
     /// The last turn was for sending only. Two in a row could go on for as long as a flood does.
-sent_first: bool,
+    sent_first: bool,
     wait_queue: WaitQueue,
     tally: Tally,
 }
@@ -115,7 +115,9 @@ impl Echo {
                 self.mark_dirty(slot);
             }
         }
-        while let Some(buffer) = self.ledger.offer() { kernel.offer(buffer); }
+        while let Some(buffer) = self.ledger.offer() {
+            kernel.offer(buffer);
+        }
         let sends_before = self.tally.sends;
         let mut dirty = mem::take(&mut self.dirty);
         for slot in dirty.drain(..) {
@@ -126,9 +128,10 @@ impl Echo {
         self.dirty = dirty;
 
         // Sends that hold half of the pool get a call of their own. That frees their buffers before
-// the next receives, which would otherwise end with `ENOBUFS`.
-self.sent_first = self.ledger.is_low() && self.tally.sends > sends_before && !self.sent_first;
-if self.sent_first {
+        // the next receives, which would otherwise end with `ENOBUFS`.
+        self.sent_first =
+            self.ledger.is_low() && self.tally.sends > sends_before && !self.sent_first;
+        if self.sent_first {
             self.wait_queue.note_low_pool();
             return Next::SendFirst;
         }
@@ -145,10 +148,10 @@ if self.sent_first {
     }
 
     /// The connections that have a receive armed.
-pub fn receiving(&self) -> impl Iterator<Item = u32> {
-let is_armed = |it: &Connection| matches!(it.receiving, Receiving::Armed(_));
-(0..).zip(&self.connections).filter_map(move |(slot, it)| is_armed(it).then_some(slot))
-}
+    pub fn receiving(&self) -> impl Iterator<Item = u32> {
+        let is_armed = |it: &Connection| matches!(it.receiving, Receiving::Armed(_));
+        (0..).zip(&self.connections).filter_map(move |(slot, it)| is_armed(it).then_some(slot))
+    }
 
     #[inline]
     fn mark_dirty(&mut self, slot: u32) -> &mut Connection {
