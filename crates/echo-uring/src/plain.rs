@@ -247,7 +247,11 @@ impl Drop for Server {
         self.queue(opcode::AsyncCancel2::new(CancelBuilder::any()).build(), Token::Ignored);
         // The cancelled requests end on the way back from the call. An empty one after it makes
         // sure that there is something to wait for, until nothing else completes.
-        while self.submit_and_wait().is_ok() && self.ring.completion().count() > 1 {
+        loop {
+            self.submit_and_wait().unwrap_or_else(|error| onecore_ring::cannot_cancel(&error));
+            if self.queued.is_empty() && self.ring.completion().count() <= 1 {
+                return;
+            }
             self.queue(opcode::Nop::new().build(), Token::Ignored);
         }
     }

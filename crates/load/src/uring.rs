@@ -111,13 +111,15 @@ impl IoLoop for Uring {
         let connection = |stream: Option<TcpStream>| Connection {
             registered: stream.is_some(),
             stream,
+            queued: true,
             ..Connection::default()
         };
         Ok(Self {
             pool: Pool::new(&ring, shape)?,
             ledger: Ledger::new(shape),
             outgoing: Mapping::new(OUTGOING_BYTES + PLAIN_SEND_BYTES)?,
-            queue: VecDeque::with_capacity(streams.len()),
+            // A receive is armed at once, so that the close of an idle connection is seen.
+            queue: (0..streams.len() as u32).collect(),
             connections: streams.into_iter().map(connection).collect(),
             ring,
         })

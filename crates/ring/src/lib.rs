@@ -13,7 +13,7 @@ mod sockets;
 pub use ledger::{Buffers, Ledger, Shape, Span};
 pub use pool::Pool;
 pub use probe::{Feature, Support};
-pub use queue::{Completion, Ring, Setup, TaskRun, Wait};
+pub use queue::{Completion, Ring, Setup, TaskRun, Wait, cannot_cancel};
 pub use reads::{Reads, Registered};
 pub use refusal::refusal;
 pub use room::RoomWait;

@@ -215,7 +215,7 @@ impl Ring {
         unsafe { self.push(opcode::Nop::new().build().user_data(token)) };
     }
 
-    /// Cancels the receive with token `target` if `socket` has bytes waiting. Failures complete with `token`.
+    /// Cancels the receive with token `target` if `socket` has bytes waiting. What completes has `token`.
     ///
     /// While a signal is pending, a receive at a TCP urgent mark fails with `EAGAIN`. A multishot one
     /// then waits for a wake-up that has already come, so after a signal it must be made anew.
@@ -230,9 +230,11 @@ impl Ring {
             .flags(libc::MSG_PEEK | libc::MSG_DONTWAIT);
         let flags = file_flags | squeue::Flags::IO_LINK | squeue::Flags::SKIP_SUCCESS;
         self.keep_together(2);
-        // SAFETY: a receive of no bytes points to no memory.
-        unsafe { self.push(peek.build().flags(flags).user_data(token)) };
-        self.cancel(target, token);
+        // SAFETY: a receive of no bytes points to no memory, nor does a cancellation.
+        unsafe {
+            self.push(peek.build().flags(flags).user_data(token));
+            self.push(opcode::AsyncCancel::new(target).build().user_data(token));
+        }
     }
 
     /// Cancels the request with token `target`. Only a failed attempt completes, with `token`.
@@ -334,24 +336,52 @@ impl Ring {
     }
 }
 
+impl Ring {
+    /// Returns once no request is left.
+    fn cancel_all(&mut self) -> io::Result<()> {
+        self.enter(Wait::No)?;
+        while let Err(error) = self.submitter.register_sync_cancel(None, CancelBuilder::any()) {
+            match error.raw_os_error() {
+                Some(libc::EINTR) => continue,
+                Some(libc::ENOENT) => {}
+                // Linux 5.19 can cancel only through the ring.
+                // SAFETY: a cancellation points to no memory.
+                Some(libc::EINVAL) => unsafe {
+                    self.push(opcode::AsyncCancel2::new(CancelBuilder::any()).build())
+                },
+                _ => return Err(error),
+            }
+            break;
+        }
+        // The kernel runs only about 20 deferred requests in a call, unless more completions are
+        // asked for, and some of those end with no completion.
+        let all = Wait::Batch {
+            completions: self.completions.capacity() as u32,
+            window: Duration::ZERO,
+            timeout: Duration::ZERO,
+        };
+        loop {
+            self.enter(all)?;
+            if self.completions.by_ref().count() == 0 {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The kernel may still write to memory that its owner is about to free, so nothing may go on.
+pub fn cannot_cancel(error: &io::Error) -> ! {
+    onecore_contract::exit::note(format_args!("error: cannot cancel the ring's requests: {error}"));
+    std::process::abort()
+}
+
 impl Drop for Ring {
     /// The kernel tears a ring down in the background, which would keep the port bound and the
     /// clients connected for some milliseconds after the process has gone.
     fn drop(&mut self) {
-        let timeout = Timespec::from(Duration::from_secs(1));
-        let _ = self.enter(Wait::No);
-        if self.submitter.register_sync_cancel(Some(timeout), CancelBuilder::any()).is_err() {
-            // Linux 5.19 can cancel only through the ring.
-            // SAFETY: a cancellation points to no memory.
-            unsafe {
-                self.push(
-                    opcode::AsyncCancel2::new(CancelBuilder::any())
-                        .build()
-                        .flags(squeue::Flags::SKIP_SUCCESS),
-                )
-            };
+        if let Err(error) = self.cancel_all() {
+            cannot_cancel(&error);
         }
-        while self.enter(Wait::Ready).is_ok() && self.completions.by_ref().count() > 0 {}
         let _ = self.submitter.unregister_files();
         let _ = self.submitter.unregister_ring_fd();
     }

@@ -122,5 +122,6 @@ fn the_page_s_command_repeats_a_run_whose_server_has_a_relative_path() {
         page.lines().find(|it| it.starts_with("onecore sweep")).unwrap().trim_end_matches("</pre>");
     let mut again = command(printed);
     again.current_dir(&sweep.out);
-    Ran::of(again).exits(0).says("µs of CPU for each round trip");
+    let measured = Ran::of(again).exits(0).says("Server CPU per round trip");
+    assert!(!measured.stdout.contains("invalid"), "{measured:?}");
 }

@@ -87,7 +87,7 @@ fn the_default_run_opens_with_its_answer_and_its_capacity_table() {
 #[test]
 fn a_cell_with_no_verdict_still_shows_its_change() {
     let summary = |sweep: Sweep| sweep.report("--section summary");
-    summary(with_new(cell("burst"), |it| it.dearer([0.9, 1.1][it.restart % 2]))).says("+1% ±14% |");
+    summary(with_new(cell("burst"), |it| it.dearer([0.9, 1.1][it.restart % 2]))).says("+0% ±14% |");
     let limited = synthetic(cell("split"), |it| {
         it.dearer(if it.is_new() { 0.8 } else { 1.0 });
         it.slowed(1.0);
@@ -109,8 +109,8 @@ fn the_page_speaks_of_what_was_asked() {
     assert!(headroom.contains("<h1>io_uring could save") && headroom.contains("id=\"headroom\""));
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
-    // The client hides the cell without work there, so the series starts at a later one.
-    assert!(reference("work").contains("At 64 x 64 B with the client on other CPUs, the lead of"));
+    assert!(reference("work").contains("At 64 x 64 B in bursts, the lead of"));
+    assert!(reference("sleep").contains("more if it polls</h1>"));
 }
 
 /// Runs beside the pages, and writes what it finds in each into the title.

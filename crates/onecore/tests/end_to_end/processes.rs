@@ -74,7 +74,7 @@ fn a_script_that_has_changed_is_named_and_the_run_not_resumed() {
     sweep.run(&flags).exits(0);
     sweep.run(&format!("--resume {flags}")).exits(0);
     wrapped(&sweep, "exec SERVER");
-    sweep.run(&format!("--resume {flags}")).exits(2).says("start.sh of wrapped was");
+    sweep.run(&format!("--resume {flags}")).exits(2).says("start.sh of wrapped has changed");
 }
 
 #[test]

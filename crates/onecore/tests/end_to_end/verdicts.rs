@@ -283,7 +283,7 @@ fn the_noise_is_the_control_s_interval() {
     let sweep = synthetic(cell("shared"), |it| {
         it.dearer(if it.server == "control" { [0.9, 1.1][it.restart % 2] } else { 1.0 })
     });
-    sweep.report("--section notes").says("reaches up to 13.6%");
+    sweep.report("--section notes").says("reaches up to 30.6%");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! From the lists on each axis to the cells that are measured.
 
 use onecore_contract::exit::usage;
+use onecore_contract::plan::Metric;
 use onecore_contract::units::grouped;
 use onecore_contract::workload::{Cell, Placement};
 use onecore_workload::recipe;
@@ -88,6 +89,7 @@ fn against_bursts(cell: &Cell, choices: &Choices) -> Option<&'static str> {
     let (recipe, service) = (recipe(cell), &choices.service);
     let reasons = [
         (cell.is_paced(), "at a fixed rate"),
+        (matches!(choices.metric, Some(Metric::LatencyP50 | Metric::LatencyP99)), "for latency"),
         (cell.workers > 1, "with several workers, since it holds one CPU"),
         (recipe.evicts(), "where the server waits for a disk"),
         (
