@@ -71,17 +71,17 @@ node_echo='let sum = 0; require("net").createServer({noDelay: true}, (socket) =>
     })).listen(process.argv[1], "127.0.0.1")'
 node_echo=${node_echo//$'\n'/}
 
-# Each planted habit at 45 s a cell, and then in long runs.
+# Each planted behaviour at 45 s a cell, and then in long runs.
 habits() {
-    local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name habit
-    local plain=(--server "plain=$BIN/examples/habit-echo none 0 {port}")
+    local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name server
+    local plain=(--server "plain=$BIN/examples/profile-echo none 0 {port}")
     local node=(--server "node=node -e '$node_echo' {port}" --server "no-opt=node --no-opt -e '$node_echo' {port}")
     local planted=(slow-start:{3,30,100}000 ageing:{3,30,300}000 pause-by-count:{1,4,20}000
         pause-by-clock:{50,250,1000} idle-work:{5,20,100} timer-work:{20,100,500})
     for name in "${planted[@]}"; do
-        habit=(--server "$name=$BIN/examples/habit-echo ${name/:/ } {port}")
-        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${habit[@]}" --budget 45s
-        all+=("${habit[@]}")
+        server=(--server "$name=$BIN/examples/profile-echo ${name/:/ } {port}")
+        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${server[@]}" --budget 45s
+        all+=("${server[@]}")
     done
     sweep habits/long "${flags[@]}" --servers none "${plain[@]}" "${all[@]}" --runs 1 --duration 5s --warmup 5s
     sweep habits/no-opt "${flags[@]}" --servers control "${node[@]}" --budget 45s

@@ -61,7 +61,7 @@ slices() {
 }
 
 habits() {
-    echo "| Habit | Verdict | Extra CPU, µs | In a long run |"
+    echo "| Behaviour | Verdict | Extra CPU, µs | In a long run |"
     echo "| --- | --- | --: | --: |"
     local name long show='.[0].cpu_us_per_round_trip as $plain | row($name)
         | [$name, ([.verdict] + (.doubts - ["unchecked"]) | join(", ")), (.cpu_us_over_baseline | fixed), '

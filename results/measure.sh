@@ -7,12 +7,12 @@ cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin
 
 if [ -z "${BIN:-}" ]; then
-    cargo build --release --locked --bins --examples
+    cargo build --release --locked --workspace --bins --examples
     cargo build --release --locked --manifest-path peers/Cargo.toml --target-dir peers/target
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 
-[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features peers http files proxy disk
+[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files proxy disk
 for run in "$@"; do
     case $run in
     quick) flags=() ;;
@@ -25,6 +25,12 @@ for run in "$@"; do
     crowd) flags=(--placements shared --connections 10k --sizes 64 --runs 4 --duration 200ms) ;;
     latency) flags=(--preset latency --connections 1 --budget 1m) ;;
     features) flags=(--preset features --connections 32 --budget 40s) ;;
+    examples)
+        flags=(--placements burst --connections "32,256" --sizes 64 --budget 150s)
+        for example in threads epoll uring multishot; do
+            flags+=(--server "$example.rs=$BIN/examples/$example 127.0.0.1:{port}")
+        done
+        ;;
     peers) flags=(--plan peers/echo.toml --connections "4,32,256" --warmup 50ms) ;;
     http) flags=(--plan peers/http.toml --warmup 100ms --budget 150s) ;;
     proxy) flags=(--plan peers/proxy.toml --warmup 100ms) ;;

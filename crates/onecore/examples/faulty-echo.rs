@@ -7,12 +7,14 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
 
-use onecore_sys::net::wait_readable;
+use onecore_linux::child::{Signal, signal};
+use onecore_linux::net::wait_readable;
 use socket2::SockRef;
 
 /// Stands in for a single loop that something can block.
@@ -27,8 +29,8 @@ fn main() -> anyhow::Result<()> {
     let args: Vec<_> = std::env::args().collect();
     let [_, fault, port] = &args[..] else { anyhow::bail!("usage: faulty-echo FAULT PORT") };
     let fault: &'static str = fault.clone().leak();
-    onecore_sys::limits::raise_descriptors();
-    onecore_sys::interrupt::catch()?;
+    onecore_linux::limits::raise_descriptors();
+    onecore_linux::interrupt::catch()?;
     match fault {
         "never-listens" => sleep(Duration::from_secs(3600)),
         "tells-secrets" => {
@@ -50,14 +52,14 @@ fn main() -> anyhow::Result<()> {
         SockRef::from(&listener).set_recv_buffer_size(256 << 10)?;
     }
     listener.set_nonblocking(true)?;
-    while fault == "sigterm" || !onecore_sys::interrupt::requested() {
+    while fault == "sigterm" || !onecore_linux::interrupt::requested() {
         wait_readable(
             [listener.as_fd()],
             Some(if fault == "idle" { Duration::ZERO } else { MOMENT / 4 }),
         )?;
         match listener.accept() {
             Ok((stream, _)) => {
-                onecore_sys::thread::spawn_detached(256 << 10, move || serve(fault, stream))?;
+                onecore_linux::thread::spawn_detached(256 << 10, move || serve(fault, stream))?;
                 if fault == "short-backlog" {
                     sleep(MOMENT / 20);
                 } else if fault == "accept-burst" {
@@ -82,6 +84,14 @@ fn miss_the_rest(listener: &TcpListener) {
     }
 }
 
+/// With `PAUSES` in the environment it stops itself once, and whoever set that lets it go on.
+fn pause_if(now: bool) {
+    static ONCE: Once = Once::new();
+    if now && std::env::var_os("PAUSES").is_some() {
+        ONCE.call_once(|| drop(signal(std::process::id(), Signal::STOP)));
+    }
+}
+
 fn unbounded_writer(stream: &TcpStream) -> mpsc::Sender<Vec<u8>> {
     let (queue, queued) = mpsc::channel::<Vec<u8>>();
     let mut stream = stream.try_clone().expect("a spare descriptor");
@@ -93,6 +103,7 @@ fn serve(fault: &str, mut stream: TcpStream) {
     let (number, open) = (CONNECTIONS.fetch_add(1, Relaxed), OPEN.fetch_add(1, Relaxed));
     let (mut buffer, mut turn, mut streaming) = (vec![0; 16 << 10], None, false);
     let mut is_first = true;
+    pause_if(fault == "idle" && number == 9);
     let queue = (fault == "hoards").then(|| unbounded_writer(&stream));
     let result = loop {
         let bytes = match stream.read(&mut buffer) {
@@ -102,6 +113,7 @@ fn serve(fault: &str, mut stream: TcpStream) {
         };
         // Only the first read, since a later one of a stream can have any length.
         let is_trigger = std::mem::take(&mut is_first) && bytes.len() == 77;
+        pause_if(fault == "hoards" && BYTES_READ.fetch_add(bytes.len(), Relaxed) > 16 << 20);
         let has_more = |wait| wait_readable([stream.as_fd()], Some(wait)).is_ok_and(|[it]| it);
         match fault {
             "takes-40-mib" if BYTES_READ.fetch_add(bytes.len(), Relaxed) > 40 << 20 => break Ok(0),
@@ -125,7 +137,7 @@ fn serve(fault: &str, mut stream: TcpStream) {
                     continue;
                 }
             }
-            "dear" => onecore_sys::clock::Spinner::default().spin(200_000.0),
+            "expensive" => onecore_linux::clock::Spinner::default().spin(200_000.0),
             _ => {}
         }
         let written = match (fault, &queue) {

@@ -19,9 +19,16 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The kernel does not count root's locked memory.
+/// The kernel does not count the locked memory of whoever has `CAP_IPC_LOCK`, so the programs that
+/// this thread starts lose it.
 fn limit_applies() -> bool {
-    host_has("a user other than root", !onecore_sys::limits::is_root()) && can_run("uring")
+    if onecore_linux::limits::is_root() {
+        rustix::thread::remove_capability_from_bounding_set(
+            rustix::thread::CapabilitySet::IPC_LOCK,
+        )
+        .unwrap();
+    }
+    can_run("uring")
 }
 
 fn limited(kib: u32, program: &str, flags: &str) -> Command {
@@ -46,8 +53,11 @@ fn zero_copy_passes_every_scenario() {
 #[test]
 fn zero_copy_sends_beyond_the_limit_are_copied_and_counted() {
     let _alone = alone();
-    let has_it =
-        || onecore_ring::Support::probe().unwrap().has(onecore_ring::Feature::ZeroCopySend);
+    let has_it = || {
+        onecore_linux::ring::Support::probe()
+            .unwrap()
+            .has(onecore_linux::ring::Feature::ZeroCopySend)
+    };
     if !limit_applies() || !kernel_has("zero-copy send", "6.0", has_it()) {
         return;
     }

@@ -1,8 +1,8 @@
 //! Figures as text.
 
-use onecore_contract::units::counted;
-pub use onecore_contract::units::{compact, significant as number};
-use onecore_contract::workload::Placement;
+use onecore_model::cell::Placement;
+use onecore_model::units::counted;
+pub use onecore_model::units::{compact, significant as number};
 
 pub fn ratio(value: f64) -> String {
     format!("{value:.2}")
@@ -68,24 +68,8 @@ pub fn placement(placement: Placement) -> &'static str {
     }
 }
 
-/// What a figure from that placement means.
-pub fn meaning(placement: Placement) -> &'static str {
-    match placement {
-        Placement::Burst => {
-            "This is what one core can serve when it always has work, whatever a client costs."
-        }
-        Placement::Split | Placement::SplitWide => {
-            "This is end to end, with the client on other CPUs."
-        }
-        Placement::Shared => {
-            "Server and client took turns on one core, and only the server's CPU counts."
-        }
-        Placement::Alone => "These are random reads of one file, on one CPU.",
-    }
-}
-
 /// What a cell's `connections` count.
-pub fn connections(cell: &onecore_contract::workload::Cell) -> &'static str {
+pub fn connections(cell: &onecore_model::cell::Cell) -> &'static str {
     if cell.placement == Placement::Alone { "reads in flight" } else { "connections" }
 }
 
@@ -104,4 +88,9 @@ pub fn shortened(text: &str, letters_max: usize) -> String {
         true => text.chars().take(letters_max - 1).chain(['…']).collect(),
         false => text.into(),
     }
+}
+
+/// The texts whose conditions hold.
+pub fn used<const N: usize>(parts: [(bool, &str); N]) -> Vec<&str> {
+    parts.into_iter().filter_map(|(used, text)| used.then_some(text)).collect()
 }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    onecore_contract::exit::finish(onecore_load::cli::run(clap::Parser::parse()))
+    onecore_model::exit::finish(onecore_client::cli::run(clap::Parser::parse()))
 }

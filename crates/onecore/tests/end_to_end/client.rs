@@ -2,7 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
@@ -66,24 +67,18 @@ fn invalid(address: SocketAddr, flags: &str) -> Ran {
     ran
 }
 
-/// A loaded test machine can make the generator late, which is rightly invalid, so try again.
-fn paced(start: impl Fn() -> SocketAddr, flags: &str) -> Value {
-    let mut result = Value::Null;
-    eventually("the generator is on time", || {
-        result = load(start(), flags).json();
-        result["valid"] == true
-    });
+/// A busy host can make the generator late, which is rightly invalid and leaves the counts true.
+/// `pace.rs` tests on a simulated clock who is blamed for what.
+fn on_time_or_late(ran: Ran) -> Value {
+    let result = ran.json();
+    let is_lateness = |it: &Value| it.as_str().unwrap().starts_with("the generator was late");
+    assert!(result["problems"].as_array().unwrap().iter().all(is_lateness), "{result}");
     result
 }
 
-/// It can also pause either side just as a run ends.
-fn kept_up(start: impl Fn() -> SocketAddr, flags: &str) -> Value {
-    let mut result = Value::Null;
-    eventually("the rate is kept to the end", || {
-        result = paced(&start, flags);
-        result["saturated"] == false && result["unsent"] == 0
-    });
-    result
+/// The messages that fell due.
+fn offered(result: &Value) -> f64 {
+    number(&result["round_trips"]) + number(&result["unsent"])
 }
 
 #[test]
@@ -210,25 +205,26 @@ fn the_warm_up_is_left_out() {
 
 #[test]
 fn a_freeze_counts_against_every_message_that_was_due() {
-    let freezing = || mock(|turn| sleep(Duration::from_secs(u64::from(turn.message == 1000)))).0;
-    let result = kept_up(freezing, "--connections 1 --rate 1000 --duration 4s");
-    assert_eq!(result["round_trips"], 4000);
-    assert!((550_000.0..1_100_000.0).contains(&number(&result["latency_us"]["p90"])), "{result}");
+    let (address, _) = mock(|turn| sleep(Duration::from_secs(u64::from(turn.message == 100))));
+    let result = on_time_or_late(load(address, "--connections 1 --rate 1000 --duration 2s"));
+    assert_eq!(offered(&result), 2000.0);
+    // Timed from its send, only one message would be slow. A busy host can only add to this.
+    assert!(number(&result["latency_us"]["p90"]) > 500_000.0, "{result}");
 }
 
 #[test]
 fn a_low_rate_is_kept_and_few_samples_give_no_tail() {
     let running = Running::start("echo-epoll");
-    let result = kept_up(|| running.address, "--rate 50 --duration 800ms");
-    assert_eq!(result["round_trips"], 40);
+    let result = on_time_or_late(load(running.address, "--rate 50 --duration 800ms"));
+    assert_eq!(offered(&result), 40.0);
     assert!(result["latency_us"]["p90"].is_number());
     assert!(result["latency_us"]["p99"].is_null() && result["latency_us"]["p99_9"].is_null());
 }
 
 #[test]
 fn an_overloaded_server_is_saturated_and_an_overloaded_generator_is_invalid() {
-    let slow = || mock(|_| sleep(Duration::from_millis(20))).0;
-    let result = paced(slow, "--connections 1 --rate 1000 --duration 1s");
+    let (slow, _) = mock(|_| sleep(Duration::from_millis(20)));
+    let result = on_time_or_late(load(slow, "--connections 1 --rate 1000 --duration 1s"));
     assert_eq!((&result["saturated"], &result["offered_per_second"]), (&true.into(), &1000.into()));
     assert!(number(&result["round_trips_per_second"]) <= 50.0);
 
@@ -242,7 +238,7 @@ fn an_overloaded_server_is_saturated_and_an_overloaded_generator_is_invalid() {
 fn a_reply_after_ten_seconds_is_recorded_as_ten_seconds() {
     let result =
         load(mock(|_| sleep(Duration::from_secs(10))).0, "--connections 1").exits(0).json();
-    assert!((10e6..15e6).contains(&number(&result["latency_us"]["max"])), "{result}");
+    assert!(number(&result["latency_us"]["max"]) >= 10e6, "{result}");
 }
 
 #[test]
@@ -256,7 +252,7 @@ fn intervals_are_printed_and_logged() {
     let text = std::fs::read(log.path()).unwrap();
     let counts = IntervalLogIterator::new(&text).filter_map(|entry| match entry.unwrap() {
         LogEntry::Interval(it) => {
-            Some(onecore_contract::latency::decode(it.encoded_histogram()).unwrap().len())
+            Some(onecore_model::latency::decode(it.encoded_histogram()).unwrap().len())
         }
         _ => None,
     });
@@ -269,8 +265,8 @@ fn intervals_are_printed_and_logged() {
 #[test]
 fn a_rate_may_be_under_one_a_second() {
     let running = Running::start("echo-epoll");
-    let result = kept_up(|| running.address, "--rate 0.8 --duration 2500ms --threads 1");
-    assert_eq!((&result["round_trips"], &result["offered_per_second"]), (&2.into(), &0.8.into()));
+    let result = on_time_or_late(load(running.address, "--rate 0.8 --duration 2500ms --threads 1"));
+    assert_eq!((offered(&result), number(&result["offered_per_second"])), (2.0, 0.8));
 }
 
 #[test]

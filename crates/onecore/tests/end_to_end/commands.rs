@@ -108,3 +108,13 @@ fn manuals_and_completions_cover_every_program() {
         run("onecore completions fish").exits(0).says(&format!("complete -c {program}"));
     }
 }
+
+#[test]
+fn the_sweep_s_short_help_fits_a_screen_and_the_long_one_has_the_rest() {
+    let short = run("onecore sweep -h").exits(0).says("--fail-if-worse").says("--headroom").stdout;
+    assert!(short.lines().count() <= 24 && !short.contains("--client-cpus"), "{short}");
+    run("onecore sweep --help")
+        .says("The client: --client-engine")
+        .says("each 1 to 16MiB")
+        .says("Presets:");
+}

@@ -43,7 +43,7 @@ fn what_cannot_work_is_refused_with_the_remedy() {
     run(&format!("disk-load {name} --depth 1001")).exits(2).says("1 to 1,000");
     run(&format!("disk-load {name} --engine aio --iopoll")).exits(2).says("need --engine uring");
     with_io_uring_denied(|| run(&format!("disk-load {name} --buffered"))).exits(3).says("EPERM");
-    if !onecore_sys::files::can_be_polled(file.as_file()) {
+    if !onecore_linux::files::can_be_polled(file.as_file()) {
         run(&format!("disk-load {name} --iopoll")).exits(3);
     }
 }

@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Stdio;
 
-use onecore_sys::child::{self, Confinement, Group, Signal};
+use onecore_linux::child::{
+    Confinement, Group, Signal, {self},
+};
 use serde_json::Value;
 
 use crate::support::*;
@@ -20,7 +22,7 @@ fn problem(sweep: &Sweep) -> String {
 
 #[test]
 fn a_crash_that_only_the_study_meets_fails_the_gate() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_habit("aborts-by-clock 1500")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("aborts-by-clock 1500")));
     sweep
         .run(&format!("{CELL} {server} --runs 3 --duration 20ms --warmup 10ms --fail-if-worse 5%"))
         .exits(1);
@@ -43,7 +45,7 @@ fn a_failure_in_the_pilot_is_kept() {
 
 #[test]
 fn the_studied_process_is_measured_again_at_the_end() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_habit("ages-by-clock 4000")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("ages-by-clock 4000")));
     sweep.run(&format!("{CELL} {server} --budget 8s --warmup 300ms")).exits(0);
     let run: Value = serde_json::from_str(&sweep.file("run.json")).unwrap();
     let aged = &run["servers"][1]["aged"];
@@ -55,7 +57,8 @@ fn the_studied_process_is_measured_again_at_the_end() {
 fn children_that_nobody_waits_for_leave_no_cpu_figure() {
     let sweep = Sweep::new();
     let servers =
-        [entry("new", &with_habit("forks 1")), entry("waits", &with_habit("forks 0"))].join(" ");
+        [entry("new", &with_profile("forks 1")), entry("waits", &with_profile("forks 0"))]
+            .join(" ");
     sweep
         .run(&format!("{CELL} {servers} --runs 1 --duration 200ms --warmup 10ms"))
         .exits(0)

@@ -24,7 +24,7 @@ fn a_server_that_has_become_slower_by_sleeping_fails() {
 
 #[test]
 fn what_cannot_be_told_is_a_warning_with_a_budget_and_what_passes_is_silent() {
-    let noisy = with_new(cell("shared"), |it| it.dearer([0.9, 1.7][it.restart % 2]));
+    let noisy = with_new(cell("shared"), |it| it.scale_cost([0.9, 1.7][it.restart % 2]));
     let (row, found) = (noisy.row("new"), gate(&noisy));
     assert!(row["verdict"] == "unclear" && number(&row["settle_budget_seconds"]) > 6.0, "{row}");
     assert!(
@@ -33,13 +33,13 @@ fn what_cannot_be_told_is_a_warning_with_a_budget_and_what_passes_is_silent() {
     );
     noisy.report("--section summary").says("would probably settle it");
 
-    let found = gate(&with_new(cell("shared"), |it| it.dearer(1.02)));
+    let found = gate(&with_new(cell("shared"), |it| it.scale_cost(1.02)));
     assert!(found.failures.is_empty() && found.warnings.is_empty(), "{found:?}");
 }
 
 #[test]
 fn the_sweep_prints_the_gate_s_warnings() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_habit("none 0")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("none 0")));
     let flags =
         format!("{ONE_CELL} --work 1us --no-check --servers epoll {server} --fail-if-worse 5%");
     sweep
@@ -51,7 +51,7 @@ fn the_sweep_prints_the_gate_s_warnings() {
 
 #[test]
 fn the_summary_and_the_gate_advise_one_budget() {
-    let noisy = with_new(cell("shared"), |it| it.dearer([0.9, 1.3][it.restart % 2]));
+    let noisy = with_new(cell("shared"), |it| it.scale_cost([0.9, 1.3][it.restart % 2]));
     crate::reports::rewrite(&noisy, r#""seed":"#, r#""fail_if_worse":0.05,"seed":"#);
     let warning = gate(&noisy).warnings.remove(0);
     noisy.report("--section summary").says(&warning[warning.find("--budget").unwrap()..]);

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::thread::sleep;
 use std::time::Duration;
 
-use onecore_sys::process;
+use onecore_linux::process;
 use tempfile::TempDir;
 
 use crate::support::*;

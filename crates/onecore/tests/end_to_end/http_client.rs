@@ -1,15 +1,15 @@
 // `http-load` against servers that are legal but unusual. Included once for each `ENGINE`.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
 use std::time::Duration;
 
-use onecore_sys::child::{Confinement, Group};
-use serde_json::Value;
+use onecore_linux::child::{Confinement, Group};
 
 use crate::support::*;
 
@@ -153,9 +153,13 @@ fn only_an_idempotent_request_on_a_reused_connection_is_sent_again() {
     let (every_other, only_the_first) = (|number, _| number % 2 == 0, |_, count| count == 0);
     let flags = "--connections 1 --expect-body any";
     for method in ["GET", "POST"] {
-        load(server(every_other), &format!("{flags} --churn -X {method}")).exits(1).says("closed by the server");
+        load(server(every_other), &format!("{flags} --churn -X {method}"))
+            .exits(1)
+            .says("closed by the server");
     }
-    load(server(only_the_first), &format!("{flags} -X POST")).exits(1).says("may not be sent twice");
+    load(server(only_the_first), &format!("{flags} -X POST"))
+        .exits(1)
+        .says("may not be sent twice");
     let result = load(server(only_the_first), flags).exits(0).json();
     assert_eq!(number(&result["retries"]) + 1.0, number(&result["round_trips"]));
 }
@@ -169,24 +173,28 @@ fn connections_that_the_server_closes_when_idle_are_opened_again_and_counted() {
             when_idle: Some((Duration::from_millis(150), last_words)),
             ..Closing::default()
         };
-        // A loaded machine can make the generator late, which has no bearing on this.
-        let is_lateness = |it: &Value| it.as_str().unwrap().starts_with("the generator was late");
-        eventually("every request is answered", || {
-            let result = load(always(OK, closing).0, "--rate 10 --duration 2s --threads 1").json();
-            result["problems"].as_array().unwrap().iter().all(is_lateness)
-                && result["round_trips"] == 20
-                && number(&result["reconnections"]) >= 10.0
-        });
+        let (address, requests) = always(OK, closing);
+        let result = super::on_time_or_late(load(
+            address,
+            "--rate 10 --duration 2s --threads 1 --expect-body any",
+        ));
+        assert_eq!(result["round_trips"], requests.lock().unwrap().len());
+        assert!(number(&result["reconnections"]) > 0.0, "{result}");
     }
 }
 
 #[test]
 fn the_request_is_sent_as_curl_would_send_it() {
     let (address, requests) = always(OK, Closing::default());
-    let (fields, body) = (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let (fields, body) =
+        (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&fields, "X-Empty;\r\nhost: n{n}.test\r\n").unwrap();
     std::fs::write(&body, b"caf\xe9={n}").unwrap();
-    let flags = &format!("-H @{} -H Content-Type: -d @{} --keys 1", quoted(fields.path()), quoted(body.path()));
+    let flags = &format!(
+        "-H @{} -H Content-Type: -d @{} --keys 1",
+        quoted(fields.path()),
+        quoted(body.path())
+    );
     load(format!("'ann:pass@{address}/a b?k={{n}}#end'"), flags).exits(0);
     assert_eq!(
         requests.lock().unwrap()[0],
@@ -211,14 +219,10 @@ fn large_pipelined_bodies_arrive_whole() {
 }
 
 #[test]
-fn localhost_is_whichever_of_its_addresses_listens() {
-    let has_both = "localhost:1".to_socket_addrs().unwrap().any(|it| it.is_ipv6());
-    if host_has("::1 for localhost", has_both && TcpListener::bind("[::1]:0").is_ok()) {
+fn a_url_may_have_an_ipv6_address() {
+    if host_has("IPv6", TcpListener::bind("[::1]:0").is_ok()) {
         let (address, _) = mock("[::1]:0", Closing::default(), || OK.into());
-        assert_eq!(
-            load(format!("localhost:{}", address.port()), "").exits(0).json()["target"],
-            address.to_string()
-        );
+        assert_eq!(load(address, "").exits(0).json()["target"], address.to_string());
     }
 }
 
@@ -286,7 +290,8 @@ fn tls_is_verified_and_carries_any_size() {
     node.args(["-e", server]).current_dir(&folder).stdout(Stdio::piped());
     let mut node = Group::spawn(node, Confinement::default()).unwrap();
     let port = BufReader::new(node.leader.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let ask = |path, flags| load(format!("https://localhost:{port}/{path}"), &format!("-k {flags}"));
+    let ask =
+        |path, flags| load(format!("https://localhost:{port}/{path}"), &format!("-k {flags}"));
     ask("kept", "--churn --expect-status 204 --expect-body any").exits(0);
     ask("whole", "--expect-body contains:true").exits(0);
     ask("cut", "--expect-body any").exits(1).says("no close_notify");

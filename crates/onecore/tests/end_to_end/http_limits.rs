@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use onecore_sys::process;
+use onecore_linux::process;
 
 use crate::http::{Peer, bytes, on_each_backend};
 
@@ -33,7 +33,7 @@ fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
         for size in [5_000_000, 100, 70_000, 9, 8192, 300_000] {
             fs::write(&path, bytes(size)).unwrap();
             let file = fs::File::open(&path).unwrap();
-            file.sync_data().and_then(|()| onecore_sys::files::evict(&file)).unwrap();
+            file.sync_data().and_then(|()| onecore_linux::files::evict(&file)).unwrap();
             assert!(
                 (0..2).all(|_| peer.ask("GET", "/changing").response() == (200, bytes(size))),
                 "{size}"
@@ -111,21 +111,21 @@ fn a_client_that_half_closes_and_reads_late_costs_no_cpu_and_gets_every_byte() {
         for peer in [&download, &echo] {
             peer.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
         }
-        let cpu_ns = || onecore_sys::clock::process_cpu_ns(running.pid()).unwrap();
+        let cpu_ns = || onecore_linux::clock::process_cpu_ns(running.pid()).unwrap();
         crate::support::eventually("it is idle", || {
             let before_ns = cpu_ns();
             sleep(Duration::from_millis(300));
             cpu_ns() - before_ns < 3_000_000
         });
         running.freeze();
-        running.group.signal(onecore_sys::child::Signal::CONT);
+        running.group.signal(onecore_linux::child::Signal::CONT);
         assert!(download.response().1 == body && echo.response().1 == body);
     });
 }
 
 #[test]
 fn asking_about_a_cold_file_does_not_make_it_look_cached() {
-    use onecore_sys::files;
+    use onecore_linux::files;
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&bytes(1 << 20)).and_then(|()| file.sync_data()).unwrap();
     if !files::is_cached(&file, 0..1 << 20) {

@@ -3,19 +3,16 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use onecore_sys::child::{Confinement, Group, Signal};
+use onecore_linux::child::{Confinement, Group, Signal};
 
 use crate::support::*;
 
 #[test]
 fn an_idle_ring_is_not_waiting_for_a_disk() {
     const NO_IOWAIT: u64 = 1 << 7;
-    let is_new = onecore_sys::machine::kernel_release()
-        .split('.')
-        .take(2)
-        .map(|it| it.parse().unwrap_or(0))
-        .ge([6, 15]);
-    if !can_run("uring") || !host_has("Linux 6.15", is_new) {
+    if !can_run("uring")
+        || !kernel_has("IORING_ENTER_NO_IOWAIT", "6.15", kernel_is_at_least("6.15"))
+    {
         return;
     }
     for server in ["echo-uring", "echo-uring --mode tuned", "http-serve --backend uring"] {
@@ -40,8 +37,11 @@ fn a_full_stdout_stops_neither_serving_nor_stopping() {
         let mut group = Group::spawn(command, Confinement::default()).unwrap();
         let ready = std::io::BufReader::new(&reader).lines().next().unwrap().unwrap();
         let ready: serde_json::Value = serde_json::from_str(&ready).unwrap();
-        while onecore_sys::net::wait_writable(std::os::fd::AsFd::as_fd(&writer), Default::default())
-            .unwrap()
+        while onecore_linux::net::wait_writable(
+            std::os::fd::AsFd::as_fd(&writer),
+            Default::default(),
+        )
+        .unwrap()
         {
             writer.write_all(&[0; 4096]).unwrap();
         }

@@ -23,19 +23,22 @@ fn reference(name: &str) -> String {
 #[test]
 fn the_title_claims_what_the_verdicts_bear_out() {
     let shared = |change: fn(&mut Made)| headline(&with_new(cell("shared"), change));
-    assert_eq!(shared(|it| it.dearer(0.8)), "On this machine new uses 20% less CPU than epoll");
-    assert_eq!(shared(|it| it.dearer(1.25)), "On this machine new uses 25% more CPU than epoll");
+    assert_eq!(shared(|it| it.scale_cost(0.8)), "On this machine new uses 20% less CPU than epoll");
+    assert_eq!(
+        shared(|it| it.scale_cost(1.25)),
+        "On this machine new uses 25% more CPU than epoll"
+    );
     assert_eq!(shared(|_| {}), "On this machine new uses as much CPU as epoll");
     assert_eq!(
         shared(|it| it.scale(&["wall_ns"], 0..8, 2.0)),
         "new answers more slowly than epoll"
     );
     assert_eq!(
-        shared(|it| it.dearer([0.95, 1.05][it.restart % 2])),
+        shared(|it| it.scale_cost([0.95, 1.05][it.restart % 2])),
         "new and epoll are close: within 7% in CPU per round trip"
     );
     assert_eq!(
-        shared(|it| it.dearer([0.5, 2.0][it.restart % 2])),
+        shared(|it| it.scale_cost([0.5, 2.0][it.restart % 2])),
         "This run cannot tell new from epoll"
     );
     assert_eq!(
@@ -59,7 +62,7 @@ fn the_title_claims_what_the_verdicts_bear_out() {
 fn a_rate_that_the_client_limited_is_shown_as_a_bound() {
     let page = |sensitivity| {
         let sweep = synthetic(cell("split"), |it| {
-            it.dearer(if it.is_new() { 0.5 } else { 1.0 });
+            it.scale_cost(if it.is_new() { 0.5 } else { 1.0 });
             it.slowed(if it.is_new() { sensitivity } else { 0.0 });
         });
         sweep.report("--format html").exits(0)
@@ -87,14 +90,15 @@ fn the_default_run_opens_with_its_answer_and_its_capacity_table() {
 #[test]
 fn a_cell_with_no_verdict_still_shows_its_change() {
     let summary = |sweep: Sweep| sweep.report("--section summary");
-    summary(with_new(cell("burst"), |it| it.dearer([0.9, 1.1][it.restart % 2]))).says("+0% ±14% |");
+    summary(with_new(cell("burst"), |it| it.scale_cost([0.9, 1.1][it.restart % 2])))
+        .says("+0% ±14% |");
     let limited = synthetic(cell("split"), |it| {
-        it.dearer(if it.is_new() { 0.8 } else { 1.0 });
+        it.scale_cost(if it.is_new() { 0.8 } else { 1.0 });
         it.slowed(1.0);
     });
     assert!((number(&limited.row("new")["change"]) - 0.25).abs() < 0.005);
     summary(limited).says("(+25%) |");
-    let row = with_new(cell("shared"), |it| it.dearer(1.13)).row("new");
+    let row = with_new(cell("shared"), |it| it.scale_cost(1.13)).row("new");
     let [low, change, high] = ["change_low", "change", "change_high"].map(|it| number(&row[it]));
     assert!(0.12 < low && low < change && change < high && high < 0.14, "{row}");
 }
@@ -159,7 +163,7 @@ fn the_answer_fits_the_first_screen_of_a_phone_and_a_desktop_in_light_and_dark()
             (0..names.len()).map(|at| format!("<iframe src={at}.html {size}></iframe>")).collect();
         let outer = sweep.out.join("frames.html");
         fs::write(&outer, frames + PROBE).unwrap();
-        let sandbox = if onecore_sys::limits::is_root() { "--no-sandbox" } else { "" };
+        let sandbox = if onecore_linux::limits::is_root() { "--no-sandbox" } else { "" };
         let dom = run(&format!(
             "chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
              --disable-component-update --disable-sync --allow-file-access-from-files {sandbox} \

@@ -3,16 +3,16 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use onecore_check::SCENARIOS;
-use onecore_sys::child::{self, Signal};
-use onecore_sys::process;
+use onecore_harness::check::SCENARIOS;
+use onecore_linux::child::{
+    Signal, {self},
+};
+use onecore_linux::process;
 
-use crate::servers::crowd_lane;
 use crate::support::{Ran, command, eventually, faulty, host_has, run};
 
 #[test]
 fn a_correct_black_box_passes_everything() {
-    let _alone = crowd_lane();
     run(&format!("onecore check --timeout 30s -- {}", faulty("none")))
         .exits(0)
         .says("14 of 14 scenarios passed");
@@ -40,7 +40,7 @@ fn each_scenario_catches_its_planted_fault() {
     for (scenario, symptom) in SCENARIOS.iter().zip(symptoms) {
         let name = scenario.name;
         if name != "burst"
-            || host_has("4,000 descriptors", onecore_sys::limits::raise_descriptors() >= 4000)
+            || host_has("4,000 descriptors", onecore_linux::limits::raise_descriptors() >= 4000)
         {
             let ran = run(&format!(
                 "onecore check --strict --timeout 2s --only {name} -- {}",
@@ -53,7 +53,6 @@ fn each_scenario_catches_its_planted_fault() {
 
 #[test]
 fn clients_that_never_read_send_much_only_to_a_server_that_keeps_reading() {
-    let _lane = crowd_lane();
     let check =
         |fault| run(&format!("onecore check --timeout 30s --only never-read -- {}", faulty(fault)));
     check("takes-40-mib").exits(0).says("1 of 1 scenarios passed");
@@ -65,21 +64,19 @@ enum Paused {
     ServerAndCheck,
 }
 
-/// Runs one scenario, with a pause such as a hypervisor makes once the server is `under_way`.
-fn check_with_a_pause(scenario: &str, fault: &str, who: Paused, under_way: fn(u32) -> bool) -> Ran {
+/// Runs one scenario, with a pause such as a hypervisor makes in the middle of it.
+fn check_with_a_pause(scenario: &str, fault: &str, who: Paused) -> Ran {
     let line = format!("onecore check --timeout 30s --only {scenario} -- {}", faulty(fault));
-    let start = || command(&line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (mut check, mut pids) = (start(), Vec::new());
-    eventually("the scenario is under way", || {
-        // This thread can be paused too, and miss the whole scenario.
-        if check.try_wait().unwrap().is_some() {
-            check = start();
-        }
+    let check = command(&line)
+        .env("PAUSES", "1")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut pids = Vec::new();
+    eventually("the server has stopped itself", || {
         pids.extend(
-            process::descendants(check.id())
-                .iter()
-                .map(|it| it.0)
-                .find(|&it| process::thread_name(it) == "faulty-echo" && under_way(it)),
+            process::descendants(check.id()).iter().filter(|it| it.1.state == 'T').map(|it| it.0),
         );
         !pids.is_empty()
     });
@@ -93,17 +90,14 @@ fn check_with_a_pause(scenario: &str, fault: &str, who: Paused, under_way: fn(u3
 
 #[test]
 fn a_pause_is_not_taken_for_a_server_that_has_stopped_reading() {
-    let _lane = crowd_lane();
-    let has_grown = |pid| process::resident_bytes(pid) > Some(16 << 20);
     for who in [Paused::Server, Paused::ServerAndCheck] {
-        check_with_a_pause("never-read", "hoards", who, has_grown).says("its memory grew by");
+        check_with_a_pause("never-read", "hoards", who).says("its memory grew by");
     }
 }
 
 #[test]
 fn a_pause_is_not_taken_for_a_server_that_sleeps() {
-    let has_clients = |pid| process::threads(pid).len() > 10;
-    check_with_a_pause("idle", "idle", Paused::Server, has_clients).says("with nothing to do");
+    check_with_a_pause("idle", "idle", Paused::Server).says("with nothing to do");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use std::fs;
 use std::process::Stdio;
 
-use onecore_sys::child::{self, Confinement, Group, Signal};
-use onecore_sys::process::Stat;
+use onecore_linux::child::{
+    Confinement, Group, Signal, {self},
+};
+use onecore_linux::process::Stat;
 
 use crate::support::*;
 use crate::sweep::{ONE_CELL, Sweep};
@@ -16,7 +18,7 @@ fn wrapped(sweep: &Sweep, how: &str) -> String {
     let folder = sweep.out.parent().unwrap();
     let server = format!(
         "sh -c 'echo $$ >>\"$1\"; exec {}' \"$1\" \"$2\"",
-        faulty("dear").replace("{port}", "$0")
+        faulty("expensive").replace("{port}", "$0")
     );
     fs::write(folder.join("start.sh"), how.replace("SERVER", &server)).unwrap();
     entry(
@@ -93,7 +95,7 @@ fn a_slow_start_is_awaited_and_comes_into_the_estimate() {
 #[test]
 fn a_server_that_widens_its_affinity_later_is_invalid() {
     if host_has("two CPUs", cpus().len() > 1) {
-        let (sweep, server) = (Sweep::new(), entry("widens", &with_habit("widens 1500")));
+        let (sweep, server) = (Sweep::new(), entry("widens", &with_profile("widens 1500")));
         let flags =
             "--connections 4 --sizes 64 --placements shared --runs 1 --duration 2s --warmup 0";
         sweep

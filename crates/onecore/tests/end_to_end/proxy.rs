@@ -4,7 +4,7 @@ use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::time::Duration;
 
-use onecore_sys::process;
+use onecore_linux::process;
 
 use crate::http::{Peer, bytes, on_each_backend};
 use crate::support::*;
@@ -228,7 +228,7 @@ fn clients_that_reset_while_the_upstream_is_silent_are_closed_at_once() {
             client.ask("GET", "/api/slow");
             let mut upstream = accept();
             asked(&mut upstream, "/api/slow");
-            onecore_sys::net::reset_on_close(client.0.get_ref()).unwrap();
+            onecore_linux::net::reset_on_close(client.0.get_ref()).unwrap();
             upstream
         };
         let _silent: Vec<_> = (0..100).map(waiting).collect();

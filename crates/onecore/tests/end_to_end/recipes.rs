@@ -71,7 +71,7 @@ macro_rules! recipes {
 }
 
 recipes! {
-    api: "Did this change make my API dearer?", 6, "32 connections";
+    api: "Did this change make my API more expensive?", 6, "32 connections";
     mix: "A mix of requests", 6, "32 connections";
     redis: "What does a Redis setting cost?", 6, "16 in flight";
     memcached: "Or a memcached setting?", 6, "four-threads";

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use onecore_sys::child::{Confinement, Group};
+use onecore_linux::child::{Confinement, Group};
 
 use crate::support::*;
 use crate::sweep::Sweep;
@@ -91,7 +91,8 @@ impl Network {
     /// The names of the echo servers that are running on `host`.
     fn servers(&self, host: u8) -> Vec<String> {
         let pids = run(&format!("ip netns pids {}", self.name(host))).stdout;
-        let names = pids.lines().map(|pid| onecore_sys::process::thread_name(pid.parse().unwrap()));
+        let names =
+            pids.lines().map(|pid| onecore_linux::process::thread_name(pid.parse().unwrap()));
         names.filter(|name| name.starts_with("echo-")).collect()
     }
 }
@@ -126,7 +127,7 @@ fn servers_and_clients_run_on_other_hosts() {
         );
         for trial in sweep.trials() {
             let merged =
-                onecore_contract::latency::decode(trial["latency"].as_str().unwrap()).unwrap();
+                onecore_model::latency::decode(trial["latency"].as_str().unwrap()).unwrap();
             assert_eq!(trial["slices"][0]["round_trips"], merged.len());
             assert!(number(&trial["usage"]["own"]["sends"]) >= merged.len() as f64);
         }
@@ -174,8 +175,13 @@ fn a_dropped_link_leaves_no_server_and_the_run_resumes() {
     assert_eq!(running.leader.wait().unwrap().code(), Some(1));
     eventually("the far side has stopped its server", || network.servers(2).is_empty());
     cable("up");
-    eventually("the run has resumed", || {
-        run(&network.sweep(&sweep, &format!("{flags} --resume"))).code == Some(0)
+    let is_up =
+        || run(&format!("ip -n {} link show port2", network.name(0))).stdout.contains("LOWER_UP");
+    eventually("the link is up", is_up);
+    // A failed search for the far side's address is remembered for a while.
+    (1..=2).for_each(|host| {
+        drop(run(&format!("ip -n {} neigh flush all", network.name(host))).exits(0))
     });
+    run(&network.sweep(&sweep, &format!("{flags} --resume"))).exits(0);
     assert_eq!(sweep.trials().iter().filter(|trial| trial["outcome"] == "valid").count(), 6);
 }

@@ -22,14 +22,14 @@ pub fn stored(change: impl Fn(&mut Value)) -> Sweep {
     sweep
 }
 
-/// The stored run with made-up slices: `threads` costs `dearer` times as much as the others.
-fn staged(dearer: f64, client_busy: f64, more: impl Fn(&mut Value)) -> Sweep {
+/// The stored run with made-up slices: `threads` costs `factor` times as much as the others.
+fn staged(factor: f64, client_busy: f64, more: impl Fn(&mut Value)) -> Sweep {
     stored(|trial| {
         let jitter = 1.0
             + 0.002
                 * (number(&trial["restart"]) * trial["server"].as_str().unwrap().len() as f64)
                     .sin();
-        let ns = 1e7 * jitter * if trial["server"] == "threads" { dearer } else { 1.0 };
+        let ns = 1e7 * jitter * if trial["server"] == "threads" { factor } else { 1.0 };
         let (busy, ns) = ((ns * client_busy) as u64, ns as u64);
         let slice = json!({"round_trips": 1000, "wall_ns": ns, "server_cpu_ns": ns, "client_cpu_ns": busy, "client_busy_ns": busy});
         (trial["slices"], trial["slowed"], trial["set_aside"]) =
@@ -55,10 +55,6 @@ pub fn rewrite(sweep: &Sweep, from: &str, to: &str) {
     }
 }
 
-/// What a later release may judge otherwise.
-const JUDGED: [&str; 6] =
-    ["verdict", "p99_verdict", "client_bound", "bound", "doubts", "settle_budget_seconds"];
-
 #[test]
 fn a_run_of_each_format_opens_whole() {
     macro_rules! files {
@@ -67,6 +63,7 @@ fn a_run_of_each_format_opens_whole() {
     for [run, trials, expected] in [
         files!("format-1", "run.json", "trials.jsonl", "cells.json"),
         files!("format-2", "run.json", "trials.jsonl", "cells.json"),
+        files!("format-3", "run.json", "trials.jsonl", "cells.json"),
     ] {
         let sweep = Sweep::new();
         fs::create_dir(&sweep.out).unwrap();
@@ -80,9 +77,7 @@ fn a_run_of_each_format_opens_whole() {
             trials.lines().count() as f64
         );
         for (row, expected) in cells.iter().zip(expected) {
-            for (key, value) in
-                expected.as_object().unwrap().iter().filter(|it| !JUDGED.contains(&it.0.as_str()))
-            {
+            for (key, value) in expected.as_object().unwrap() {
                 let close = value
                     .as_f64()
                     .zip(row[key].as_f64())
@@ -139,9 +134,10 @@ fn verdicts_follow_the_evidence() {
         (vec![json!("worse")], vec![json!("same")])
     );
     assert!((number(&clear.row("threads")["ratio"]) - 0.8).abs() < 0.005);
-    clear.report("").says(
-        "Thread per connection serves 20% fewer round trips than epoll, and uses 25% more CPU.",
-    );
+    clear
+        .report("")
+        .says("thread per connection 20% fewer.")
+        .says("thread per connection 25% more.");
 
     assert_eq!(verdicts(&staged(1.25, 0.95, |_| {}), "threads"), ["client-bound", "worse"]);
     let slowed = |factor: f64| {
@@ -174,9 +170,9 @@ fn trials_set_aside_are_counted_and_earn_no_verdict() {
 
 #[test]
 fn only_a_confident_regression_past_the_margin_fails() {
-    let failing = |dearer, margin| {
+    let failing = |factor, margin| {
         let records =
-            onecore_contract::store::Records::read(&staged(dearer, 0.95, |_| {}).out).unwrap();
+            onecore_model::store::Records::read(&staged(factor, 0.95, |_| {}).out).unwrap();
         onecore_report::Report::new(&records).regressions(margin).count()
     };
     assert_eq!(

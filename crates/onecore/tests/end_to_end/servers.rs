@@ -1,26 +1,17 @@
-//! Every server and every switch against every scenario, and the contract that servers share.
+//! Every server and every switch against every scenario, and the conventions that servers share.
 
 use std::io::{Read, Write};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use onecore_sys::child::Signal;
-use onecore_sys::process::Stat;
-use onecore_sys::{cpu, process};
+use onecore_linux::child::Signal;
+use onecore_linux::process::Stat;
+use onecore_linux::{cpu, process};
 
 use crate::support::*;
-
-/// A crowd takes thousands of ports and threads and much socket memory, so only two run at once.
-pub fn crowd_lane() -> MutexGuard<'static, ()> {
-    static LANES: [Mutex<()>; 2] = [Mutex::new(()), Mutex::new(())];
-    let free = LANES.iter().find_map(|lane| lane.try_lock().ok());
-    free.unwrap_or_else(|| LANES[0].lock().unwrap_or_else(PoisonError::into_inner))
-}
 
 macro_rules! scenarios {
     ($($name:ident: $release:literal, $flags:expr, $server:expr;)*) => {
         $(#[test] fn $name() {
-            let _lane = crowd_lane();
             passes_every_scenario($release, &$flags, &$server)
         })*
     };
@@ -35,7 +26,7 @@ mod scenarios {
 
     /// The first two allowed CPUs, or the only one.
     fn two_workers() -> String {
-        format!("--cpus {}", onecore_contract::units::CpuList(cpus().into_iter().take(2).collect()))
+        format!("--cpus {}", onecore_model::units::CpuList(cpus().into_iter().take(2).collect()))
     }
 
     // The switches that lock memory are in ../locked_memory.rs.
@@ -139,22 +130,21 @@ fn a_thread_that_cannot_start_costs_only_its_connection() {
 fn work_is_charged_by_the_byte_however_it_arrives() {
     for server in servers() {
         let running = Running::start(&format!("{server} --work 10ms --work-per 1000"));
-        let before_ns = onecore_sys::clock::process_cpu_ns(running.pid()).unwrap();
+        let before_ns = onecore_linux::clock::process_cpu_ns(running.pid()).unwrap();
         let mut stream = running.connect();
         for size in [[10; 100].as_slice(), &[19_000]].concat() {
             stream.write_all(&vec![0; size]).unwrap();
             std::io::Read::read_exact(&mut stream, &mut vec![0; size]).unwrap();
         }
         let spent_ms =
-            (onecore_sys::clock::process_cpu_ns(running.pid()).unwrap() - before_ns) / 1_000_000;
+            (onecore_linux::clock::process_cpu_ns(running.pid()).unwrap() - before_ns) / 1_000_000;
         assert!((150..700).contains(&spent_ms), "{server} spent {spent_ms} ms for 200");
     }
 }
 
 #[test]
 fn idle_connections_cost_epoll_and_tuned_little_memory() {
-    let _lane = crowd_lane();
-    let room = host_has("10,100 descriptors", onecore_sys::limits::raise_descriptors() > 10_100);
+    let room = host_has("10,100 descriptors", onecore_linux::limits::raise_descriptors() > 10_100);
     for server in
         ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| room && can_run(it))
     {
@@ -171,8 +161,7 @@ fn idle_connections_cost_epoll_and_tuned_little_memory() {
 
 #[test]
 fn what_is_held_for_peers_that_never_read_is_bounded_in_total() {
-    let _lane = crowd_lane();
-    onecore_sys::limits::raise_descriptors();
+    onecore_linux::limits::raise_descriptors();
     for server in ["echo-epoll", "echo-uring --mode tuned"].into_iter().filter(|it| can_run(it)) {
         let mut running = Running::start(server);
         let non_reader = |_| {

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use onecore_sys::cpu;
-use onecore_sys::process::Stat;
+use onecore_linux::cpu;
+use onecore_linux::process::Stat;
 use serde_json::json;
 
 use crate::support::*;
@@ -174,7 +174,7 @@ fn the_bound_is_the_kernel_time_that_our_loop_does_not_pay_and_needs_like_batche
     let run = |cell| {
         with_reference("floor", cell, |it| {
             let (cpu_us, kernel_us) = if it.server == "control" { (5.5, 5.2) } else { (41.0, 8.0) };
-            it.dearer(cpu_us / 10.0);
+            it.scale_cost(cpu_us / 10.0);
             it.trial["usage"]["kernel"] = json!({"user_ns": ((cpu_us - kernel_us) * 1e6) as u64, "system_ns": (kernel_us * 1e6) as u64});
         })
     };
@@ -194,7 +194,7 @@ fn a_proxy_adds_its_cpu_and_the_latency_over_its_upstream_s_unless_that_is_the_l
             json!({"placement": "split", "connections": 1, "size_bytes": 64}),
             |it| {
                 if it.server != "control" {
-                    it.dearer(1.6);
+                    it.scale_cost(1.6);
                     it.scale(&["p50_ns"], 0..8, 1.3);
                     it.trial["upstream_busy"] = upstream_busy.into();
                 }

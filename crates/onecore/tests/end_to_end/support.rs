@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use onecore_sys::child::{Confinement, Group, Signal};
+use onecore_linux::child::{Confinement, Group, Signal};
 use serde_json::Value;
 
 /// Long enough that a loaded or emulated machine does not break it.
@@ -17,14 +17,15 @@ pub const ECHO_SERVERS: [&str; 4] =
     ["echo-threads", "echo-epoll", "echo-uring", "echo-uring --mode tuned"];
 
 pub fn binary(name: &str) -> PathBuf {
-    onecore_launch::sibling(name).unwrap_or_else(|| panic!("{name} is not built"))
+    onecore_harness::process::sibling(name).unwrap_or_else(|| panic!("{name} is not built"))
 }
 
 /// One of our programs with its arguments, split as a shell would.
 pub fn command(line: &str) -> Command {
     let words = shell_words::split(line).unwrap();
-    let mut command =
-        Command::new(onecore_launch::sibling(&words[0]).unwrap_or(words[0].clone().into()));
+    let mut command = Command::new(
+        onecore_harness::process::sibling(&words[0]).unwrap_or(words[0].clone().into()),
+    );
     command.args(&words[1..]);
     // Not the user's own state folder.
     command.env("XDG_STATE_HOME", state_folder());
@@ -100,22 +101,30 @@ pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
 }
 
 pub fn cpus() -> Vec<usize> {
-    onecore_sys::cpu::allowed().unwrap()
+    onecore_linux::cpu::allowed().unwrap()
 }
 
-/// Whether a test can run on this host. It says so if not, since it will pass without a check.
+/// Whether a test can run on this host. It says so if not, since it will pass without a check. CI
+/// sets `ONECORE_SKIPS_FAIL`, which makes that a failure.
+#[track_caller]
 pub fn host_has(what: &str, present: bool) -> bool {
-    if !present {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        onecore_contract::exit::note(format_args!("{test}: skipped, this host lacks {what}"));
-    }
-    present
+    assert!(present || std::env::var_os("ONECORE_SKIPS_FAIL").is_none(), "this host lacks {what}");
+    present || skipped(what)
 }
 
-/// The same for something that Linux has had since `release`, such as `6.12`. CI sets
-/// `ONECORE_SKIPS_FAIL`, and then a kernel that is new enough must have it.
+fn skipped(what: &str) -> bool {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    onecore_model::exit::note(format_args!("{test}: skipped, this host lacks {what}"));
+    false
+}
+
+/// The same for something that Linux has had since `release`, such as `6.12`. An older one is excused.
 #[track_caller]
 pub fn kernel_has(what: &str, release: &str, present: bool) -> bool {
+    if kernel_is_at_least(release) { host_has(what, present) } else { present || skipped(what) }
+}
+
+pub fn kernel_is_at_least(release: &str) -> bool {
     let numbers = |release: &str| -> Vec<u32> {
         release
             .split(|it: char| !it.is_ascii_digit())
@@ -123,25 +132,21 @@ pub fn kernel_has(what: &str, release: &str, present: bool) -> bool {
             .map(|it| it.parse().unwrap())
             .collect()
     };
-    let is_due = numbers(&onecore_sys::machine::kernel_release()) >= numbers(release);
-    let skips_fail = std::env::var_os("ONECORE_SKIPS_FAIL").is_some();
-    assert!(
-        present || !(is_due && skips_fail),
-        "Linux {release} has this, so it may not be skipped: {what}"
-    );
-    host_has(what, present)
+    numbers(&onecore_linux::machine::kernel_release()) >= numbers(release)
 }
 
 /// False for an io_uring server where io_uring is denied, as in Docker.
 pub fn can_run(server: &str) -> bool {
-    let usable =
-        || onecore_ring::Support::probe().is_ok_and(|it| it.has(onecore_ring::Feature::BufferRing));
+    let usable = || {
+        onecore_linux::ring::Support::probe()
+            .is_ok_and(|it| it.has(onecore_linux::ring::Feature::BufferRing))
+    };
     !server.contains("uring") || kernel_has("io_uring", "5.19", usable())
 }
 
 /// The client's `engine`, or epoll where this host cannot run that.
 pub fn usable_engine(engine: &str) -> &str {
-    let usable = || onecore_load::check_uring_support().is_ok();
+    let usable = || onecore_client::check_uring_support().is_ok();
     if engine == "epoll" || kernel_has("io_uring", "6.1", usable()) { engine } else { "epoll" }
 }
 
@@ -200,14 +205,14 @@ impl Running {
 
     /// Sends `signal` and returns the line that answers it.
     pub fn ask(&mut self, signal: Signal) -> Value {
-        onecore_sys::child::signal(self.pid(), signal).unwrap();
+        onecore_linux::child::signal(self.pid(), signal).unwrap();
         serde_json::from_str(&self.lines.next().expect("no status line").unwrap()).unwrap()
     }
 
     /// Sends SIGSTOP and waits until it has taken effect.
     pub fn freeze(&self) {
         self.group.signal(Signal::STOP);
-        let state = || onecore_sys::process::Stat::read(self.pid()).unwrap().state;
+        let state = || onecore_linux::process::Stat::read(self.pid()).unwrap().state;
         eventually("it is frozen", || state() == 'T');
     }
 
@@ -237,9 +242,9 @@ pub fn faulty(fault: &str) -> String {
     example("faulty-echo", fault)
 }
 
-/// The same for planted habits.
-pub fn with_habit(habit: &str) -> String {
-    example("habit-echo", habit)
+/// The same for planted profile.
+pub fn with_profile(behaviour: &str) -> String {
+    example("profile-echo", behaviour)
 }
 
 /// `cargo test` builds the examples.
@@ -257,8 +262,8 @@ pub fn entry(name: &str, command: &str) -> String {
 /// Sends Ctrl-C to one of our load programs, 0.7 s after it has begun to catch that.
 pub fn interrupted(line: &str) -> Ran {
     let child = command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    eventually("it has started a thread", || onecore_sys::process::threads(child.id()).len() > 1);
+    eventually("it has started a thread", || onecore_linux::process::threads(child.id()).len() > 1);
     std::thread::sleep(Duration::from_millis(700));
-    onecore_sys::child::signal(child.id(), Signal::INT).unwrap();
+    onecore_linux::child::signal(child.id(), Signal::INT).unwrap();
     Ran::from(child.wait_with_output().unwrap()).exits(130)
 }

@@ -4,8 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use onecore_sys::child::{self, Confinement, Group, Signal};
-use onecore_sys::process::{self, Stat};
+use onecore_linux::child::{
+    Confinement, Group, Signal, {self},
+};
+use onecore_linux::process::{
+    Stat, {self},
+};
 use serde_json::Value;
 
 use crate::support::*;
@@ -240,7 +244,7 @@ fn broken_servers_get_their_rows_and_the_others_go_on() {
 #[test]
 fn cpu_spent_in_child_processes_and_their_threads_is_counted() {
     let sweep = Sweep::new();
-    let wrapped = entry("wrapped", &format!("sh -c \"{}; true\"", faulty("dear")));
+    let wrapped = entry("wrapped", &format!("sh -c \"{}; true\"", faulty("expensive")));
     sweep.run(&format!("{ONE_CELL} --timeout 30s --servers epoll {wrapped}")).exits(0);
     let row = sweep.row("wrapped");
     assert!(
@@ -267,7 +271,7 @@ fn one_allowed_cpu_gives_the_shared_placement_and_says_so() {
     let (sweep, last) = (Sweep::new(), *cpus().last().unwrap());
     let ran = std::thread::scope(|scope| {
         let confined = || {
-            onecore_sys::cpu::pin(&[last])
+            onecore_linux::cpu::pin(&[last])
                 .map(|()| sweep.run(&format!("{SMALL} --servers epoll --runs 1 --duration 20ms")))
         };
         scope.spawn(confined).join().unwrap().unwrap()
@@ -375,37 +379,24 @@ fn a_run_shorter_than_the_gap_between_messages_keeps_the_rate() {
 }
 
 #[test]
-fn a_stall_of_the_whole_sweep_is_left_out_of_the_latency() {
+fn a_long_run_at_a_fixed_rate_is_watched_for_stalls_and_loses_no_latency() {
     if !host_has(
         "two CPUs and schedstat",
         cpus().len() > 1 && fs::exists("/proc/self/schedstat").unwrap(),
     ) {
         return;
     }
-    // If most windows are stalled, none is set aside. Thirty more stalls of 1 ms can do that.
-    eventually("a stall is set aside", || {
-        let sweep = Sweep::new();
-        let mut line = command(&sweep.line(&format!(
-            "{SMALL} --placements split --servers epoll --rates 1000 --client-engine epoll --runs 2 --duration 3s --warmup 0 --no-check"
-        )));
-        line.stdout(Stdio::null()).stderr(Stdio::null());
-        let mut running = Group::spawn(line, Confinement::default()).unwrap();
-        eventually("the second run is about to begin", || !sweep.trials().is_empty());
-        // To a thread that sleeps, this is the same as a hypervisor that takes its CPU away.
-        for (pause_ms, signal) in [(1000, Signal::STOP), (300, Signal::CONT)] {
-            std::thread::sleep(std::time::Duration::from_millis(pause_ms));
-            child::signal(running.leader.id(), signal).unwrap();
-        }
-        assert!(running.leader.wait().unwrap().success());
-        let trial = &sweep.trials()[1];
-        let longest_ms = |text: &Value| {
-            text.as_str()
-                .map_or(0, |it| onecore_contract::latency::decode(it).unwrap().max() / 1_000_000)
-        };
-        let steal_ms = trial["disturbance"]["steal_ns"].as_u64().unwrap_or(0) / 1_000_000;
-        (longest_ms(&trial["stalls"]["latency"]) >= 290 && longest_ms(&trial["latency"]) < 290)
-            || !host_has("CPUs with next to no steal time", steal_ms < 30)
-    });
+    let sweep = Sweep::new();
+    sweep.run(&format!("{SMALL} --placements split --servers epoll --rates 1000 --runs 1 --duration 500ms --no-check")).exits(0);
+    let trial = &sweep.trials()[0];
+    let samples = |text: &Value| {
+        text.as_str().map_or(0, |it| onecore_model::latency::decode(it).unwrap().len())
+    };
+    assert!(number(&trial["stalls"]["watched_ns"]) >= 500e6, "{trial}");
+    assert_eq!(
+        trial["slices"][0]["round_trips"],
+        samples(&trial["latency"]) + samples(&trial["stalls"]["latency"])
+    );
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Made {
         }
     }
 
-    pub fn dearer(&mut self, factor: f64) {
+    pub fn scale_cost(&mut self, factor: f64) {
         self.scale(&["wall_ns", "server_cpu_ns"], 0..8, factor);
     }
 
@@ -51,9 +51,9 @@ impl Made {
     }
 
     pub fn latency_us(&mut self, us: u64) {
-        let mut histogram = onecore_contract::latency::histogram();
+        let mut histogram = onecore_model::latency::histogram();
         histogram.record_n(us * 1000, 1000).unwrap();
-        self.trial["latency"] = onecore_contract::latency::encode(&histogram).into();
+        self.trial["latency"] = onecore_model::latency::encode(&histogram).into();
     }
 }
 
@@ -97,6 +97,6 @@ pub fn with_new(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
 
 /// What `--fail-if-worse 5%` makes of a run.
 pub fn gate(sweep: &Sweep) -> onecore_report::Gate {
-    onecore_report::Report::new(&onecore_contract::store::Records::read(&sweep.out).unwrap())
+    onecore_report::Report::new(&onecore_model::store::Records::read(&sweep.out).unwrap())
         .gate(0.05)
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::thread::sleep;
 use std::time::Duration;
 
-use onecore_sys::child::Signal;
+use onecore_linux::child::Signal;
 use socket2::SockRef;
 
 use crate::http::{Peer, bytes};

@@ -68,10 +68,10 @@ fn a_cost_that_is_still_moving_or_not_all_counted_gets_no_verdict() {
 
 #[test]
 fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
-    let run = |dearer, new_sensitivity, others| {
+    let run = |factor, new_sensitivity, others| {
         synthetic(cell("split"), |it| {
-            it.dearer(if it.is_new() { dearer } else { 1.0 });
-            it.scale(&["client_busy_ns"], 0..8, 1.98 * if it.is_new() { dearer } else { 1.0 });
+            it.scale_cost(if it.is_new() { factor } else { 1.0 });
+            it.scale(&["client_busy_ns"], 0..8, 1.98 * if it.is_new() { factor } else { 1.0 });
             it.slowed(if it.is_new() { new_sensitivity } else { others });
         })
     };
@@ -94,7 +94,7 @@ fn noise_alone_does_not_make_a_limit_of_a_client_that_mostly_waits() {
     let verdict = |client_busy: f64, sensitivities: [f64; 2]| {
         let sweep = synthetic(cell("split"), |it| {
             it.scale(&["client_busy_ns"], 0..8, 2.0 * client_busy);
-            it.dearer(if it.is_new() { 1.1 } else { 1.0 });
+            it.scale_cost(if it.is_new() { 1.1 } else { 1.0 });
             it.slowed(sensitivities[it.restart % 2]);
         });
         sweep.row("new")["verdict"].clone()
@@ -128,8 +128,8 @@ fn disturbed_trials_do_not_show_that_the_client_is_the_limit() {
 fn a_control_that_differs_flags_the_cell_and_widens_its_noise() {
     let run = |new| {
         synthetic(cell("shared"), |it| match it.server {
-            "control" => it.dearer([0.953, 0.976][it.restart % 2]),
-            "new" => it.dearer(new),
+            "control" => it.scale_cost([0.953, 0.976][it.restart % 2]),
+            "new" => it.scale_cost(new),
             _ => {}
         })
     };
@@ -183,7 +183,7 @@ fn reads_from_the_page_cache_earn_no_verdict_on_the_disk() {
     let cold = json!({"placement": "shared", "traffic": "cold-file", "connections": 32, "size_bytes": 1000});
     let run = |read_bytes: u64| {
         synthetic(cold.clone(), |it| {
-            it.dearer(if it.is_new() { 2.0 } else { 1.0 });
+            it.scale_cost(if it.is_new() { 2.0 } else { 1.0 });
             it.trial["usage"]["kernel"]["device_read_bytes"] = read_bytes.into();
         })
     };
@@ -195,7 +195,7 @@ fn reads_from_the_page_cache_earn_no_verdict_on_the_disk() {
 fn only_a_server_with_a_verdict_is_credited_with_saved_system_calls() {
     let answer = |costs: [f64; 2]| {
         let sweep = synthetic(cell("shared"), |it| {
-            it.dearer(if it.is_new() { costs[it.restart % 2] } else { 1.0 });
+            it.scale_cost(if it.is_new() { costs[it.restart % 2] } else { 1.0 });
             it.trial["usage"]["own"]["syscalls"] = if it.is_new() { 80 } else { 16_000 }.into();
         });
         sweep.report("--section answer").stdout
@@ -281,7 +281,7 @@ fn work_in_the_background_counts_in_the_charts_and_against_a_capacity() {
 #[test]
 fn the_noise_is_the_control_s_interval() {
     let sweep = synthetic(cell("shared"), |it| {
-        it.dearer(if it.server == "control" { [0.9, 1.1][it.restart % 2] } else { 1.0 })
+        it.scale_cost(if it.server == "control" { [0.9, 1.1][it.restart % 2] } else { 1.0 })
     });
     sweep.report("--section notes").says("reaches up to 30.6%");
 }

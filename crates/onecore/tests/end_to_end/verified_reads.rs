@@ -8,7 +8,7 @@ use crate::support::*;
 
 pub fn patterned() -> NamedTempFile {
     let mut file = NamedTempFile::new().unwrap();
-    onecore_disk::pattern::write(&mut file, 1).unwrap();
+    onecore_model::workload::sectors::write(&mut file, 1).unwrap();
     file
 }
 

@@ -1,12 +1,13 @@
 //! The capacity table as a chart: workloads down, servers across.
 
-use onecore_contract::workload::Placement;
+use onecore_model::cell::Placement;
 
 use super::ratio_map::tile;
 use super::{Axis, Chart, Mark, Panel, Topic};
 use crate::analysis::Report;
-use crate::metrics::Spec;
-use crate::{show, summary};
+use crate::analysis::metrics::Spec;
+use crate::render::summary;
+use crate::show;
 
 /// More would not fit the first screen of a phone.
 const CONTENDERS_MAX: usize = 3;

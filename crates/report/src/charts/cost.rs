@@ -1,13 +1,12 @@
 //! What a request costs one server: where the time goes, and how it falls as the server warms up.
 
-use onecore_contract::plan::{CONTROL, Metric};
+use onecore_model::plan::{CONTROL, Metric};
 
 use super::{
     Axis, Chart, Colour, Mark, Panel, Style, Topic, cell_title, draw, paired_figure, servers,
 };
 use crate::analysis::Report;
-use crate::row::Row;
-use crate::sections::typical_cell;
+use crate::analysis::row::Row;
 use crate::show;
 
 /// A chart of warm-ups draws this many starts of each server.
@@ -21,7 +20,7 @@ fn ends(row: &Row, cell: &[Row]) -> Option<[f64; 3]> {
         row.ratio_metric == Metric::ServerCpu && row.service.io_uring_kernel_us.is_none();
     let scale = paired_figure(row, cell).filter(|_| is_paired).map_or(1.0, |it| it / all);
     Some([user, stays, all].map(|it| it * scale))
-        .filter(|it| it[2].is_finite() && row.server != CONTROL && !row.is_void())
+        .filter(|it| it[2].is_finite() && row.server != CONTROL && !row.has_problem())
 }
 
 /// In every cell that has a bound on what io_uring could save, or else in one.
@@ -68,7 +67,7 @@ pub fn user_and_kernel(report: &Report) -> Vec<Chart> {
             Chart::new(Topic::Cpu, "headroom", "What io_uring could save", caption, bounded);
         return vec![Chart { legend: legend(3), ..chart }];
     }
-    let cell = Some(typical_cell(report)).filter(|it| !it.is_empty());
+    let cell = Some(report.typical_cell()).filter(|it| !it.is_empty());
     let caption = "The kernel samples the split, so only the sum is exact.";
     let topic = if report.has_grid() { Topic::Causes } else { Topic::Cpu };
     let chart = Chart::new(

@@ -1,17 +1,18 @@
 //! Charts with a line for each server: figures along each axis that varies, and percentiles.
 
-use onecore_contract::latency::quantile_us;
-use onecore_contract::plan::Metric;
-use onecore_contract::record::Slice;
-use onecore_contract::units::show_size;
-use onecore_contract::workload::{Cell, Placement};
-use onecore_stats::{Estimate, Verdict};
-use onecore_workload::axes;
+use onecore_model::cell::{Cell, Placement};
+use onecore_model::latency::quantile_us;
+use onecore_model::plan::Metric;
+use onecore_model::record::{Sampling, Slice};
+use onecore_model::stats::{Estimate, Verdict};
+use onecore_model::units::show_size;
+use onecore_model::workload::axes;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, placement_suffix};
+use crate::analysis::doubt::Doubt;
+use crate::analysis::metrics::Spec;
+use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
-use crate::metrics::Spec;
-use crate::row::Row;
 use crate::show;
 
 /// Something to plot for a row.
@@ -26,7 +27,7 @@ fn over_trials(row: &Row, figure: fn(&Slice) -> f64) -> Option<Estimate> {
     let logs = row
         .dots
         .iter()
-        .filter(|(_, counts)| *counts || row.disturbed)
+        .filter(|(_, counts)| *counts || row.doubts.contains(&Doubt::Disturbed))
         .map(|(it, _)| figure(it).ln());
     Estimate::from_logs(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
 }
@@ -80,7 +81,7 @@ const FIGURES: [Figure; 6] = [
 /// The rows with figures, unless there are too many servers for lines.
 fn drawable(report: &Report) -> impl Iterator<Item = &Row> {
     let few = report.servers().count() <= Style::DISTINCT;
-    report.rows.iter().filter(move |row| few && !row.is_void())
+    report.rows.iter().filter(move |row| few && !row.has_problem())
 }
 
 fn legend(report: &Report) -> Vec<(String, Style)> {
@@ -215,11 +216,9 @@ pub fn percentiles(report: &Report) -> Vec<Chart> {
     const QUANTILES: [(f64, &str); 6] =
         [(0.1, "10"), (0.5, "50"), (0.9, "90"), (0.99, "99"), (0.999, "99.9"), (0.9999, "99.99")];
     let separate = |row: &&Row| {
-        report
-            .run
-            .schedule
-            .iter()
-            .any(|it| it.cell == row.cell && (it.separate || it.long_run_ns > 0))
+        report.run.schedule.iter().any(|it| {
+            it.cell == row.cell && (it.sampling == Sampling::SeparateRuns || it.long_run_ns > 0)
+        })
     };
     let wanted = drawable(report)
         .filter(|row| row.latency.is_some())

@@ -7,8 +7,8 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::axis::Axis;
 use super::style::Colour;
 use super::{Chart, Mark, Panel};
+use crate::render::table::{escape_html, xml_safe};
 use crate::show::shortened;
-use crate::table::{escape_html, xml_safe};
 
 const WIDTH: u32 = 380;
 

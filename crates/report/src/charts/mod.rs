@@ -1,7 +1,7 @@
 //! The report's charts. A chart is plain data; `draw` alone knows the charting library.
 //!
 //! To add one, write a function from the report to charts and name it in [`all`]. A new axis of
-//! the sweep needs only an entry in `onecore_workload::axes`.
+//! the sweep needs only an entry in `onecore_model::workload::axes`.
 
 mod axis;
 mod capacity;
@@ -13,15 +13,15 @@ mod ranks;
 mod ratio_map;
 mod style;
 
-use onecore_contract::workload::Placement;
-use onecore_stats::Verdict;
+use onecore_model::cell::Placement;
+use onecore_model::stats::Verdict;
 
 use self::axis::Axis;
 use self::style::Colour;
 pub use self::style::Style;
 use crate::analysis::Report;
-use crate::metrics::Spec;
-use crate::row::Row;
+use crate::analysis::metrics::Spec;
+use crate::analysis::row::Row;
 
 /// A chart stops at this many panels, and says so; the tables hold every cell.
 const PANELS_MAX: usize = 16;
@@ -111,7 +111,7 @@ fn paired_figure(row: &Row, cell: &[Row]) -> Option<f64> {
     let spec = Spec::of(row);
     let baseline = cell.iter().find(|it| it.verdict == Verdict::Baseline).and_then(spec.figure);
     let paired = baseline.zip(row.ratio).map(|(figure, ratio)| figure * (1.0 + spec.change(ratio)));
-    paired.or((spec.figure)(row)).filter(|it| it.is_finite() && !row.is_void())
+    paired.or((spec.figure)(row)).filter(|it| it.is_finite() && !row.has_problem())
 }
 
 /// A row for each server.

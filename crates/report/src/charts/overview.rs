@@ -1,15 +1,15 @@
 //! The chart on the first screen: a bar for each server, in one cell.
 
-use onecore_contract::plan::{CONTROL, Metric};
-use onecore_contract::units::{grouped, show_size};
-use onecore_stats::Verdict;
+use onecore_model::plan::{CONTROL, Metric};
+use onecore_model::stats::Verdict;
+use onecore_model::units::{grouped, show_size};
 
 use super::{Axis, Chart, Mark, Panel, Style, Topic, draw, paired_figure, servers};
 use crate::analysis::Report;
-use crate::metrics::Spec;
-use crate::row::Row;
-use crate::sections::distance_from_typical;
-use crate::{show, summary};
+use crate::analysis::metrics::Spec;
+use crate::analysis::row::Row;
+use crate::render::summary;
+use crate::show;
 
 /// More would not fit the first screen of a phone.
 const BARS_MAX: usize = 7;
@@ -20,7 +20,7 @@ fn cell(report: &Report) -> Option<&[Row]> {
         if report.run.plan.upstream().is_some() { Metric::ServerCpu } else { Metric::Throughput };
     let has_figures = |rows: &&[Row]| rows.iter().any(|row| paired_figure(row, rows).is_some());
     let cells = report.cells().filter(has_figures);
-    cells.min_by_key(|rows| (rows[0].ratio_metric != wanted, distance_from_typical(&rows[0])))
+    cells.min_by_key(|rows| (rows[0].ratio_metric != wanted, rows[0].distance_from_typical()))
 }
 
 fn is_lower_bound(row: &Row) -> bool {
@@ -28,7 +28,7 @@ fn is_lower_bound(row: &Row) -> bool {
 }
 
 fn is_doubtful(row: &Row) -> bool {
-    row.client_bound || row.doubts.iter().any(|it| it.withholds())
+    row.client_bound || row.is_withheld()
 }
 
 fn label(row: &Row, figure: Option<f64>) -> String {
@@ -77,7 +77,7 @@ pub fn chart(report: &Report) -> Vec<Chart> {
 
     let has = |test: fn(&Row) -> bool| rows.iter().any(|row| test(row));
     let hidden = format!("Of {count} servers, these differ most.");
-    let caption = summary::used([
+    let caption = show::used([
         (has(is_lower_bound), "An arrow is a lower bound: the client could go no faster."),
         (has(|it| is_doubtful(it) && !is_lower_bound(it)), "A pale bar is in doubt."),
         (count > BARS_MAX, &hidden),

@@ -1,14 +1,13 @@
 //! Charts with a row for each server, which stay readable however many there are.
 
-use onecore_contract::record::Slice;
-use onecore_contract::workload::Placement;
-use onecore_stats::Verdict;
+use onecore_model::cell::Placement;
+use onecore_model::record::Slice;
+use onecore_model::stats::Verdict;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, cell_title, servers};
 use crate::analysis::Report;
-use crate::metrics::Spec;
-use crate::row::Row;
-use crate::sections::typical_cell;
+use crate::analysis::metrics::Spec;
+use crate::analysis::row::Row;
 use crate::show;
 
 /// Each server's gain or loss, where the servers are too many or the cells too few for lines.
@@ -18,7 +17,9 @@ pub fn ratios(report: &Report) -> Vec<Chart> {
     let panel = |cell: &[Row]| {
         let rows: Vec<_> = cell
             .iter()
-            .filter(|row| row.ratio.is_some() && row.verdict != Verdict::Baseline && !row.is_void())
+            .filter(|row| {
+                row.ratio.is_some() && row.verdict != Verdict::Baseline && !row.has_problem()
+            })
             .collect();
         let mut marks = Vec::from_iter(
             rows.first().map(|_| Mark::Stroke((1.0, -0.5), (1.0, rows.len() as f64), Colour::INK)),
@@ -108,7 +109,7 @@ fn bars(
 }
 
 pub fn causes(report: &Report) -> Vec<Chart> {
-    let cell = typical_cell(report);
+    let cell = report.typical_cell();
     let Some(first) = cell.first() else { return Vec::new() };
     let panel = |title: &str, unit, figure| bars(report, cell, title.into(), unit, figure);
     let panels = vec![

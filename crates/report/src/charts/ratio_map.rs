@@ -1,13 +1,13 @@
 //! The map of connections by size, coloured by the change against the baseline. Only a confident verdict earns a colour.
 
-use onecore_contract::units::{grouped, show_size};
-use onecore_contract::workload::Cell;
-use onecore_stats::Verdict;
+use onecore_model::cell::Cell;
+use onecore_model::stats::Verdict;
+use onecore_model::units::{grouped, show_size};
 
 use super::{Axis, Chart, Colour, Mark, Panel, Point, Topic};
+use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
-use crate::row::Row;
-use crate::summary;
+use crate::render::summary;
 
 pub fn charts(report: &Report) -> Vec<Chart> {
     let contenders: Vec<_> = report.contenders().collect();
@@ -26,7 +26,7 @@ pub fn charts(report: &Report) -> Vec<Chart> {
         });
         Chart::new(
             if is_telling { Topic::Map } else { Topic::Other },
-            &format!("map-{}-{}", first.placement.name(), first.ratio_metric.name()),
+            &format!("map-{}-{}", first.placement, first.ratio_metric),
             &title,
             caption.trim_end(),
             maps.iter().filter(|rows| rows.len() > 1).map(|rows| map(rows)).collect(),

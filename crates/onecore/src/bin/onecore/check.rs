@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::builder::PossibleValuesParser;
-use onecore_check::{Finding, SCENARIOS, Scenario, Subject};
-use onecore_contract::exit;
-use onecore_contract::plan::Entry;
-use onecore_contract::units::{self, CpuList};
-use onecore_launch::Launch;
-use onecore_sys::{cpu, interrupt};
+use onecore_harness::check::{Finding, SCENARIOS, Scenario, Subject};
+use onecore_harness::process::Launch;
+use onecore_linux::{cpu, interrupt};
+use onecore_model::exit;
+use onecore_model::plan::Entry;
+use onecore_model::units::{
+    CpuList, {self},
+};
 use serde_json::json;
 
 use crate::hanging;
@@ -71,28 +73,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         if args.json || std::io::stderr().is_terminal() {
             exit::note(format_args!("[{}/{}] {}", index + 1, scenarios.len(), scenario.name));
         }
-        let examined =
-            scenario.run_within(&subject, left.min(deadline / scenarios.len().min(3) as u32));
+        let examined = scenario.run(&subject, left.min(deadline / scenarios.len().min(3) as u32));
         if interrupt::requested() {
             return Err(exit::interrupted("the check did not finish"));
         }
-        let (finding, hints) = match examined {
+        let finding = match examined {
             Err(refusal) if refusal.unsupported => return Err(exit::unsupported(refusal.problem)),
             Err(refusal) if findings.is_empty() => {
                 bail!("the server did not start: {}", refusal.problem)
             }
-            Err(refusal) => {
-                (Finding { failure: Some(refusal.problem), remarks: Vec::new() }, Vec::new())
-            }
-            Ok(examined) => (examined.finding, examined.hints),
+            Err(refusal) => Finding { failure: Some(refusal.problem), ..Finding::default() },
+            Ok(finding) => finding,
         };
         let passed = finding.failure.is_none() && (finding.remarks.is_empty() || !args.strict);
         failed.extend((!passed).then_some(scenario.name));
         remarks += finding.remarks.len();
         if !args.json {
-            exit::print(explain(scenario, &finding, &hints, passed))?;
+            exit::print(explain(scenario, &finding, passed))?;
         }
-        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure, "remarks": finding.remarks, "hints": hints}));
+        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure, "remarks": finding.remarks, "hints": finding.hints}));
         if finding.failure.is_some() && scenario.name == SCENARIOS[0].name {
             break;
         }
@@ -133,7 +132,7 @@ impl Args {
             words => words.to_vec(),
         };
         let mut entry = Entry { name: "server".into(), command, ..Entry::default() };
-        onecore_launch::read_configs(&mut entry).map_err(exit::usage)?;
+        onecore_harness::external::config::read(&mut entry).map_err(exit::usage)?;
         if !entry.mentions("{port}") && !entry.is_built_in() {
             return Err(exit::usage(
                 "the server is never told its port; put {port} in its command",
@@ -145,12 +144,12 @@ impl Args {
         let spare_cpu = allowed.into_iter().find(|cpu| !cpus.contains(cpu));
         let start_timeout =
             self.start_timeout.unwrap_or((4 * self.timeout).max(Duration::from_secs(30)));
-        let launch = Launch { spare_cpu, patience: start_timeout, ..Launch::new(entry, cpus) };
-        Ok(Subject { launch, patience: self.timeout, polls: self.polls, short: false })
+        let launch = Launch { spare_cpu, start_timeout, ..Launch::new(entry, cpus) };
+        Ok(Subject { launch, timeout: self.timeout, polls: self.polls, short: false })
     }
 }
 
-fn explain(scenario: &Scenario, finding: &Finding, hints: &[&str], passed: bool) -> String {
+fn explain(scenario: &Scenario, finding: &Finding, passed: bool) -> String {
     let word = if !passed {
         "FAIL"
     } else if finding.remarks.is_empty() {
@@ -168,7 +167,7 @@ fn explain(scenario: &Scenario, finding: &Finding, hints: &[&str], passed: bool)
                 .chain(&finding.remarks)
                 .map(|it| hanging("       found:    ", it)),
         );
-        lines.extend(hints.iter().map(|hint| hanging("       hint:     ", hint)));
+        lines.extend(finding.hints.iter().map(|hint| hanging("       hint:     ", hint)));
     }
     lines.join("\n")
 }

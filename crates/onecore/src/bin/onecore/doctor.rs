@@ -1,8 +1,8 @@
 //! `onecore doctor`: the facts about this machine, and a remedy for each problem.
 
-use onecore_contract::exit;
-use onecore_contract::host::Host;
-use onecore_contract::units::{counted, grouped, show_size};
+use onecore_model::exit;
+use onecore_model::host::Host;
+use onecore_model::units::{counted, grouped, show_size};
 use serde::Serialize;
 
 use crate::hanging;
@@ -34,7 +34,7 @@ struct Findings {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let host = onecore_sweep::host::survey()?;
+    let host = onecore_harness::hosts::survey::survey()?;
     let findings = Findings { problems: problems(&host), host };
     if args.json {
         return exit::print(serde_json::to_string_pretty(&findings)?);
@@ -69,7 +69,7 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
             true => name.clone(),
             false => format!("{name} (not mitigated)"),
         });
-    let group = |it: &onecore_contract::host::CpuGroup| {
+    let group = |it: &onecore_model::host::CpuGroup| {
         format!(
             "({}) on node {}{}",
             it.cpus,
@@ -116,7 +116,7 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
         ("mitigations", listed(mitigated.collect())),
         (
             "empty system call",
-            format!("{:.0} ns: {price}; dearer calls favour io_uring", host.empty_syscall_ns),
+            format!("{:.0} ns: {price}; expensive calls favour io_uring", host.empty_syscall_ns),
         ),
         ("hardware counters", if host.hardware_counters { "yes" } else { "no" }.into()),
         ("congestion control", or(&host.congestion_control, "unknown")),

@@ -8,7 +8,7 @@ mod reports;
 use std::process::ExitCode;
 
 use clap::Parser;
-use onecore_contract::exit;
+use onecore_model::exit;
 
 /// Threads, epoll or io_uring? Measure it on one core of your own machine
 #[derive(Debug, Parser)]
@@ -24,7 +24,7 @@ Examples:
 )]
 enum Command {
     /// Measure servers side by side, and say which wins where
-    Sweep(Box<onecore_sweep::plan::Args>),
+    Sweep(Box<onecore_harness::plan::Args>),
     /// Rebuild a run's report from its records
     Report(reports::ReportArgs),
     /// Line up the matching cells of runs from different kernels, machines or builds
@@ -57,8 +57,10 @@ fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => manuals::completions(&args),
         Command::Man(args) => manuals::man(&args),
-        Command::Agent => onecore_sweep::serve_agent(),
-        Command::Supervise { command } => onecore_launch::supervise(&command).map_err(Into::into),
+        Command::Agent => onecore_harness::hosts::serve_agent(),
+        Command::Supervise { command } => {
+            onecore_harness::external::supervisor::supervise(&command).map_err(Into::into)
+        }
     })
 }
 

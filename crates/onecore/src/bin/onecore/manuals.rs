@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::CommandFactory;
-use onecore_contract::exit;
+use onecore_model::exit;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  source <(onecore completions bash)")]
@@ -28,9 +28,9 @@ fn programs() -> Vec<clap::Command> {
         onecore_echo_threads::Args::command(),
         onecore_echo_epoll::Args::command(),
         onecore_echo_uring::Args::command(),
-        onecore_load::cli::Args::command(),
-        onecore::http_serve::Args::command(),
-        onecore_load::http_cli::Args::command(),
+        onecore_client::cli::Args::command(),
+        onecore_http_serve::Args::command(),
+        onecore_client::http_cli::Args::command(),
         onecore_disk::Args::command(),
     ]
 }

@@ -3,26 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use onecore_contract::exit::{self, note};
-use onecore_contract::plan::{CONTROL, Metric};
-use onecore_contract::store::{Records, replace_file};
-use onecore_load::cli::one_of;
+use onecore_model::exit::{
+    note, {self},
+};
+use onecore_model::plan::{CONTROL, Metric};
+use onecore_model::store::{Records, replace_file};
 use onecore_report::{Format, Report, Row};
-
-const FORMATS: [(&str, Format); 5] = [
-    ("table", Format::Table),
-    ("markdown", Format::Markdown),
-    ("csv", Format::Csv),
-    ("json", Format::Json),
-    ("html", Format::Html),
-];
-
-fn format(known: &'static [(&str, Format)]) -> impl TypedValueParser<Value = Format> {
-    let find =
-        move |name: String| known.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("unknown");
-    PossibleValuesParser::new(known.iter().map(|it| it.0)).try_map(find)
-}
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -35,7 +21,7 @@ pub struct ReportArgs {
     /// The run's folder
     dir: PathBuf,
     /// [default: table; markdown for the summary]
-    #[arg(long, value_parser = format(&FORMATS))]
+    #[arg(long)]
     format: Option<Format>,
     /// Print one part alone, such as summary; an unknown name lists the parts
     #[arg(long, value_name = "NAME")]
@@ -44,7 +30,7 @@ pub struct ReportArgs {
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
     /// Judge by another metric; a shared core is always judged by CPU
-    #[arg(long, value_name = "NAME", value_parser = one_of(&Metric::ALL, Metric::name))]
+    #[arg(long, value_name = "NAME")]
     metric: Option<Metric>,
     /// Write each chart into this folder as an SVG file, and print their paths
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["format", "section"])]
@@ -57,7 +43,7 @@ pub struct CompareArgs {
     /// Two to six runs' folders; the first is the reference
     #[arg(value_name = "DIR", num_args = 2..=6, required = true)]
     dirs: Vec<PathBuf>,
-    #[arg(long, default_value = "table", value_parser = format(&FORMATS[..4]))]
+    #[arg(long, default_value = "table")]
     format: Format,
 }
 
@@ -67,10 +53,10 @@ fn read(folder: &Path) -> anyhow::Result<Records> {
     Ok(records)
 }
 
-pub fn sweep(args: &onecore_sweep::plan::Args) -> anyhow::Result<()> {
+pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
     let request = args.request()?;
     let verbose = request.choices.verbose;
-    let Some(folder) = onecore_sweep::run(request)? else { return Ok(()) };
+    let Some(folder) = onecore_harness::measure::run(request)? else { return Ok(()) };
     let report = Report::new(&read(&folder)?);
     let page = folder.join("report.html");
     let saved = replace_file(&page, report.render(Format::Html)?.as_bytes());
@@ -89,7 +75,7 @@ pub fn sweep(args: &onecore_sweep::plan::Args) -> anyhow::Result<()> {
         ));
     }
 
-    if report.rows.iter().all(Row::is_void) {
+    if report.rows.iter().all(Row::has_problem) {
         let unsupported = report.regressions(0.0).next().is_none();
         let problem = "no server could be measured; the notes above say why";
         return Err(if unsupported {
@@ -136,7 +122,7 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
     {
         return Err(exit::usage(format!(
             "this run's placements say nothing of {}; measure with --placements split",
-            metric.name()
+            metric
         )));
     }
     let is_summary = args.section.as_deref() == Some("summary");

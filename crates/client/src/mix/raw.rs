@@ -1,0 +1,94 @@
+//! Requests and replies in any protocol, as plain bytes.
+
+use anyhow::{anyhow, bail};
+use onecore_model::mix::{
+    RawRequest, {self},
+};
+
+use super::needle::Needle;
+use super::template::{Key, Template};
+use super::{Choice, Reply};
+use crate::protocol::{Checked, Closed, SHOWN_BYTES, excerpt};
+use crate::response::BODY_BYTES_MAX;
+
+pub enum Raw {
+    Exactly(Template),
+    Until(Box<Needle>),
+    Length(usize),
+}
+
+pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
+    let reply = match &request.reply {
+        mix::Reply::Exactly(bytes) => Raw::Exactly(Template::with_keys(&bytes.0)),
+        mix::Reply::Until(bytes) => Raw::Until(Needle::new(&bytes.0).into()),
+        mix::Reply::Length(length) => Raw::Length(*length as usize),
+    };
+    Choice {
+        weight: request.weight,
+        is_idempotent: false,
+        request: Template::with_keys(&request.send.0),
+        reply: reply.into(),
+    }
+}
+
+#[derive(Default)]
+pub struct Reader {
+    seen: usize,
+    tail: Vec<u8>,
+    /// To show with a problem.
+    start: Vec<u8>,
+}
+
+impl Reply for Raw {
+    type Reader = Reader;
+
+    #[inline]
+    fn check(&self, reader: &mut Reader, key: Key, bytes: &[u8]) -> anyhow::Result<Checked> {
+        let within = |length: usize| Some(length - reader.seen).filter(|&left| left <= bytes.len());
+        let end = match self {
+            Self::Exactly(template) => within(template.len()),
+            Self::Length(length) => within(*length),
+            Self::Until(needle) => needle.find(&mut reader.tail, bytes),
+        };
+        let used = end.unwrap_or(bytes.len());
+        let shown = &bytes[..bytes.len().min(SHOWN_BYTES + 1 - reader.start.len())];
+        if let Self::Exactly(template) = self
+            && !template.has(key, reader.seen, &bytes[..used])
+        {
+            let (got, wanted) =
+                (excerpt(&[&reader.start, shown].concat()), excerpt(template.clone().filled(key)));
+            bail!(
+                "the reply starts {got}, not {wanted}; correct --reply, load data with --prepare, or use --reply-until"
+            );
+        }
+        if end.is_some() {
+            reader.seen = 0;
+            reader.start.clear();
+        } else {
+            reader.seen += used;
+            reader.start.extend_from_slice(shown);
+        }
+        if reader.seen > BODY_BYTES_MAX {
+            bail!("the reply is over the limit of 256 MiB; correct --reply-until");
+        }
+        Ok(Checked { used, whole: end.is_some(), last: false })
+    }
+
+    fn closed(&self, reader: &mut Reader) -> anyhow::Result<Closed> {
+        match reader.seen {
+            0 => Ok(Closed::BeforeReply),
+            _ => Err(anyhow!(
+                "the server closed within a reply that starts {}",
+                excerpt(&reader.start)
+            )),
+        }
+    }
+
+    fn start(reader: &Reader) -> &[u8] {
+        &reader.start
+    }
+
+    fn shown(request: &[u8]) -> &[u8] {
+        request
+    }
+}

@@ -1,0 +1,78 @@
+//! What the client says and what it expects to hear, with no I/O.
+
+use onecore_model::private::{CUT, quote};
+
+/// Names one request of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageId {
+    pub connection: u32,
+    pub sequence: u64,
+}
+
+/// How far some received bytes took a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checked {
+    /// The bytes that belonged to this reply; any others start the next.
+    pub used: usize,
+    pub whole: bool,
+    /// The server will now close the connection, as it may. Unless the reply is whole, it has
+    /// declined the request, which goes out again.
+    pub last: bool,
+}
+
+/// What it means that the server has closed a connection while it owed a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closed {
+    /// None of the reply had come, so the server may have taken the connection for idle.
+    BeforeReply,
+    WithinReply,
+    /// That is how the reply ends.
+    EndedReply,
+}
+
+/// Each thread has its own copy.
+pub trait Protocol: Clone + Send + 'static {
+    /// One connection's progress through its current reply.
+    type Reader: Default;
+
+    /// Whether the server may close a connection between replies. The client then opens another.
+    const RECONNECTS: bool = false;
+
+    /// Whether pipelined requests share a send, as they do in real clients.
+    const BATCHES: bool = false;
+
+    /// Lends out a request's bytes, which must be the same each time that they are asked for.
+    fn with_request<T>(&mut self, id: MessageId, lend: impl FnOnce(&[u8]) -> T) -> T;
+
+    /// Checks the next bytes of the reply to `id`. The error says what is wrong, and where.
+    fn check(
+        &self,
+        reader: &mut Self::Reader,
+        id: MessageId,
+        bytes: &[u8],
+    ) -> anyhow::Result<Checked>;
+
+    fn closed(&self, _: &mut Self::Reader, _: MessageId) -> anyhow::Result<Closed> {
+        Ok(Closed::WithinReply)
+    }
+
+    /// Whether a server may be sent this request twice.
+    fn is_idempotent(&self, _: MessageId) -> bool {
+        false
+    }
+
+    /// The request and what has come of its reply, for when the rest does not.
+    fn unfinished(&self, _: &Self::Reader, _: MessageId) -> Option<String> {
+        None
+    }
+}
+
+/// How many bytes of a request or a reply a problem shows.
+pub(crate) const SHOWN_BYTES: usize = 80;
+
+/// The start of `bytes`, fit to print.
+#[cold]
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    let start = onecore_model::mix::Bytes(bytes[..bytes.len().min(SHOWN_BYTES)].into());
+    quote(format_args!("{start}{}", String::from_iter((bytes.len() > SHOWN_BYTES).then_some(CUT))))
+}

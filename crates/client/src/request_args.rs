@@ -1,0 +1,196 @@
+//! The flags that describe a user's own requests, for `http-load` and for the sweep.
+
+use std::path::Path;
+
+use anyhow::{anyhow, bail};
+use onecore_model::input::{read_bytes, read_text};
+use onecore_model::mix::{Bytes, ExpectBody, Header, HttpRequest, KEYS_MAX, Statuses, Tls, Trust};
+use onecore_model::units::{
+    count_in, {self},
+};
+
+use crate::response::BODY_BYTES_MAX;
+use crate::tls;
+
+/// For a request's target and header fields together.
+const HEAD_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub struct HttpArgs {
+    /// A header field, or a file with one on each line; repeatable. As in curl, `Name:` removes one and `Name;` sends it empty
+    #[arg(short = 'H', long, value_name = "NAME: VALUE|@FILE", value_parser = headers)]
+    pub header: Vec<Headers>,
+    /// The request's body, up to 16MiB, which is sent as it is
+    #[arg(short = 'd', long, aliases = ["data", "data-binary"], value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = body)]
+    pub body: Option<Bytes>,
+    /// The right statuses, such as 200, 2xx or 200,404
+    #[arg(long, value_name = "LIST")]
+    pub expect_status: Option<Statuses>,
+    /// The right body; `same` is that of a first request
+    #[arg(long, value_name = "same|any|contains:TEXT|@FILE", value_parser = expect_body)]
+    pub expect_body: Option<ExpectBody>,
+}
+
+/// An alias, so that clap takes it for one value.
+type Headers = Vec<Header>;
+
+impl HttpArgs {
+    /// `target` is a path with any query. What is not expected explicitly is taken from `usual`.
+    pub fn request(
+        &self,
+        method: &str,
+        target: &str,
+        usual: (Statuses, ExpectBody),
+    ) -> anyhow::Result<HttpRequest> {
+        let lengths = self
+            .header
+            .iter()
+            .flatten()
+            .map(|it| it.name.len() + it.value.as_ref().map_or(0, String::len));
+        if target.len() + lengths.sum::<usize>() > HEAD_BYTES_MAX {
+            bail!("the path and the header fields are over the limit of 64 KiB");
+        }
+        Ok(HttpRequest {
+            weight: 1,
+            method: method.into(),
+            target: target.into(),
+            headers: self.header.concat(),
+            body: self.body.clone(),
+            expect_status: self.expect_status.clone().unwrap_or(usual.0),
+            expect_body: self.expect_body.clone().unwrap_or(usual.1),
+        })
+    }
+}
+
+/// What holds for all the requests of a run.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+pub struct MixArgs {
+    // clap would print the placeholder itself as a line break.
+    /// In a request, an n in braces is a random number below this, up to 1,000,000 [default: 10k]
+    #[arg(long, value_name = "N", value_parser = count_in(1..=KEYS_MAX))]
+    pub keys: Option<u64>,
+    /// Trust these PEM certificates, and not the system's
+    #[arg(long, alias = "cacert", value_name = "FILE", value_parser = ca)]
+    pub ca: Option<String>,
+    /// Accept any certificate
+    #[arg(short = 'k', long)]
+    pub insecure: bool,
+    /// The name that the certificate must have [default: the URL's host; in a sweep that of the Host field, or localhost]
+    #[arg(long, value_name = "NAME")]
+    pub server_name: Option<String>,
+}
+
+impl MixArgs {
+    /// `name` is the default for `--server-name`, or `None` without TLS. `switch` says how to turn that on.
+    pub fn tls(&self, name: Option<&str>, switch: &str) -> anyhow::Result<Option<Tls>> {
+        let trust = match (&self.ca, self.insecure) {
+            (Some(_), true) => {
+                bail!("--ca and --insecure exclude each other; keep one");
+            }
+            (Some(pem), false) => Trust::Pem(pem.clone()),
+            (None, true) => Trust::Anyone,
+            (None, false) => Trust::System,
+        };
+        let Some(name) = name else {
+            let is_unused = self.ca.is_none() && self.server_name.is_none();
+            return if is_unused {
+                Ok(None)
+            } else {
+                Err(anyhow!("--ca and --server-name are for TLS; {switch}"))
+            };
+        };
+        let tls = Tls { server_name: self.server_name.clone().unwrap_or(name.into()), trust };
+        tls::Connector::new(&tls).map(|_| Some(tls))
+    }
+}
+
+fn is_token(text: &str) -> bool {
+    !text.is_empty()
+        && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&it))
+}
+
+/// The standard methods may be typed in any case.
+pub fn method(text: &str) -> anyhow::Result<String> {
+    let upper = text.to_uppercase();
+    match upper.as_str() {
+        "CONNECT" => bail!("CONNECT opens a tunnel, which has no round trips to count"),
+        "GET" | "HEAD" | "POST" | "PUT" | "PATCH" | "DELETE" | "OPTIONS" | "TRACE" => Ok(upper),
+        _ if is_token(text) => Ok(text.into()),
+        _ => bail!("a method is one word, such as POST"),
+    }
+}
+
+/// Percent-encodes a path and its query as in a URL.
+pub fn target(path: &str) -> anyhow::Result<String> {
+    match path {
+        "*" => Ok(path.into()),
+        _ if path.starts_with('/') => Ok(crate::url::parse(&format!("http://host{path}"))?.target),
+        _ => bail!("write it like 'GET /path', with no host"),
+    }
+}
+
+fn headers(text: &str) -> anyhow::Result<Headers> {
+    let Some(path) = text.strip_prefix('@') else { return header(text).map(|it| vec![it]) };
+    let text = read_text(path_of(path), "a file must follow the @")?;
+    let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let numbered =
+        |(at, line)| header(line).map_err(|it| anyhow!("{path}, field {}: {it}", at + 1));
+    let headers = lines.enumerate().map(numbered).collect::<Result<Vec<_>, _>>()?;
+    if headers.is_empty() { Err(anyhow!("{path} holds no header field")) } else { Ok(headers) }
+}
+
+/// As in curl, `-` is stdin.
+fn path_of(name: &str) -> &Path {
+    Path::new(if name == "-" { "/dev/stdin" } else { name })
+}
+
+fn header(text: &str) -> anyhow::Result<Header> {
+    let (name, value) = match (text.trim().split_once(':'), text.trim().strip_suffix(';')) {
+        (Some((name, value)), _) => {
+            (name.trim_end(), Some(value.trim()).filter(|it| !it.is_empty()))
+        }
+        (None, Some(name)) => (name, Some("")),
+        (None, None) => ("", None),
+    };
+    if !is_token(name)
+        || value.is_some_and(|it| it.contains(|it: char| it.is_ascii_control() && it != '\t'))
+    {
+        bail!("write it on one line, like 'Accept: text/html'");
+    }
+    if ["content-length", "transfer-encoding"].iter().any(|it| name.eq_ignore_ascii_case(it)) {
+        bail!("the client frames the body itself; leave this field out");
+    }
+    Ok(Header { name: name.into(), value: value.map(Into::into) })
+}
+
+fn file(path: &str, bytes_max: u64) -> anyhow::Result<Bytes> {
+    read_bytes(path_of(path), bytes_max, "a file must follow the @").map(Bytes)
+}
+
+fn body(text: &str) -> anyhow::Result<Bytes> {
+    match text.strip_prefix('@') {
+        Some(path) => file(path, *units::MESSAGE_BYTES.end()),
+        None => Ok(Bytes(text.into())),
+    }
+}
+
+/// Text with escapes, or `@FILE`.
+pub fn bytes(text: &str) -> anyhow::Result<Bytes> {
+    let bytes = if text.starts_with('@') { body(text)? } else { text.parse()? };
+    if bytes.0.is_empty() { bail!("give at least one byte") } else { Ok(bytes) }
+}
+
+fn expect_body(text: &str) -> anyhow::Result<ExpectBody> {
+    match (text, text.strip_prefix('@'), text.strip_prefix("contains:")) {
+        ("any", ..) => Ok(ExpectBody::Any),
+        ("same", ..) => Ok(ExpectBody::Same),
+        (_, Some(path), _) => file(path, BODY_BYTES_MAX as u64).map(ExpectBody::Exactly),
+        (.., Some(part)) if !part.is_empty() => Ok(ExpectBody::Contains(Bytes(part.into()))),
+        _ => bail!("write same, any, contains:TEXT or @FILE"),
+    }
+}
+
+fn ca(path: &str) -> anyhow::Result<String> {
+    let pem = read_text(Path::new(path), "--ca must name a PEM file")?;
+    tls::certificates(&pem).map(|_| pem)
+}

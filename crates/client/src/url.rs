@@ -1,0 +1,92 @@
+//! URLs as curl takes them.
+
+use anyhow::anyhow;
+use base64::Engine;
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Url {
+    pub is_https: bool,
+    /// The name that a certificate must have.
+    pub name: String,
+    /// For the `Host` field.
+    pub authority: String,
+    /// `HOST:PORT`, to be resolved.
+    pub address: String,
+    pub target: String,
+    /// For the `Authorization` field, if the URL has a user.
+    pub credentials: Option<String>,
+}
+
+pub fn parse(text: &str) -> anyhow::Result<Url> {
+    let mistake = |what: &dyn std::fmt::Display| {
+        anyhow!("{what}; write it like http://127.0.0.1:7777/plaintext")
+    };
+    let text = text.trim();
+    let has_scheme =
+        text.split_once(":/").is_some_and(|it| it.0.bytes().all(|it| it.is_ascii_alphabetic()));
+    let mut text = if has_scheme { text.into() } else { format!("http://{text}") };
+    // The parser knows nothing of an IPv6 address's zone.
+    let zone = text
+        .find('%')
+        .zip(text.find(']'))
+        .filter(|&(start, end)| start < end && text[..start].contains("/["));
+    let zone: String =
+        zone.map(|(start, end)| text.drain(start..end).collect()).unwrap_or_default();
+    let zone = zone
+        .strip_prefix("%25")
+        .filter(|it| !it.is_empty())
+        .map_or(zone.clone(), |it| format!("%{it}"));
+
+    let url = url::Url::parse(&text).map_err(|error| mistake(&error))?;
+    let (true, Some(host), Some(port)) =
+        (matches!(url.scheme(), "http" | "https"), url.host_str(), url.port_or_known_default())
+    else {
+        return Err(mistake(&"only http and https are spoken"));
+    };
+    let resolved = if host.ends_with(".localhost") {
+        "localhost".into()
+    } else {
+        host.replace(']', &format!("{zone}]"))
+    };
+    let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let basic =
+        base64::engine::general_purpose::STANDARD.encode(Vec::from_iter(percent_decode_str(&user)));
+    Ok(Url {
+        is_https: url.scheme() == "https",
+        name: host.trim_matches(['[', ']']).into(),
+        authority: url[url::Position::BeforeHost..url::Position::AfterPort].into(),
+        address: format!("{resolved}:{port}"),
+        target: url[url::Position::BeforePath..url::Position::AfterQuery]
+            .replace("%7Bn%7D", onecore_model::mix::KEY),
+        credentials: (user != ":").then(|| format!("Basic {basic}")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_finds_its_address_and_its_target() {
+        let cases = [
+            ("localhost:80", "localhost:80", "/"),
+            ("HTTP://LocalHost:/a?b#c", "localhost:80", "/a?b"),
+            ("http:/127.1:81?next=http://x", "127.0.0.1:81", "/?next=http://x"),
+            ("127.0.0.1:81/a/../é b/{n}?k={n}", "127.0.0.1:81", "/%C3%A9%20b/{n}?k={n}"),
+            ("https://[::1]/%2e%41", "[::1]:443", "/%2e%41"),
+            ("http://[fe80::1%252]:8/", "[fe80::1%2]:8", "/"),
+            ("http:///api.localhost:3000", "localhost:3000", "/"),
+            ("bücher.test", "xn--bcher-kva.test:80", "/"),
+        ];
+        for (text, address, target) in cases {
+            let url = parse(text).unwrap();
+            assert_eq!((&*url.address, &*url.target, url.credentials), (address, target, None));
+        }
+        assert_eq!(
+            parse("ann:p%40ss@localhost").unwrap().credentials.unwrap(),
+            "Basic YW5uOnBAc3M="
+        );
+        assert!(["ftp://a/", "http://", "a:99999"].iter().all(|it| parse(it).is_err()));
+    }
+}

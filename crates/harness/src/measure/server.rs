@@ -1,0 +1,300 @@
+//! One server from its start to its stop, and what can be done with it meanwhile.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use onecore_client::{Options, Phase, Rate};
+use onecore_model::cell::{Cell, Placement};
+use onecore_model::mix::Mix;
+use onecore_model::plan::{Entry, Plan, Role};
+use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup};
+use onecore_model::status::Settings;
+use onecore_model::units::CpuList;
+use onecore_model::workload::{Exchange, floor, recipe};
+
+use super::disturbance::Watch;
+use crate::hosts::calls::{
+    BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, PostMortem, RunSlice, Start,
+};
+use crate::hosts::{Testbed, Watched};
+use crate::process::{Launch, Refusal};
+use crate::schedule::layout::Layout;
+
+/// Why a step did not finish.
+pub enum Halt {
+    /// The server's doing, which ends its trial.
+    Server(Outcome, Vec<String>),
+    /// Ours, which ends the sweep.
+    Sweep(anyhow::Error),
+}
+
+impl Halt {
+    /// Names the `phase` in which the server failed, and adds what is known of its end.
+    pub fn explained(
+        self,
+        testbed: &mut Testbed,
+        id: usize,
+        phase: &str,
+    ) -> anyhow::Result<(Outcome, Vec<String>)> {
+        let (outcome, mut problems) = match self {
+            Self::Server(outcome, problems) => (outcome, problems),
+            Self::Sweep(error) => return Err(error),
+        };
+        problems.extend(testbed.server.call(PostMortem { id })?);
+        if let (Outcome::Invalid, Some(first)) = (outcome, problems.first_mut()) {
+            *first = format!("{phase}, {first}");
+        }
+        testbed.stop(id).map(|()| (outcome, problems))
+    }
+}
+
+impl From<anyhow::Error> for Halt {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Sweep(error)
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Server(refusal.outcome(), vec![refusal.problem])
+    }
+}
+
+pub fn unless_problems(problems: Vec<String>) -> Result<(), Halt> {
+    if problems.is_empty() { Ok(()) } else { Err(Halt::Server(Outcome::Invalid, problems)) }
+}
+
+/// The cell that is being measured, and the machines that it is measured on.
+pub struct Context<'a> {
+    pub testbed: &'a mut Testbed,
+    pub plan: &'a Plan,
+    pub scheduled: &'a Scheduled,
+}
+
+impl Context<'_> {
+    pub fn launch(&self, entry: &Entry) -> Launch {
+        let Scheduled { cell, cpus, floor_bytes, .. } = self.scheduled;
+        let on = |entry: &Entry, server_cpus| Launch {
+            ip: self.testbed.ip,
+            spare_cpu: cpus.spare,
+            batch: matches!(cell.placement, Placement::Burst | Placement::Shared),
+            cell: if entry.role == Role::Floor { floor::cell(*cell, *floor_bytes) } else { *cell },
+            start_timeout: self.plan.start_timeout(),
+            ..Launch::new(entry.clone(), server_cpus)
+        };
+        let behind = |it: &Entry, cell| Launch {
+            ip: Ipv4Addr::LOCALHOST.into(),
+            cell,
+            ..on(it, self.upstream_cpu(entry))
+        };
+        let upstream = match recipe(cell).upstream {
+            Some(it) => Some(behind(&it.server.entry(), Cell { traffic: it.traffic, ..*cell })),
+            None => self.plan.upstream().map(|it| behind(it, *cell)),
+        };
+        Launch {
+            upstream: upstream.filter(|_| entry.role == Role::Ranked).map(Box::new),
+            prepare: (entry.role != Role::Floor && !self.plan.prepare.is_empty()).then(|| Entry {
+                command: self.plan.prepare.clone(),
+                dir: self.plan.prepare_dir.clone(),
+                ..Entry::default()
+            }),
+            ..on(entry, cpus.server.clone())
+        }
+    }
+
+    /// A core of its own if there is one, and otherwise off the proxy's as far as can be.
+    fn upstream_cpu(&self, proxy: &Entry) -> CpuList {
+        let Scheduled { cell, cpus, .. } = self.scheduled;
+        let spare = cpus
+            .spare
+            .filter(|_| cell.placement != Placement::Shared && !proxy.mentions("{spare_cpu}"));
+        let client = cpus.client.last().copied().filter(|_| self.testbed.is_one_machine());
+        CpuList(vec![spare.or(client).unwrap_or(cpus.server[0])])
+    }
+
+    pub fn watched(&self, entry: &Entry) -> Watched {
+        let client = self.scheduled.cpus.client.iter().filter(|_| self.testbed.shares_kernel);
+        let launch = self.launch(entry);
+        let upstream = launch.upstream.iter().flat_map(|it| it.cpus.iter());
+        let cpus: CpuList =
+            launch.allowed_cpus().iter().chain(client).chain(upstream).copied().collect();
+        Watched { siblings: self.testbed.server_host.siblings_of(&cpus).0, cpus: cpus.0 }
+    }
+
+    /// `None` where there is no client. A proxy is taken to end TLS, so its upstream gets none.
+    fn exchange(&self, role: Role) -> Option<Exchange> {
+        match (role, recipe(&self.scheduled.cell).exchange(self.plan)?) {
+            (Role::Floor, _) => {
+                Some(floor::exchange(&self.scheduled.cell, self.scheduled.floor_bytes.max(1)))
+            }
+            (Role::Direct, Exchange::Own(mix)) => Some(Exchange::Own(Mix { tls: None, ..mix })),
+            (_, exchange) => Some(exchange),
+        }
+    }
+
+    /// The cell's own traffic.
+    pub fn phase(&self, duration_ns: u64) -> Phase {
+        let rate = self.scheduled.cell.rate;
+        Phase {
+            duration: Duration::from_nanos(duration_ns),
+            rate: rate.map(|rate| Rate { per_second: rate as f64, arrivals: self.plan.arrivals }),
+            bursts: self.scheduled.cell.placement == Placement::Burst,
+            ..Phase::default()
+        }
+    }
+}
+
+pub struct ServerProcess {
+    pub id: usize,
+    pub profile: Profile,
+    pub settings: Settings,
+    /// How long it has been warmed.
+    pub warmed: Duration,
+    pub started_at: Instant,
+    /// It is attached to, and was not seen to hold its port.
+    pub may_be_forwarded: bool,
+    role: Role,
+    is_attached: bool,
+    address: SocketAddr,
+    watched: Watched,
+}
+
+impl ServerProcess {
+    pub fn start(
+        cx: &mut Context<'_>,
+        id: usize,
+        entry: &Entry,
+        profile: Profile,
+    ) -> Result<Self, Halt> {
+        let started = cx.testbed.server.call(Start { id, launch: cx.launch(entry) })??;
+        let is_on =
+            |key: &str| started.settings.get(key).is_some_and(|it| it.is_number() || it == true);
+        Ok(Self {
+            id,
+            profile: Profile {
+                polls: profile.polls || is_on("spin") || is_on("sqpoll_cpu"),
+                ..profile
+            },
+            settings: started.settings,
+            warmed: Duration::ZERO,
+            started_at: Instant::now(),
+            may_be_forwarded: started.may_be_forwarded,
+            role: entry.role,
+            is_attached: entry.attached.is_some(),
+            address: started.address,
+            watched: cx.watched(entry),
+        })
+    }
+
+    /// Opens the cell's connections, and makes a round trip on each.
+    pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
+        let Scheduled { cell, cpus, client_engine, client_wait, .. } = cx.scheduled;
+        let Some(exchange) = cx.exchange(self.role) else { return Ok(None) };
+        let options = Options {
+            target: self.address,
+            cell: *cell,
+            engine: *client_engine,
+            threads: cpus.client_threads,
+            cpus: Vec::new(),
+
+            wait: *client_wait,
+            held_cpu: (cell.placement == Placement::Burst).then(|| cpus.server[0]),
+            // A reply may have to wait for the work on every other message in flight.
+            timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
+
+            seed,
+        };
+        let client_cpus = Layout::of(cx.testbed).client_cpus(&cpus.client);
+        let connect = Connect { id: self.id, options, exchange };
+
+        let (memory_before, began) = (self.memory(cx)?, Instant::now());
+        unless_problems(cx.testbed.connect(&connect, &client_cpus)?)?;
+        unless_problems(
+            cx.testbed.drive(self.id, Phase { greet: true, ..Phase::default() })?.problems,
+        )?;
+        let wall_ns = began.elapsed().as_nanos() as u64;
+        Ok(memory_before.zip(self.memory(cx)?).map(|(before, after)| Setup {
+            wall_ns,
+            resident_bytes: after.0.saturating_sub(before.0),
+            kernel_bytes: after.1.saturating_sub(before.1),
+        }))
+    }
+
+    /// The server's resident bytes and the kernel's, where no other server is up to blur them.
+    fn memory(&self, cx: &mut Context<'_>) -> anyhow::Result<Option<(u64, u64)>> {
+        let Scheduled { cell, sampling, .. } = cx.scheduled;
+        if *sampling == Sampling::Slices || cell.churn || !self.warmed.is_zero() {
+            return Ok(None);
+        }
+        // The kernel frees the last server's sockets lazily, and takes longer for more.
+        std::thread::sleep(Duration::from_micros(cell.open_connections().min(20_000) * 10));
+        cx.testbed.server.call(Memory { id: self.id }).map(Some)
+    }
+
+    /// Checks that the server keeps to its CPUs, and uses the interface that it claims.
+    pub fn confirm(&self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        let cell = cx.scheduled.cell;
+        let connections = if cell.churn { 0 } else { cell.open_connections() };
+        let confirmed = cx.testbed.server.call(Confirm { id: self.id, connections })?;
+        unless_problems(Vec::from_iter(confirmed.err()))
+    }
+
+    /// A server that would work in the slices of others is frozen outside its own.
+    pub fn set_frozen(&self, cx: &mut Context<'_>, frozen: bool) -> anyhow::Result<()> {
+        let disturbs = self.profile.polls || self.profile.works_in_background;
+        if cx.scheduled.sampling == Sampling::SeparateRuns || self.is_attached || !disturbs {
+            return Ok(());
+        }
+        cx.testbed.server.call(Freeze { id: self.id, frozen })
+    }
+
+    /// Traffic with the clocks read around it.
+    pub fn drive(&self, cx: &mut Context<'_>, phase: Phase) -> Result<Measured, Halt> {
+        self.run(cx, phase, Extras::default())
+    }
+
+    /// Whether other work, or the hypervisor, took the CPUs meanwhile.
+    pub fn was_disturbed(&self, cx: &Context<'_>, measured: &Measured) -> bool {
+        let mut watch = Watch::new(&self.watched);
+        watch.add(
+            measured.before.clocks,
+            measured.after.clocks,
+            measured.own_cpu_ns(cx.testbed.shares_kernel),
+        );
+        watch.reason_to_set_aside().is_some()
+    }
+
+    /// Traffic as one turn among other servers' turns.
+    pub fn slice(
+        &self,
+        cx: &mut Context<'_>,
+        phase: Phase,
+        without_stalls: bool,
+    ) -> Result<Measured, Halt> {
+        let Scheduled { cell, sampling, lead_in_ns, .. } = *cx.scheduled;
+        // The clock of a thread that never sleeps cannot be read exactly after a lead-in.
+        let lead_in = Duration::from_nanos(if self.profile.polls { 0 } else { lead_in_ns });
+        // At a fixed rate, delayed acknowledgements are part of the traffic.
+        self.run(
+            cx,
+            phase,
+            Extras {
+                lead_in,
+                without_stalls,
+                acknowledge: sampling == Sampling::Slices && !cell.is_paced(),
+            },
+        )
+    }
+
+    fn run(&self, cx: &mut Context<'_>, phase: Phase, extras: Extras) -> Result<Measured, Halt> {
+        let recipe = recipe(&cx.scheduled.cell);
+        let evict = recipe.fixture.filter(|_| recipe.evicts());
+        let mut measured = cx.testbed.slice(RunSlice {
+            begin: BeginSlice { id: self.id, watched: self.watched.clone(), evict },
+            phase,
+            extras,
+        })?;
+        unless_problems(std::mem::take(&mut measured.outcome.problems))?;
+        Ok(measured)
+    }
+}

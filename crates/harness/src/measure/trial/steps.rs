@@ -1,0 +1,158 @@
+//! The steps of one server's trial in one cell.
+
+use std::time::Duration;
+
+use onecore_client::Phase;
+use onecore_model::cell::Placement;
+use onecore_model::plan::{Entry, Metric};
+use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup, SlowedSlice, Warmup};
+
+use super::totals::Totals;
+use crate::external::warmup;
+use crate::hosts::calls::Read;
+use crate::measure::server::{Context, Halt, ServerProcess, unless_problems};
+use crate::process::{Problem, Reading};
+use crate::schedule::round_trips_each;
+
+/// How much a slowed slice slows the client, as a share of the time per round trip.
+const SLOWDOWN: f64 = 0.2;
+
+pub struct ServerTrial<'a> {
+    pub id: usize,
+    pub entry: &'a Entry,
+    /// `None` for a built-in server.
+    pub profile: Option<Profile>,
+    /// It may come from an earlier cell, and go on to a later one.
+    pub process: &'a mut Option<ServerProcess>,
+    pub totals: Totals,
+    pub before: Reading,
+    pub setup: Option<Setup>,
+}
+
+fn living(process: &Option<ServerProcess>) -> &ServerProcess {
+    process.as_ref().expect("a server that is still in has been started")
+}
+
+impl ServerTrial<'_> {
+    pub fn start(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        if self.process.is_none() {
+            let process = self.process.insert(ServerProcess::start(
+                cx,
+                self.id,
+                self.entry,
+                self.profile.unwrap_or_default(),
+            )?);
+            process.set_frozen(cx, true)?;
+        }
+        if cx.scheduled.cell.placement == Placement::Burst && living(self.process).profile.polls {
+            let problem =
+                "it polls, so it cannot be held off its CPU; compare it on --placements split";
+            return Err(Halt::Server(Outcome::Unsupported, vec![problem.into()]));
+        }
+        Ok(())
+    }
+
+    /// Connects and warms up.
+    pub fn prepare(&mut self, cx: &mut Context<'_>, rng: &mut fastrand::Rng) -> Result<(), Halt> {
+        let process = self.process.as_mut().expect("it has been started");
+        process.set_frozen(cx, false)?;
+        self.setup = process.connect(cx, rng.u64(..))?;
+        // Our own servers do the same in every restart, and looking takes a while.
+        if self.totals.trial.restart == 0 || self.profile.is_some() {
+            process.confirm(cx)?;
+        }
+
+        let warmup = if self.profile.is_some() && cx.plan.warmup_ns.is_none() {
+            warmup::before_cell(cx, process, rng)?
+        } else {
+            Warmup {
+                wall_ns: process.drive(cx, cx.phase(cx.scheduled.warmup_ns))?.outcome.wall_ns,
+                ..Warmup::default()
+            }
+        };
+        process.warmed += Duration::from_nanos(warmup.wall_ns);
+        self.totals.trial.warmup =
+            Some(Warmup { wall_ns: process.warmed.as_nanos() as u64, ..warmup });
+
+        let open_hardware_counters = cx.plan.counters;
+        self.before = cx.testbed.server.call(Read { id: self.id, open_hardware_counters })?;
+        Ok(process.set_frozen(cx, true)?)
+    }
+
+    /// Whether to wait for it to go quiet, before the first slice and after the last.
+    pub fn goes_quiet(&self) -> bool {
+        self.profile.is_some_and(|it| !it.polls && !it.follows_clock)
+    }
+
+    fn phase(cx: &Context<'_>, duration_ns: u64) -> Phase {
+        Phase {
+            record: cx.scheduled.cell.placement.is_end_to_end(),
+            round_trips_each: round_trips_each(cx.scheduled),
+            ..cx.phase(duration_ns)
+        }
+    }
+
+    pub fn slice(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        let Scheduled { cell, sampling, long_run_ns, .. } = *cx.scheduled;
+        let phase = Self::phase(cx, cx.scheduled.turn_ns().0);
+        let for_tails = cell.is_paced() || cx.plan.metric_of(&cell) == Metric::LatencyP99;
+        let without_stalls = sampling == Sampling::SeparateRuns && for_tails && phase.record;
+        let measured = living(self.process).slice(cx, phase, without_stalls)?;
+        self.totals.drove(&measured);
+        let slice = measured.slice();
+        self.totals.trial.slices.push(if phase.bursts { slice.of_bursts() } else { slice });
+        if long_run_ns == 0 {
+            self.totals.keep_latency(measured);
+        }
+        Ok(())
+    }
+
+    /// Slows the client a little. If it was the limit, the rate falls by as much.
+    pub fn slowed_slice(&mut self, cx: &mut Context<'_>, round: u32) -> Result<(), Halt> {
+        let Scheduled { cell, ref cpus, .. } = *cx.scheduled;
+        let machines = cx.testbed.client_hosts.len().max(1) as u64;
+        let threads =
+            (cpus.client_threads.min(cpus.client.len() as u64) * machines).min(cell.connections);
+        let handicap_ns = SLOWDOWN * threads as f64 * 1e9 / self.totals.trial.total().per_second();
+
+        let phase = Phase { handicap_ns, ..Self::phase(cx, cx.scheduled.turn_ns().1) };
+        let measured = living(self.process).slice(cx, phase, false)?;
+        self.totals.drove(&measured);
+        self.totals.trial.slowed_slices.push(SlowedSlice {
+            round,
+            share: SLOWDOWN,
+            slice: measured.slice(),
+        });
+        Ok(())
+    }
+
+    /// Slices are too short for a queue to build up, or for a tail to show.
+    pub fn long_run(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        let phase = Self::phase(cx, cx.scheduled.long_run_ns);
+        let measured = living(self.process).slice(cx, phase, phase.record)?;
+        self.totals.drove(&measured);
+        self.totals.keep_latency(measured);
+        Ok(())
+    }
+
+    pub fn finish(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
+        let process = living(self.process);
+        process.set_frozen(cx, false)?;
+        let reading =
+            cx.testbed.server.call(Read { id: self.id, open_hardware_counters: false })?;
+        let mut usage = reading.since(&self.before, self.totals.round_trips);
+        usage.setup = self.setup;
+        self.totals.trial.usage = Some(usage);
+        self.totals.trial.wire_bytes = self.totals.wire_bytes().filter(|_| cx.plan.has_headroom());
+        if process.profile.works_in_background {
+            self.totals.trial.whole_cpu_ns = self.totals.whole_cpu_ns();
+        }
+        if self.profile.is_some() {
+            process.confirm(cx)?;
+            let total = self.totals.trial.total();
+            let used_none = total.server_cpu_ns * 1000 < total.client_cpu_ns;
+            unless_problems(Vec::from_iter(used_none.then(|| Problem::UsedNoCpu.to_string())))?;
+        }
+        Ok(process.set_frozen(cx, true)?)
+    }
+}

@@ -1,0 +1,124 @@
+//! What can go wrong with a server apart from its replies, each with its remedy.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use onecore_model::private::quote;
+use onecore_model::record::Outcome;
+use onecore_model::units::{CpuList, show_duration};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug)]
+pub enum Problem {
+    NoSpareCpu,
+    NotToldOfWork,
+    NotToldOfRoot,
+    CannotRun(io::Error),
+    EndedEarly(std::process::ExitStatus),
+    NotListening {
+        port: u16,
+        timeout: Duration,
+    },
+    LeftItsCpus {
+        thread: String,
+        cpus: CpuList,
+        given: CpuList,
+    },
+    WrongInterface {
+        claimed: String,
+        found: &'static str,
+    },
+    /// It answered, but none of the processes that we can see did the work.
+    UsedNoCpu,
+    NoSuchProcess(u32),
+    AddressNotStored,
+    NotItsPort {
+        pid: u32,
+        port: u16,
+    },
+    /// It may be behind a forwarder, so only its CPU could show that it does the work.
+    CpuIgnoresTraffic,
+    ChildrenNotCounted,
+    PrepareFailed(std::process::ExitStatus),
+    PrepareUnfinished(Duration),
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSpareCpu => f.write_str(
+                "it needs a whole core besides the server's and the client's, and this host has too few",
+            ),
+            Self::NotToldOfWork => f.write_str(
+                "this cell adds work to each message; pass {work} or {work_ns} to the server",
+            ),
+            Self::NotToldOfRoot => f.write_str("this cell asks for files; pass {root} to the server"),
+            Self::CannotRun(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                write!(f, "cannot run it: {error}; make the program executable with chmod +x")
+            }
+            Self::CannotRun(error) => write!(f, "cannot run it: {error}"),
+            Self::EndedEarly(status) => write!(f, "it ended before it was ready ({status})"),
+            Self::NotListening { port, timeout } => write!(
+                f,
+                "it did not listen on port {port} within {}; raise --start-timeout if it is slow to start, and check that it uses {{port}}",
+                show_duration(*timeout)
+            ),
+            Self::LeftItsCpus { thread, cpus, given } => write!(
+                f,
+                "its thread {} may run on CPUs {cpus}, but it was given {given}; it must keep its affinity", quote(thread)
+            ),
+            Self::WrongInterface { claimed, found } => {
+                write!(f, "it claims {claimed}, but /proc shows {found}")
+            }
+            Self::UsedNoCpu => f.write_str(
+                "its processes used no CPU, so something else answered; start the server itself, and not through Docker, systemd or ssh, or give its own pid to --attach",
+            ),
+            Self::NoSuchProcess(pid) => write!(f, "no process {pid} is running; give the server's pid as this host sees it"),
+            Self::NotItsPort { pid, port } => write!(f, "neither process {pid} nor a descendant listens on port {port}; give the server's own pid and its own port"),
+            Self::AddressNotStored => f.write_str("its address was not stored; give --attach again"),
+            Self::CpuIgnoresTraffic => f.write_str("its process was not seen to hold the port, and its CPU does not follow the traffic; give the server's own pid"),
+            Self::ChildrenNotCounted => f.write_str("it does not wait for its child processes, so the kernel discards their CPU time and there is no CPU figure; make it wait for them, and not ignore SIGCHLD"),
+            Self::PrepareFailed(status) => write!(f, "--prepare failed ({status})"),
+            Self::PrepareUnfinished(timeout) => write!(f, "--prepare did not finish within {}; raise --start-timeout", show_duration(*timeout)),
+        }
+    }
+}
+
+/// Why a server did not start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    /// It cannot run on this host or in this cell, which is not its fault.
+    pub unsupported: bool,
+    pub problem: String,
+}
+
+impl Refusal {
+    pub fn outcome(&self) -> Outcome {
+        if self.unsupported { Outcome::Unsupported } else { Outcome::Invalid }
+    }
+}
+
+impl From<String> for Refusal {
+    fn from(problem: String) -> Self {
+        Self { unsupported: false, problem }
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        let unsupported = matches!(
+            problem,
+            Problem::NoSpareCpu
+                | Problem::NotToldOfWork
+                | Problem::NotToldOfRoot
+                | Problem::ChildrenNotCounted
+        );
+        Self { unsupported, problem: problem.to_string() }
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Problem::CannotRun(error).into()
+    }
+}

@@ -1,0 +1,205 @@
+//! From a plan's entry to a command that can be run. No shell is involved.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, anyhow, bail};
+use onecore_model::cell::{Cell, Placement};
+use onecore_model::plan::{Entry, OUR_SERVERS, placeholders};
+use onecore_model::private::quote;
+use onecore_model::record;
+use onecore_model::units::CpuList;
+use onecore_model::workload::recipe;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::paths::{from_home, sibling, working_folder};
+use crate::external::config;
+use crate::process::problem::Problem;
+
+/// All that is needed to start a server once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub entry: Entry,
+    pub ip: IpAddr,
+    /// One for each worker.
+    pub cpus: CpuList,
+    /// For `{spare_cpu}`.
+    pub spare_cpu: Option<usize>,
+    /// Run under `SCHED_BATCH`.
+    pub batch: bool,
+    /// A descriptor limit lower than ours.
+    pub descriptors: Option<u64>,
+    /// The traffic to come, which decides the work to do for each message.
+    pub cell: Cell,
+    /// The folder to serve, or the file to read.
+    pub files: String,
+    /// How long it may take to listen.
+    pub start_timeout: Duration,
+    /// A backend to start first, for `{upstream_port}`.
+    #[serde(default)]
+    pub upstream: Option<Box<Launch>>,
+    /// A command to run once it listens.
+    pub prepare: Option<Entry>,
+}
+
+impl Launch {
+    /// On loopback, with no work to do.
+    pub fn new(entry: Entry, cpus: CpuList) -> Self {
+        Self {
+            entry,
+            ip: Ipv4Addr::LOCALHOST.into(),
+            cpus,
+            spare_cpu: None,
+            batch: false,
+            descriptors: None,
+            cell: Cell::new(Placement::Split, 1, 64),
+            files: ".".into(),
+            start_timeout: Duration::from_secs(10),
+            upstream: None,
+            prepare: None,
+        }
+    }
+
+    /// Why this entry cannot do what is asked of it, if it cannot.
+    pub(crate) fn impossibility(&self) -> Option<Problem> {
+        // Behind `--upstream`, the work and the files are the upstream's.
+        let only_relays = self.upstream.is_some() && recipe(&self.cell).upstream.is_none();
+        let (entry, black_box) = (&self.entry, !self.entry.is_built_in() && !only_relays);
+        let works = entry.mentions("{work}") || entry.mentions("{work_ns}");
+        if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
+            Some(Problem::NoSpareCpu)
+        } else if black_box && self.cell.work_ns > 0 && !works {
+            Some(Problem::NotToldOfWork)
+        } else if black_box && recipe(&self.cell).needs_document_root() && !entry.mentions("{root}")
+        {
+            Some(Problem::NotToldOfRoot)
+        } else {
+            None
+        }
+    }
+
+    /// The server's CPUs, and the spare one if it asks for that.
+    pub fn allowed_cpus(&self) -> CpuList {
+        let spare = self.spare_cpu.filter(|_| self.entry.mentions("{spare_cpu}"));
+        self.cpus.iter().copied().chain(spare).collect()
+    }
+
+    /// Also returns the folder that holds its copies of files, which must outlive it.
+    pub(crate) fn command(&self, ports: Ports) -> anyhow::Result<(Command, Option<TempDir>)> {
+        let cannot_write = |error| anyhow!("cannot write a temporary file: {error}; set TMPDIR");
+        let needs_folder = self.entry.mentions("{tmp}") || !self.entry.configs.is_empty();
+        let folder = needs_folder
+            .then(|| TempDir::with_prefix("onecore-"))
+            .transpose()
+            .map_err(cannot_write)?;
+        let tmp = folder.as_ref().map_or(Path::new(""), TempDir::path);
+
+        let (port, host) = (ports.own, self.ip.to_string());
+        let mut values = placeholders(
+            &port.to_string(),
+            &host,
+            &self.cpus,
+            self.spare_cpu,
+            &self.cell,
+            &self.files,
+        );
+        values.push(("{tmp}", tmp.to_string_lossy().into()));
+        values.extend(ports.upstream.map(|port| ("{upstream_port}", port.to_string())));
+        let filled = |text: &str| {
+            values.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
+        };
+        let configs = config::write(&self.entry, tmp, filled).map_err(cannot_write)?;
+        let fill = |word: &String| {
+            filled(&from_home(
+                &configs.iter().fold(word.clone(), |word, (name, path)| word.replace(name, path)),
+            ))
+        };
+        let mut command = Command::new(locate(&self.entry)?);
+        command.args(self.entry.command[1..].iter().map(fill));
+        command.envs(self.entry.env.iter().map(|(name, value)| (name, fill(value))));
+        if let Some(dir) = &self.entry.dir {
+            command.current_dir(from_home(dir));
+        }
+        if self.entry.is_built_in() {
+            let (listen, cpus) =
+                (SocketAddr::new(self.ip, port).to_string(), self.cpus.to_string());
+            let arguments = recipe(&self.cell).built_in_args(&listen, &cpus, &self.files);
+            command.args(arguments.iter().map(|word| filled(word)));
+        }
+        Ok((command, folder))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ports {
+    pub own: u16,
+    pub upstream: Option<u16>,
+}
+
+fn locate(entry: &Entry) -> anyhow::Result<PathBuf> {
+    let program = from_home(entry.command.first().context("the command is empty")?);
+    let dir = working_folder(entry);
+    if !dir.is_dir() {
+        bail!("its working folder {} does not exist; correct its dir", quote(dir.display()));
+    }
+    if OUR_SERVERS.contains(&program.as_str()) {
+        return sibling(&program).with_context(|| {
+            format!("{program} is not beside onecore; install again, or build with --release")
+        });
+    }
+    let found = if program.contains('/') {
+        std::path::absolute(dir.join(&program)).ok().filter(|path| path.is_file())
+    } else {
+        let folders =
+            entry.env.get("PATH").map(Into::into).or(env::var_os("PATH")).unwrap_or_default();
+        env::split_paths(&folders).map(|folder| folder.join(&program)).find(|path| path.is_file())
+    };
+    found.with_context(|| {
+        format!("{} was not found; build it, or give its full path", quote(&program))
+    })
+}
+
+/// Identifies an entry's program, or says why it cannot be found.
+pub fn describe(entry: &Entry) -> anyhow::Result<record::Server> {
+    let path = match &entry.attached {
+        Some(attached) => format!("/proc/{}/exe", attached.pid).into(),
+        None => locate(entry)?,
+    };
+    let version =
+        entry.is_built_in().then(|| Command::new(&path).arg("--version").output().ok()).flatten();
+    Ok(record::Server {
+        name: entry.name.clone(),
+        version: version.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()),
+        digest: digest(&path),
+        files: named_files(entry).filter_map(|(word, path)| Some((word, digest(&path)?))).collect(),
+        ..record::Server::default()
+    })
+}
+
+/// The words of a command that are paths of files, such as scripts and settings, also within a
+/// quoted shell command or after `=`. Files that the server probably writes are left out: large
+/// ones, and those with the endings of logs.
+fn named_files(entry: &Entry) -> impl Iterator<Item = (String, PathBuf)> {
+    const BYTES_MAX: u64 = 64 << 20;
+    let dir = working_folder(entry);
+    let words = entry.command.iter().skip(1).flat_map(|word| {
+        word.split([' ', '=', ';', '"', '\''])
+            .filter(move |part| part != word)
+            .chain([word.as_str()])
+    });
+    words.filter_map(move |word| {
+        let path = dir.join(from_home(word));
+        let output =
+            path.extension().is_some_and(|it| ["log", "pid", "out"].iter().any(|end| it == *end));
+        let small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= BYTES_MAX);
+        (small && !output).then(|| (word.to_owned(), path))
+    })
+}
+
+fn digest(path: &Path) -> Option<String> {
+    onecore_model::input::digest(fs::File::open(path).ok()?).ok()
+}

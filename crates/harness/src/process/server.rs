@@ -1,0 +1,308 @@
+//! A running server. Dropping it kills all its processes.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::process::ExitStatus;
+use std::sync::mpsc::Receiver;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use onecore_linux::child::{Confinement, Signal};
+use onecore_linux::process::{
+    Stat, {self},
+};
+use onecore_linux::{cpu, interrupt, net, perf};
+use onecore_model::exit;
+use onecore_model::plan::Entry;
+use onecore_model::status::{Counter, Settings, Status};
+use onecore_model::units::CpuList;
+use tempfile::TempDir;
+
+use crate::external::attach::attach;
+use crate::process::output::{
+    Tail, {self},
+};
+use crate::process::problem::{Problem, Refusal};
+use crate::process::processes::Processes;
+use crate::process::program::{Launch, Ports};
+
+const POLL_EVERY: Duration = Duration::from_millis(1);
+
+/// Runs a built-in program that ends by itself, with further `arguments`, and returns its output.
+/// An invalid result, with exit code 1, is output too.
+pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal> {
+    let (mut processes, stderr, _folder) = spawn(launch, Ports::default(), arguments)?;
+    let stdout = processes.child().stdout.take().expect("stdout is piped");
+    while net::wait_readable([stdout.as_fd()], Some(100 * POLL_EVERY))? == [false] {
+        if interrupt::requested() {
+            return Err("interrupted".to_owned().into());
+        }
+    }
+    let (output, status) = (std::io::read_to_string(stdout)?, processes.child().wait()?);
+    if output.is_empty() { Err(early_end(launch, status, &stderr)) } else { Ok(output) }
+}
+
+fn spawn(
+    launch: &Launch,
+    ports: Ports,
+    arguments: &[&str],
+) -> Result<(Processes, Tail, Option<TempDir>), Refusal> {
+    if let Some(problem) = launch.impossibility() {
+        return Err(problem.into());
+    }
+    let (mut command, folder) = launch.command(ports).map_err(|it| it.to_string())?;
+    command.args(arguments);
+    let Launch { batch, descriptors, .. } = *launch;
+    let confinement = Confinement { cpus: launch.allowed_cpus().0, batch, descriptors };
+    let mut processes = Processes::spawn(command, confinement, launch.entry.is_built_in())?;
+    let stderr = Tail::follow(processes.child().stderr.take().expect("stderr is piped"))?;
+    Ok((processes, stderr, folder))
+}
+
+/// Runs the launch's `prepare` command against the server on `port`.
+fn prepare(launch: &Launch, entry: Entry, port: u16) -> Result<(), Refusal> {
+    let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
+    let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
+        .map_err(|refusal| format!("--prepare: {}", refusal.problem))?;
+    let deadline = Instant::now() + launch.start_timeout;
+    let problem = loop {
+        match processes.exit_status() {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => break Problem::PrepareFailed(status),
+            None if Instant::now() > deadline || interrupt::requested() => {
+                break Problem::PrepareUnfinished(launch.start_timeout);
+            }
+            None => sleep(POLL_EVERY),
+        }
+    };
+    Err(stderr.after(problem.to_string()).into())
+}
+
+/// With nobody listening, a socket can end up connected to itself.
+fn listens(address: SocketAddr) -> bool {
+    let probe = TcpStream::connect_timeout(&address, Duration::from_millis(200));
+    probe.and_then(|it| it.local_addr()).is_ok_and(|from| from != address)
+}
+
+/// Exit code 3 means "unsupported" only in our own programs.
+fn early_end(launch: &Launch, status: ExitStatus, stderr: &Tail) -> Refusal {
+    match launch.entry.runs_our_program() && status.code() == Some(exit::UNSUPPORTED.into()) {
+        true => Refusal {
+            unsupported: true,
+            problem: stderr.text().trim_start_matches("error: ").replace('`', "'"),
+        },
+        false => stderr.after(Problem::EndedEarly(status).to_string()).into(),
+    }
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    /// Empty unless the server is built in.
+    pub settings: Settings,
+    /// It is attached to, and was not seen to hold its port.
+    pub may_be_forwarded: bool,
+    pub(crate) processes: Processes,
+    pub(crate) status: Option<Receiver<Status>>,
+    pub(crate) workers: usize,
+    pub(crate) hardware: Vec<(Counter, perf::Counter)>,
+    allowed_cpus: CpuList,
+    stderr: Tail,
+    /// These go after the processes that use them.
+    pub(crate) upstream: Option<Box<Server>>,
+    folder: Option<TempDir>,
+}
+
+impl Server {
+    /// Returns once the server accepts connections, and has been prepared.
+    pub fn start(launch: &Launch) -> Result<Self, Refusal> {
+        if let Some(attached) = &launch.entry.attached {
+            return attach(launch, attached);
+        }
+        let upstream = launch.upstream.as_deref().map(Self::start).transpose();
+        let upstream = upstream
+            .map_err(|it| Refusal { problem: format!("its upstream: {}", it.problem), ..it })?;
+        let ours = launch.entry.is_built_in();
+        let own = if ours { 0 } else { TcpListener::bind((launch.ip, 0))?.local_addr()?.port() };
+        let ports = Ports { own, upstream: upstream.as_ref().map(|it| it.address.port()) };
+        let (mut processes, stderr, folder) = spawn(launch, ports, &[])?;
+        let status = processes.child().stdout.take().map(output::status_lines).transpose()?;
+        let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
+        (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
+        server.await_listening(launch)?;
+        if let Some(entry) = &launch.prepare {
+            prepare(launch, entry.clone(), server.address.port())?;
+        }
+        server.look_for_children();
+        Ok(server)
+    }
+
+    pub(crate) fn new(
+        launch: &Launch,
+        address: SocketAddr,
+        processes: Processes,
+        stderr: Tail,
+    ) -> Self {
+        Self {
+            address,
+            settings: Settings::new(),
+            may_be_forwarded: false,
+            processes,
+            status: None,
+            workers: launch.cpus.len(),
+            hardware: Vec::new(),
+            allowed_cpus: launch.allowed_cpus(),
+            stderr,
+            upstream: None,
+            folder: None,
+        }
+    }
+
+    fn await_listening(&mut self, launch: &Launch) -> Result<(), Refusal> {
+        let deadline = Instant::now() + launch.start_timeout;
+        while Instant::now() < deadline && !interrupt::requested() {
+            if self.is_listening() {
+                return Ok(());
+            }
+            if let Some(status) = self.exit_status() {
+                return Err(early_end(launch, status, &self.stderr));
+            }
+            sleep(POLL_EVERY);
+        }
+        let problem =
+            Problem::NotListening { port: self.address.port(), timeout: launch.start_timeout };
+        Err(self.stderr.after(problem.to_string()).into())
+    }
+
+    fn is_listening(&mut self) -> bool {
+        let Some(status) = &self.status else {
+            // A server that is told only the port may take `localhost` to be either address.
+            let other = SocketAddr::new(Ipv6Addr::LOCALHOST.into(), self.address.port());
+            let other = (self.address.ip() == Ipv4Addr::LOCALHOST).then_some(other);
+            // Our own is tried again last, in case a server for both began to listen in between.
+            let found = other.filter(|it| listens(*it) && !listens(self.address));
+            self.address = found.unwrap_or(self.address);
+            return found.is_some() || listens(self.address);
+        };
+        let Ok(Status::Ready { listen, settings, .. }) = status.recv_timeout(POLL_EVERY) else {
+            return false;
+        };
+        (self.address, self.settings) = (listen, settings);
+        true
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.processes.leader()
+    }
+
+    /// How it ended, once no process of it is left running.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.processes.exit_status()
+    }
+
+    /// What is known of a server that misbehaved: whether it has ended, and its last words.
+    pub fn post_mortem(&mut self) -> Option<String> {
+        let said = self.stderr.last_words();
+        let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
+
+        let upstream = self.upstream.as_mut().and_then(|it| it.exit_status());
+        let upstream = upstream.map(|status| format!("its upstream ended ({status})"));
+        [ended, upstream, said].into_iter().flatten().reduce(|one, next| format!("{one}; {next}"))
+    }
+
+    /// Stops every thread where it stands, and returns once they have stopped.
+    pub fn freeze(&mut self) {
+        self.look_for_children();
+        self.processes.signal(Signal::STOP);
+        let deadline = Instant::now() + Duration::from_secs(2);
+        for (pid, tid) in self.processes.threads() {
+            let running =
+                || Stat::of_thread(pid, tid).is_some_and(|it| matches!(it.state, 'R' | 'S' | 'D'));
+            while running() && Instant::now() < deadline {
+                sleep(POLL_EVERY / 10);
+            }
+        }
+    }
+
+    pub fn thaw(&self) {
+        self.processes.signal(Signal::CONT);
+    }
+
+    /// Sends SIGTERM and waits. `None` means that it is still running after `timeout`.
+    pub fn terminate(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        if self.processes.are_attached() {
+            return None;
+        }
+        let deadline = Instant::now() + timeout;
+        let mut status = self.exit_status();
+        if status.is_none() {
+            self.look_for_children();
+            self.processes.signal(Signal::TERM);
+            self.thaw();
+        }
+        while status.is_none() && Instant::now() < deadline {
+            sleep(POLL_EVERY / 4);
+            status = self.exit_status();
+        }
+        status
+    }
+
+    /// Asks `/proc` whether the server is still there, whether it keeps to its CPUs and, if it is built in, whether it uses
+    /// the interface that it is named for. `connections` must be open and served.
+    pub fn confirm(&mut self, connections: u64) -> Result<(), String> {
+        if self.exit_status().is_some() {
+            return Err("it has gone".into());
+        }
+        let checked = self.check_affinity().and_then(|()| self.check_interface(connections));
+        checked.map_err(|problem| problem.to_string())
+    }
+
+    pub fn check_affinity(&mut self) -> Result<(), Problem> {
+        if self.processes.are_attached() {
+            return Ok(());
+        }
+        self.look_for_children();
+        for (_, tid) in self.processes.threads() {
+            let cpus = CpuList(cpu::allowed_for(tid).unwrap_or_default());
+            if !cpus.iter().all(|cpu| self.allowed_cpus.contains(cpu)) {
+                let (thread, given) = (process::thread_name(tid), self.allowed_cpus.clone());
+                return Err(Problem::LeftItsCpus { thread, cpus, given });
+            }
+        }
+        Ok(())
+    }
+
+    /// How it waits for its sockets, unless `/proc` does not let us see.
+    pub fn interface(&mut self) -> Option<&'static str> {
+        self.look_for_children();
+        (self.descriptors() > 0).then(|| match self.holds_ring_and_epoll() {
+            (true, true) => "epoll, and has an io_uring open too",
+            (true, false) => "io_uring",
+            (false, true) => "epoll",
+            (false, false) => "blocking calls or poll",
+        })
+    }
+
+    fn holds_ring_and_epoll(&self) -> (bool, bool) {
+        let descriptors: Vec<_> =
+            self.processes.members.iter().flat_map(|&pid| process::descriptors(pid)).collect();
+        let holds = |kind: &str| descriptors.contains(&format!("anon_inode:[{kind}]"));
+        (holds("io_uring"), holds("eventpoll"))
+    }
+
+    fn check_interface(&self, connections: u64) -> Result<(), Problem> {
+        let Some(named) = self.settings.get("model").and_then(|model| model.as_str()) else {
+            return Ok(());
+        };
+        let found = match self.holds_ring_and_epoll() {
+            (true, false) => "io_uring",
+            (false, true) => "epoll",
+            (false, false) if process::threads(self.pid()).len() as u64 > connections => "threads",
+            _ => "something else",
+        };
+        if found == named {
+            Ok(())
+        } else {
+            Err(Problem::WrongInterface { claimed: named.into(), found })
+        }
+    }
+}

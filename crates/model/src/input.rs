@@ -1,0 +1,36 @@
+//! Files that a user names. An error starts with the path.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{anyhow, bail};
+
+use crate::units::show_size;
+
+/// `remedy` is for a file that cannot be read, as in `--plan must name a TOML file`.
+pub fn read_bytes(path: &Path, bytes_max: u64, remedy: &str) -> anyhow::Result<Vec<u8>> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(bytes_max + 1).read_to_end(&mut bytes))
+        .map_err(|error| anyhow!("{name}: {error}; {remedy}"))?;
+    if bytes.len() as u64 > bytes_max {
+        bail!("{name}: it is over the limit of {}", show_size(bytes_max));
+    }
+    Ok(bytes)
+}
+
+/// Up to 1 MiB. A byte-order mark may say UTF-16, as Windows tools write it.
+pub fn read_text(path: &Path, remedy: &str) -> anyhow::Result<String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path, 1 << 20, remedy)?) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(anyhow!("{}: it is not Unicode text; save it as UTF-8", path.display())),
+    }
+}
+
+/// The length and CRC-32, which tell one version of something from another.
+pub fn digest(bytes: impl Read) -> std::io::Result<String> {
+    let mut reader = flate2::CrcReader::new(bytes);
+    let length = std::io::copy(&mut reader, &mut std::io::sink())?;
+    Ok(format!("{length}-{:08x}", reader.crc().sum()))
+}

@@ -1,0 +1,211 @@
+//! A user's own requests, and what must come back.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::is_default;
+
+/// It stands for a number below [`Mix::keys`], of [`KEY_DIGITS`] digits.
+pub const KEY: &str = "{n}";
+pub const KEY_DIGITS: usize = 6;
+pub const KEYS_MAX: u64 = 1_000_000;
+pub const KEYS_DEFAULT: u64 = 10_000;
+
+/// Each message is one of the requests, drawn by weight.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mix {
+    #[serde(flatten)]
+    pub requests: Requests,
+    pub keys: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Option<Tls>,
+}
+
+impl Mix {
+    pub fn headers(&self) -> impl Iterator<Item = &Header> {
+        let requests =
+            if let Requests::Http(requests) = &self.requests { &requests[..] } else { &[] };
+        requests.iter().flat_map(|request| &request.headers)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Requests {
+    Http(Vec<HttpRequest>),
+    Raw(Vec<RawRequest>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpRequest {
+    pub weight: u64,
+    pub method: String,
+    /// The path and the query, percent-encoded.
+    pub target: String,
+    pub headers: Vec<Header>,
+    pub body: Option<Bytes>,
+    pub expect_status: Statuses,
+    pub expect_body: ExpectBody,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub name: String,
+    /// `None` removes a field that would be sent by default. Records hide the value.
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExpectBody {
+    Any,
+    /// That of a first request, made beforehand.
+    Same,
+    Contains(Bytes),
+    Exactly(Bytes),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RawRequest {
+    pub weight: u64,
+    pub send: Bytes,
+    pub reply: Reply,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Exactly(Bytes),
+    /// Anything up to and with the first of these.
+    Until(Bytes),
+    /// Any so many bytes.
+    Length(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tls {
+    pub server_name: String,
+    pub trust: Trust,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trust {
+    System,
+    Pem(String),
+    Anyone,
+}
+
+/// Written with `\r`, `\n`, `\t`, `\\` and `\xNN`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+pub struct Bytes(pub Vec<u8>);
+
+impl FromStr for Bytes {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+        let hex = |digit: &u8| char::from(*digit).to_digit(16).unwrap_or(0) as u8;
+        loop {
+            let (byte, after) = match rest {
+                [] => return Ok(Self(bytes)),
+                [b'\\', b'r', after @ ..] => (b'\r', after),
+                [b'\\', b'n', after @ ..] => (b'\n', after),
+                [b'\\', b't', after @ ..] => (b'\t', after),
+                [b'\\', b'\\', after @ ..] => (b'\\', after),
+                [b'\\', b'x', high, low, after @ ..]
+                    if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() =>
+                {
+                    (hex(high) << 4 | hex(low), after)
+                }
+                [b'\\', ..] => {
+                    bail!(r"a backslash must start \r, \n, \t, \\ or \xNN");
+                }
+                [byte, after @ ..] => (*byte, after),
+            };
+            bytes.push(byte);
+            rest = after;
+        }
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|&byte| match byte {
+            b'"' | b'\'' => char::from(byte).fmt(f),
+            _ => byte.escape_ascii().fmt(f),
+        })
+    }
+}
+
+/// Codes such as `404`, and classes such as `2xx`, with commas between them.
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+pub struct Statuses(Vec<(u16, u16)>);
+
+impl Statuses {
+    pub fn ok() -> Self {
+        Self(vec![(200, 200)])
+    }
+
+    pub fn successful() -> Self {
+        Self(vec![(200, 299)])
+    }
+
+    #[inline]
+    pub fn contains(&self, status: u16) -> bool {
+        self.0.iter().any(|&(low, high)| (low..=high).contains(&status))
+    }
+}
+
+impl FromStr for Statuses {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let range = |item: &str| {
+            let item = item.trim().to_lowercase();
+            let range = match item.strip_suffix("xx") {
+                Some(class) => {
+                    class.parse::<u8>().map(|it| (u16::from(it) * 100, u16::from(it) * 100 + 99))
+                }
+                None => item.parse().map(|code| (code, code)),
+            };
+            range.ok().filter(|(low, _)| (200..1000).contains(low))
+        };
+        let ranges = text.split(',').map(range).collect::<Option<_>>();
+        ranges.map(Self).context("write it like 200, 2xx or 200,404, from 200 to 999")
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let item = |&(low, high): &(u16, u16)| {
+            if low == high { low.to_string() } else { format!("{}xx", low / 100) }
+        };
+        self.0.iter().map(item).collect::<Vec<_>>().join(",").fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_survives_being_written_and_a_stray_backslash_is_refused() {
+        let all = Bytes((0..=255).collect());
+        assert_eq!(all.to_string().parse::<Bytes>().unwrap(), all);
+        assert_eq!(r"é\x0D\n".parse::<Bytes>().unwrap(), Bytes("é\r\n".into()));
+        assert!([r"\", r"\q", r"\x4", r"\x+1"].iter().all(|it| it.parse::<Bytes>().is_err()));
+    }
+
+    #[test]
+    fn statuses_are_codes_and_classes() {
+        let statuses: Statuses = "2XX, 404".parse().unwrap();
+        assert_eq!([204, 404, 405].map(|it| statuses.contains(it)), [true, true, false]);
+        assert_eq!(statuses.to_string(), "2xx,404");
+        assert!(["", "1xx", "20", "255xx", "ok"].iter().all(|it| it.parse::<Statuses>().is_err()));
+    }
+}

@@ -1,0 +1,471 @@
+//! What a sweep stores: one [`Run`], and a [`Trial`] for each process of each server.
+//!
+//! docs/records.md describes the format. Every later release must read what this one writes, so
+//! a new field needs a default and an old one keeps its meaning.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cell::{Cell, ClientEngine, ClientWait};
+use crate::host::Host;
+use crate::is_default;
+use crate::plan::Plan;
+use crate::status::{Counters, Settings};
+use crate::units::CpuList;
+
+pub const FORMAT_VERSION: u32 = 3;
+
+/// Without slowed slices to judge by, a client that is busier than this is taken for the limit.
+pub const CLIENT_BUSY_MAX: f64 = 0.9;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub format_version: u32,
+    pub onecore_version: String,
+    /// UTC, in RFC 3339.
+    pub started: String,
+    /// The words after `onecore`; empty where they hold private text.
+    pub command: Vec<String>,
+    pub seed: u32,
+    pub plan: Plan,
+    /// Where the servers ran.
+    pub host: Host,
+    /// Where the load came from, if that is elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_hosts: Vec<Host>,
+    /// In the order of the plan's servers.
+    pub servers: Vec<Server>,
+    /// Empty until the pilot has finished.
+    pub schedule: Vec<Scheduled>,
+    /// The margin of `--fail-if-worse`, which a resumed run keeps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_if_worse: Option<f64>,
+    /// The type of the filesystem that held the files which were served or read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch_filesystem: Option<String>,
+    /// Names the file with the plan's private text, and salts the digests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub salt: String,
+    /// For each part of the plan that is left out, a digest of its name and one of its value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub digests: BTreeMap<String, String>,
+}
+
+impl Run {
+    pub fn server(&self, name: &str) -> Option<&Server> {
+        self.servers.iter().find(|it| it.name == name)
+    }
+}
+
+/// What was learnt about a server before measuring it.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    #[serde_with(skip_apply)]
+    pub name: String,
+    /// Known for built-in servers only.
+    #[serde_with(skip_apply)]
+    pub version: Option<String>,
+    /// The program's length and CRC-32, to tell one build from another.
+    #[serde_with(skip_apply)]
+    pub digest: Option<String>,
+    pub settings: Settings,
+    /// Failures in the short form of `onecore check`.
+    pub failed_checks: Vec<String>,
+    /// The same for each file that its command names, such as a script. Records have these among
+    /// the run's `digests`.
+    pub files: BTreeMap<String, String>,
+    /// How long it took to listen.
+    pub start_ns: u64,
+    /// Known for servers that are not built in.
+    #[serde(rename = "habits")]
+    pub profile: Option<Profile>,
+    /// How it waits for its sockets, as far as `/proc` shows; with `--headroom` only.
+    pub interface: Option<String>,
+    /// What went wrong outside its trials.
+    pub failures: Vec<Failure>,
+    pub aged: Option<Aged>,
+}
+
+impl Server {
+    pub fn failure_in(&self, cell: Cell) -> Option<&Failure> {
+        self.failures.iter().find(|it| it.cell.is_none_or(|failed| failed == cell.as_planned()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// `None` for every cell.
+    pub cell: Option<Cell>,
+    pub outcome: Outcome,
+    pub problems: Vec<String>,
+}
+
+/// The process that was studied, measured again at the end of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aged {
+    pub age_ns: u64,
+    /// Its CPU per round trip then, over that at the end of the study.
+    pub cost_ratio: f64,
+}
+
+/// What a server does besides answering, which decides how it can be measured fairly.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// How much continuous traffic it took until its cost stopped moving.
+    #[serde_with(skip_apply)]
+    pub settles_ns: u64,
+    /// It burns a CPU while idle.
+    pub polls: bool,
+    /// It goes on working after its last reply.
+    pub works_in_background: bool,
+    /// How long after the last reply that work may begin.
+    pub background_delay_ns: u64,
+    /// It puts work off for as long as there is traffic.
+    pub defers_until_idle: bool,
+    /// It works or pauses by the clock, or for longer than a slice.
+    pub follows_clock: bool,
+}
+
+/// How one cell is measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scheduled {
+    pub cell: Cell,
+    pub cpus: Cpus,
+    #[serde(rename = "separate")]
+    pub sampling: Sampling,
+    pub restarts: u32,
+    /// Slices of each server in each restart.
+    pub rounds: u32,
+    pub slice_ns: u64,
+    pub warmup_ns: u64,
+    /// How long a restart of all the servers should take.
+    pub restart_ns: u64,
+    /// Why this host cannot run the cell, with the remedy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_engine: ClientEngine,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_wait: ClientWait,
+    /// Unmeasured traffic before each slice, which warms the caches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lead_in_ns: u64,
+    /// At a fixed rate, the long run that ends each trial and gives the tail latency.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long_run_ns: u64,
+    /// With `--headroom`, the size of the messages that our own loops echo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub floor_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum Sampling {
+    /// All the servers are up at once, and get a slice of `slice_ns` in each round.
+    #[default]
+    Slices,
+    /// One is up at a time, for a run of `slice_ns` that is timed in `rounds` equal parts.
+    SeparateRuns,
+}
+
+impl From<bool> for Sampling {
+    fn from(separate: bool) -> Self {
+        if separate { Self::SeparateRuns } else { Self::Slices }
+    }
+}
+
+impl From<Sampling> for bool {
+    fn from(sampling: Sampling) -> Self {
+        sampling == Sampling::SeparateRuns
+    }
+}
+
+impl Scheduled {
+    /// How long a server is driven in one round, and in a slowed slice.
+    pub fn turn_ns(&self) -> (u64, u64) {
+        match self.sampling {
+            Sampling::Slices => (self.slice_ns, self.slice_ns),
+            Sampling::SeparateRuns => {
+                (self.slice_ns / u64::from(self.rounds), (self.slice_ns / 8).min(200_000_000))
+            }
+        }
+    }
+
+    /// A client that sleeps can be the limit without looking busy, so it is slowed to find out.
+    pub fn has_slowed_slices(&self) -> bool {
+        self.cell.placement.is_end_to_end()
+            && !self.cell.is_paced()
+            && self.client_wait == ClientWait::Sleep
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cpus {
+    pub server: CpuList,
+    pub client: CpuList,
+    pub client_threads: u64,
+    /// One that neither uses, for a polling kernel thread.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Valid,
+    Invalid,
+    Unsupported,
+}
+
+/// One server process, from start to stop, in one cell.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    #[serde_with(skip_apply)]
+    pub cell: Cell,
+    /// Trials of one cell with the same number are compared with each other.
+    #[serde_with(skip_apply)]
+    pub restart: u32,
+    #[serde_with(skip_apply)]
+    pub server: String,
+    #[serde_with(skip_apply)]
+    pub outcome: Outcome,
+    pub problems: Vec<String>,
+    /// One for each round; a separate run is one long slice, or two halves.
+    pub slices: Vec<Slice>,
+    /// Format 1 only.
+    pub slowed: Option<Slowed>,
+    pub slowed_slices: Vec<SlowedSlice>,
+    /// The server's CPU while it was not being driven, from the warm-up until it had gone quiet.
+    pub outside_cpu_ns: Option<u64>,
+    /// All its CPU over that time, where it works in the background and so a slice's own CPU may
+    /// belong to other traffic.
+    pub whole_cpu_ns: Option<u64>,
+    /// It was still working when the wait for that ended, so some of its CPU is not counted.
+    pub never_quiet: bool,
+    /// The share of a CPU that a proxy's upstream used while there was traffic.
+    pub upstream_busy: Option<f64>,
+    /// The mean length of a request and of a reply on the wire; with `--headroom` only.
+    pub wire_bytes: Option<(u64, u64)>,
+    /// Requests that were sent again because the server closed a connection that had been used.
+    pub retries: u64,
+    pub warmup: Option<Warmup>,
+    pub stalls: Option<Stalls>,
+    /// See [`crate::latency::encode`].
+    pub latency: Option<String>,
+    pub connect_latency: Option<String>,
+    pub pacing: Option<Pacing>,
+    pub usage: Option<Usage>,
+    pub disturbance: Disturbance,
+    /// Why the trial does not count, by a rule that never sees its result.
+    pub set_aside: Option<String>,
+}
+
+impl Trial {
+    pub fn new(cell: Cell, restart: u32, server: &str) -> Self {
+        Self { cell, restart, server: server.into(), ..Self::default() }
+    }
+
+    /// All the slices as one.
+    pub fn total(&self) -> Slice {
+        self.slices.iter().sum()
+    }
+}
+
+/// A stretch of traffic, from the first send until the last reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub round_trips: u64,
+    /// In bursts, the time that [`Slice::of_bursts`] charges.
+    pub wall_ns: u64,
+    /// In bursts, the time from each release of the server until its last reply.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub released_ns: u64,
+    pub server_cpu_ns: u64,
+    /// Neither this nor the next counts polling that found nothing.
+    pub client_cpu_ns: u64,
+    /// The load on the client's busiest CPU.
+    pub client_busy_ns: u64,
+    /// The median latency; 0 where none was recorded, and in a sum.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub p50_ns: u64,
+}
+
+impl Slice {
+    /// Charges bursts the larger of their wall time and the server's CPU time, so that work done
+    /// during a hold counts too. Where the client was still sending or checking large messages, the
+    /// server waited for it: beyond its CPU time it is charged only while the client was idle.
+    pub fn of_bursts(self) -> Self {
+        let client_idle_ns = self.wall_ns.saturating_sub(self.client_busy_ns);
+        let wall_ns = self.wall_ns.clamp(self.server_cpu_ns, self.server_cpu_ns + client_idle_ns);
+        Self { wall_ns, released_ns: self.wall_ns, ..self }
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.round_trips as f64 * 1e9 / self.wall_ns as f64
+    }
+
+    pub fn server_cpu_us(&self) -> f64 {
+        self.server_cpu_ns as f64 / 1e3 / self.round_trips as f64
+    }
+
+    pub fn client_busy(&self) -> f64 {
+        self.client_busy_ns as f64 / self.wall_ns.max(self.released_ns) as f64
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Slice> for Slice {
+    fn sum<I: Iterator<Item = &'a Slice>>(slices: I) -> Self {
+        slices.fold(Self::default(), |sum, slice| Self {
+            round_trips: sum.round_trips.saturating_add(slice.round_trips),
+            wall_ns: sum.wall_ns.saturating_add(slice.wall_ns),
+            released_ns: sum.released_ns.saturating_add(slice.released_ns),
+            server_cpu_ns: sum.server_cpu_ns.saturating_add(slice.server_cpu_ns),
+            client_cpu_ns: sum.client_cpu_ns.saturating_add(slice.client_cpu_ns),
+            client_busy_ns: sum.client_busy_ns.saturating_add(slice.client_busy_ns),
+            p50_ns: 0,
+        })
+    }
+}
+
+/// A slice with the client slowed on purpose, straight after the trial's last ordinary one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slowed {
+    /// The delay added to each round trip, as a share of the time that one took before.
+    pub share: f64,
+    pub round_trips: u64,
+    pub wall_ns: u64,
+}
+
+/// A slice with the client slowed on purpose, to be set against the same round's ordinary one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowedSlice {
+    pub round: u32,
+    /// The delay added to each round trip, as a share of the time that one takes the client.
+    pub share: f64,
+    #[serde(flatten)]
+    pub slice: Slice,
+}
+
+/// The continuous traffic that a server got before it was measured.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warmup {
+    pub wall_ns: u64,
+    /// It ended at the cap, with the cost still moving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsettled: bool,
+    /// The server's CPU per round trip in each of its equal parts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_ns_per_round_trip: Vec<u64>,
+}
+
+/// The part of a long run in which the host itself stood still. The trial's `latency` leaves it out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stalls {
+    pub watched_ns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub set_aside_ns: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latency: Option<String>,
+}
+
+/// Why a trial does not count. Records hold the words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum SetAside {
+    #[strum(to_string = "cgroup throttling")]
+    Throttling,
+    #[strum(to_string = "steal time")]
+    StealTime,
+    #[strum(to_string = "other work on its CPUs")]
+    OtherWork,
+    #[strum(to_string = "work on an SMT sibling")]
+    SiblingWork,
+}
+
+/// How well a fixed rate was kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pacing {
+    /// Messages that fell due.
+    pub offered: u64,
+    /// Those that were never sent.
+    pub unsent: u64,
+    /// Those that left late although a connection was free.
+    pub late: u64,
+    /// At the end, messages were still waiting for a free connection.
+    pub saturated: bool,
+    /// The client could not keep the schedule, so the figures are not the server's.
+    pub generator_late: bool,
+}
+
+impl Pacing {
+    /// Adds another thread's, machine's or slice's counts.
+    pub fn merge(&mut self, other: Self) {
+        self.offered += other.offered;
+        self.unsent += other.unsent;
+        self.late += other.late;
+        self.saturated |= other.saturated;
+        self.generator_late |= other.generator_late;
+    }
+}
+
+/// What the server used over all of a trial's traffic after the warm-up, lead-ins included.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub round_trips: u64,
+    /// The kernel's counts: `user_ns`, `system_ns`, `context_switches`, `resident_bytes_peak`,
+    /// and others where the host has them.
+    pub kernel: Counters,
+    /// The server's own counts; built-in servers only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own: Counters,
+    /// What it took to open the connections; separate runs only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setup: Option<Setup>,
+    /// Each worker's receives, where there are several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker_receives: Vec<u64>,
+}
+
+/// From before the first connection until each had made a round trip.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub wall_ns: u64,
+    /// The growth of the server's resident memory.
+    pub resident_bytes: u64,
+    /// The growth of the kernel's own memory on the server's host; on loopback, for both ends.
+    pub kernel_bytes: u64,
+}
+
+/// What else happened during a trial's slices.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disturbance {
+    /// Other work on the CPUs of the server and the client.
+    pub other_ns: u64,
+    /// Work on those CPUs' SMT siblings.
+    pub sibling_ns: u64,
+    /// Time that the hypervisor took from those CPUs.
+    pub steal_ns: u64,
+    /// Times that a cgroup quota froze us.
+    pub throttled: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bursts_are_charged_leaks_and_sleep_but_not_the_wait_for_the_client() {
+        let charged = |wall_ns, server_cpu_ns, client_busy_ns| {
+            Slice { wall_ns, server_cpu_ns, client_busy_ns, ..Slice::default() }.of_bursts().wall_ns
+        };
+        assert_eq!(charged(100, 95, 40), 100);
+        assert_eq!(charged(10, 95, 5), 95);
+        assert_eq!(charged(1000, 95, 40), 1000);
+        assert_eq!(charged(200, 95, 200), 95);
+    }
+}

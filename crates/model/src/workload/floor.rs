@@ -1,0 +1,45 @@
+//! `--headroom`: what our own io_uring loops are sent, so that they pay no more in the kernel than
+//! a port of the user's server would.
+
+use crate::cell::{Cell, Placement, Traffic};
+use crate::mix::{Bytes, Mix, RawRequest, Reply, Requests};
+use crate::plan::{Entry, Role};
+use crate::units::MESSAGE_BYTES;
+use crate::workload::{BuiltIn, Exchange};
+
+const TUNED: BuiltIn =
+    BuiltIn { name: "floor-tuned", title: "Tuned io_uring", command: "echo-uring --mode tuned" };
+const PLAIN: BuiltIn =
+    BuiltIn { name: "floor-plain", title: "Plain io_uring", command: "echo-uring" };
+
+/// With one message for each wake-up, the plain loop can be the cheaper.
+pub fn entries(cells: &[Cell]) -> impl Iterator<Item = Entry> + use<> {
+    let plain = cells.iter().any(Cell::is_paced).then_some(PLAIN);
+    [TUNED].into_iter().chain(plain).map(|it| Entry { role: Role::Floor, ..it.entry() })
+}
+
+/// In a closed loop on a CPU of its own, a fast loop idles and pays for wake-ups that a slower
+/// server is spared, so its cost is no floor.
+pub fn applies(cell: &Cell) -> bool {
+    cell.placement == Placement::Shared || cell.is_paced()
+}
+
+/// The size of an echo that costs no more than this exchange. A byte costs more to send than to
+/// receive, so a large request may not count as a large reply.
+pub fn size(request_bytes: u64, reply_bytes: u64) -> u64 {
+    request_bytes.min(reply_bytes).midpoint(reply_bytes).clamp(1, *MESSAGE_BYTES.end())
+}
+
+pub fn cell(like: Cell, size_bytes: u64) -> Cell {
+    Cell { traffic: Traffic::Echo, size_bytes, work_ns: 0, ..like }
+}
+
+/// Pipelined requests share a send in all traffic but echo, so these must too.
+pub fn exchange(like: &Cell, size_bytes: u64) -> Exchange {
+    if like.traffic == Traffic::Echo {
+        return Exchange::Bytes { size_bytes };
+    }
+    let send = Bytes((b'a'..=b'z').cycle().take(size_bytes as usize).collect());
+    let request = RawRequest { weight: 1, reply: Reply::Exactly(send.clone()), send };
+    Exchange::Own(Mix { requests: Requests::Raw(vec![request]), keys: 1, tls: None })
+}

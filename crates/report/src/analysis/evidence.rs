@@ -1,0 +1,240 @@
+//! What the trials of a cell show: paired ratios, who the client limits, and drift.
+
+use onecore_model::cell::Placement;
+use onecore_model::latency;
+use onecore_model::plan::Metric;
+use onecore_model::record::{Outcome, Slice, Trial};
+use onecore_model::stats::{Estimate, SAMPLES_MIN, median, midmean, pooled_samples, sample, slope};
+
+/// A client is the limit if more than this share of its slowing may show in the rate.
+const SENSITIVITY_MAX: f64 = 0.5;
+
+/// A ratio drifts if it confidently moves by more than this between a trial's halves.
+const DRIFT_MAX: f64 = 0.1;
+
+pub fn is_late(trial: &Trial) -> bool {
+    trial.pacing.is_some_and(|pacing| pacing.generator_late)
+}
+
+pub fn counts(trial: &Trial) -> bool {
+    trial.outcome == Outcome::Valid && trial.set_aside.is_none() && !is_late(trial)
+}
+
+/// The server's CPU per round trip in its slices, with a share of what it used between them.
+pub fn cpu_us(trial: &Trial) -> f64 {
+    let round_trips = trial.usage.as_ref().map_or(0, |it| it.round_trips).max(1) as f64;
+    let each_us = |ns: u64| ns as f64 / 1e3 / round_trips;
+    let outside_us = each_us(trial.outside_cpu_ns.unwrap_or(0));
+    trial.whole_cpu_ns.map_or(trial.total().server_cpu_us() + outside_us, each_us)
+}
+
+/// All the slices as one, with all the CPU that the server is charged. No capacity can exceed that.
+pub fn charged(trial: &Trial) -> Slice {
+    let total = trial.total();
+    let server_cpu_ns = (cpu_us(trial) * 1e3 * total.round_trips as f64).round() as u64;
+    let least_ns = if trial.cell.placement == Placement::Burst { server_cpu_ns } else { 0 };
+    Slice { server_cpu_ns, wall_ns: total.wall_ns.max(least_ns), ..total }
+}
+
+/// What tells the host's changes of speed from the servers' own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ControlVariate {
+    /// Nothing, so totals are compared as they are.
+    None,
+    /// Format 1 has no account of the CPU between slices, and is read by its own rule: the mean
+    /// of the middle half of each restart's rounds.
+    Format1,
+    /// Our own servers have no pauses, so an outlying round is the host's doing.
+    BuiltIn,
+    /// On a shared core the client slows down with the host, but not with a server's pauses.
+    Client,
+}
+
+/// The trials of a contender and of its baseline that ran in the same restarts.
+pub struct Pairs<'a> {
+    pairs: Vec<(&'a Trial, &'a Trial)>,
+    variate: ControlVariate,
+}
+
+impl<'a> Pairs<'a> {
+    pub fn new(baseline: &[&'a Trial], contender: &[&'a Trial], variate: ControlVariate) -> Self {
+        let by_restart: std::collections::HashMap<_, _> =
+            baseline.iter().map(|it| (it.restart, *it)).collect();
+        let pairs = contender.iter().filter_map(|it| Some((*by_restart.get(&it.restart)?, *it)));
+        Self { pairs: pairs.collect(), variate }
+    }
+
+    fn kept(&self) -> impl Iterator<Item = &(&'a Trial, &'a Trial)> {
+        self.pairs.iter().filter(|(baseline, contender)| counts(baseline) && counts(contender))
+    }
+
+    /// From the restarts in which both trials count. With too few of those it takes them all and
+    /// gives no interval, so that there is a figure but never a verdict.
+    fn estimate(&self, sample: impl Fn(&Trial, &Trial) -> Option<f64>) -> Option<Estimate> {
+        let (mut all, mut kept) = (Vec::new(), Vec::new());
+        for (baseline, contender) in &self.pairs {
+            let sample = sample(baseline, contender);
+            all.extend(sample);
+            kept.extend(sample.filter(|_| counts(baseline) && counts(contender)));
+        }
+        match kept.len() >= SAMPLES_MIN {
+            true => Estimate::from_logs(&kept),
+            false => {
+                Estimate::from_logs(&all).map(|estimate| Estimate { interval: None, ..estimate })
+            }
+        }
+    }
+
+    /// A figure from each restart in which both trials count.
+    pub fn samples(&self, figure: impl Fn(&Trial, &Trial) -> Option<f64>) -> Vec<f64> {
+        self.kept()
+            .filter_map(|(baseline, contender)| figure(baseline, contender))
+            .filter(|it| it.is_finite())
+            .collect()
+    }
+
+    pub fn ratio(&self, metric: Metric) -> Option<Estimate> {
+        let costs = |trial: &Trial| costs(trial, metric, self.variate == ControlVariate::Format1);
+        let whole = |baseline: &Trial, contender: &Trial| {
+            sample(costs(baseline).into_iter().zip(costs(contender)))
+        };
+        let has_variate = metric != Metric::LatencyP99 && self.variate != ControlVariate::Format1;
+        match has_variate.then(|| self.steadied(metric, &self.samples(whole))).flatten() {
+            Some(samples) => Estimate::from_logs(&samples),
+            None => self.estimate(whole),
+        }
+    }
+
+    /// Takes out of each restart's `whole` log ratio the part that its control variate shows to be the
+    /// host's: how far the variate's own ratio lies from the middle of all its rounds.
+    fn steadied(&self, metric: Metric, whole: &[f64]) -> Option<Vec<f64>> {
+        type Cost = fn(&Slice) -> f64;
+        let rounds = |cost: Cost| {
+            let of = |(baseline, contender): &(&Trial, &Trial)| {
+                Vec::from_iter(
+                    baseline
+                        .slices
+                        .iter()
+                        .zip(&contender.slices)
+                        .map(|(a, b)| (cost(a) / cost(b)).ln()),
+                )
+            };
+            Vec::from_iter(self.kept().map(of))
+        };
+        if whole.len() < SAMPLES_MIN || whole.len() != self.kept().count() {
+            return None;
+        }
+        let own: Cost = match metric {
+            Metric::Throughput => |it| 1.0 / it.per_second(),
+            Metric::ServerCpu => Slice::server_cpu_us,
+            // A separate run has two rounds at most.
+            Metric::LatencyP50
+                if self.pairs[0].0.slices.len() > 2 || self.variate == ControlVariate::BuiltIn =>
+            {
+                return pooled_samples(&rounds(|it| it.p50_ns as f64));
+            }
+            Metric::LatencyP50 | Metric::LatencyP99 => return None,
+        };
+        let variate: Cost = match self.variate {
+            ControlVariate::BuiltIn => own,
+            ControlVariate::Client => |it| it.client_cpu_ns as f64 / it.round_trips as f64,
+            ControlVariate::None | ControlVariate::Format1 => return None,
+        };
+        let (of_variate, totals) = (
+            rounds(variate),
+            self.samples(|a, b| sample([(variate(&a.total()), variate(&b.total()))])),
+        );
+        // Work that is timed by the clock does not follow the host's speed.
+        let share = slope(&of_variate.concat(), &rounds(own).concat())?.clamp(0.0, 1.0);
+        let errors = totals
+            .into_iter()
+            .zip(pooled_samples(&of_variate)?)
+            .map(|(total, usual)| total - usual);
+        Some(whole.iter().zip(errors).map(|(whole, error)| whole - share * error).collect())
+    }
+
+    /// The first round is left out where there are many, since it inherits no earlier work.
+    pub fn drifts(&self) -> bool {
+        let growth = |trial: &Trial| {
+            let slices = &trial.slices[usize::from(trial.slices.len() > 4)..];
+            let (first, second) = slices.split_at(slices.len() / 2);
+            let cost = |half: &[Slice]| half.iter().sum::<Slice>().server_cpu_us();
+            cost(second) / cost(first)
+        };
+        let drift =
+            self.estimate(|baseline, contender| sample([(growth(baseline), growth(contender))]));
+        drift.is_some_and(|it| {
+            it.value.ln().abs() > DRIFT_MAX
+                && it.interval.is_some_and(|(low, high)| low > 1.0 || high < 1.0)
+        })
+    }
+}
+
+/// Lower is better. Rates and CPU are one figure for the whole trial, so that no pause of the
+/// server's is trimmed away.
+fn costs(trial: &Trial, metric: Metric, trimmed: bool) -> Vec<f64> {
+    let quantile = |quantile| {
+        let histogram = trial.latency.as_deref().and_then(|text| latency::decode(text).ok());
+        Vec::from_iter(histogram.and_then(|it| latency::quantile_us(&it, quantile)))
+    };
+    let rounds = |cost: fn(&Slice) -> f64| trial.slices.iter().map(cost).collect();
+    match (metric, trimmed) {
+        (Metric::Throughput, true) => rounds(|it| 1.0 / it.per_second()),
+        (Metric::Throughput, false) => vec![1.0 / charged(trial).per_second()],
+        (Metric::ServerCpu, true) => rounds(Slice::server_cpu_us),
+        (Metric::ServerCpu, false) => vec![cpu_us(trial)],
+        // A separate run's own median leaves out the host's stalls.
+        (Metric::LatencyP50, false) if trial.slices.len() > 2 => rounds(|it| it.p50_ns as f64),
+        (Metric::LatencyP50, _) => quantile(0.5),
+        (Metric::LatencyP99, _) => quantile(0.99),
+    }
+}
+
+/// How much of the client's slowing shows in the rate: 1 if all of it, 0 if none.
+#[derive(Clone, Copy, Debug)]
+pub struct Sensitivity {
+    pub value: f64,
+    /// The standard error, where there are enough paired slices to know it.
+    error: Option<f64>,
+}
+
+impl Sensitivity {
+    /// Pools the slowed slices of all the trials, each against its own round's ordinary slice.
+    pub fn of(trials: &[&Trial]) -> Option<Self> {
+        let of_pair = |plain: Option<&Slice>, slowed: Slice, share: f64| {
+            Some((plain?.per_second() / slowed.per_second() - 1.0) / share)
+                .filter(|it| it.is_finite())
+        };
+        let paired = trials.iter().flat_map(|trial| {
+            let slowed = trial.slowed_slices.iter();
+            slowed.filter_map(move |it| {
+                of_pair(trial.slices.get(it.round as usize), it.slice, it.share)
+            })
+        });
+        let paired: Vec<_> = paired.collect();
+        let Some(value) = midmean(&paired) else {
+            // Format 1 has one slowed slice at most in each trial.
+            let lone = trials.iter().filter_map(|trial| {
+                let it = trial.slowed?;
+                let slice =
+                    Slice { round_trips: it.round_trips, wall_ns: it.wall_ns, ..Slice::default() };
+                of_pair(trial.slices.last(), slice, it.share)
+            });
+            return median(&lone.collect::<Vec<_>>()).map(|value| Self { value, error: None });
+        };
+        // For normal noise, the error of a midmean is 1.6 median deviations over the root of the count.
+        let deviation = median(&Vec::from_iter(paired.iter().map(|it| (it - value).abs())))?;
+        let error = 1.6 * deviation / (paired.len() as f64).sqrt();
+        Some(Self { value, error: (paired.len() >= SAMPLES_MIN).then_some(error) })
+    }
+
+    /// With too few slowed slices to judge by, a client that is `busy` is taken for the limit.
+    /// Noise counts against the client too, unless it `waits` for a busy server most of the time.
+    pub fn shows_limit(this: Option<Self>, busy: bool, waits: bool) -> bool {
+        match this {
+            Some(Self { value, error: Some(error) }) if waits => value - error > SENSITIVITY_MAX,
+            Some(Self { value, error: Some(error) }) => value + error > SENSITIVITY_MAX,
+            _ => busy || this.is_some_and(|it| it.value > SENSITIVITY_MAX),
+        }
+    }
+}

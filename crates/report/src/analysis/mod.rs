@@ -1,0 +1,163 @@
+//! A run's rows, and the ways to go through them.
+
+pub mod capacity;
+pub mod comparisons;
+pub mod doubt;
+mod evidence;
+pub mod judge;
+pub mod metrics;
+pub mod row;
+mod service;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use onecore_model::cell::Cell;
+use onecore_model::plan::CONTROL;
+use onecore_model::record::{Run, Scheduled, Trial, Warmup};
+use onecore_model::store::Records;
+use onecore_model::workload::recipe;
+
+use crate::analysis::comparisons::Analysis;
+use crate::analysis::row::Row;
+
+pub struct Report {
+    pub run: Run,
+    pub baseline: String,
+    /// By cell in the schedule's order, and within each by server in the plan's.
+    pub rows: Vec<Row>,
+    /// The same for the servers that are measured only to explain those.
+    pub(crate) references: Vec<Row>,
+    /// The reasons for which any trial was set aside.
+    pub(crate) set_aside_for: BTreeSet<String>,
+    pub(crate) unfinished: bool,
+    /// The first warm-up after each start of a server, where its course was recorded.
+    pub(crate) warmups: Vec<(String, Cell, Warmup)>,
+}
+
+impl Report {
+    pub fn new(records: &Records) -> Self {
+        Self::against(records, &records.run.plan.baseline)
+    }
+
+    /// With another of the run's servers as the baseline.
+    pub fn against(records: &Records, baseline: &str) -> Self {
+        let mut trials = HashMap::<_, Vec<&Trial>>::new();
+
+        for trial in &records.trials {
+            trials.entry((trial.cell, trial.server.as_str())).or_default().push(trial);
+        }
+        let analysis = Analysis { run: &records.run, baseline, trials };
+        let schedule = &records.run.schedule;
+        let ranked = records.run.plan.ranked();
+        let all = schedule.iter().flat_map(|scheduled| analysis.cell(scheduled));
+        let (rows, references): (Vec<_>, _) =
+            all.partition(|row| ranked.clone().any(|it| it.name == row.server));
+        let short = |(scheduled, rows): (&Scheduled, &[Row])| {
+            rows.iter().any(|row| !row.has_problem() && row.trials < scheduled.restarts as usize)
+        };
+        let cells = rows.chunks(ranked.count().max(1));
+        Self {
+            run: records.run.clone(),
+            baseline: baseline.into(),
+            set_aside_for: records.trials.iter().filter_map(|it| it.set_aside.clone()).collect(),
+            unfinished: schedule.is_empty() || schedule.iter().zip(cells).any(short),
+            warmups: first_warmups(&records.trials),
+            rows,
+            references,
+        }
+    }
+
+    /// The rows of each cell.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = &[Row]> {
+        self.rows.chunk_by(|a, b| a.cell == b.cell)
+    }
+
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &str> + Clone {
+        self.run.plan.ranked().map(|entry| entry.name.as_str())
+    }
+
+    /// All but the baseline and its control.
+    pub(crate) fn contenders(&self) -> impl Iterator<Item = &str> {
+        self.servers().filter(|name| *name != self.baseline && *name != CONTROL)
+    }
+
+    /// The rows that share a placement and a metric, which is what one table can hold.
+    pub(crate) fn groups(&self) -> Vec<Vec<&Row>> {
+        group_by(&self.rows, Row::table)
+    }
+
+    /// Whether any of those holds more than one cell.
+    pub(crate) fn has_grid(&self) -> bool {
+        self.groups().iter().any(|rows| rows.len() > self.servers().count())
+    }
+
+    pub(crate) fn is_attached(&self) -> bool {
+        self.run.plan.attaches()
+    }
+
+    pub(crate) fn is_contender(&self, row: &Row) -> bool {
+        row.server != self.baseline && row.server != CONTROL
+    }
+
+    /// The contenders' rows that have a ratio.
+    pub(crate) fn compared(&self) -> Vec<&Row> {
+        self.rows
+            .iter()
+            .filter(|row| self.is_contender(row) && row.ratio.is_some() && !row.has_problem())
+            .collect()
+    }
+
+    pub(crate) fn row(&self, cell: Cell, server: &str) -> Option<&Row> {
+        self.rows.iter().find(|it| it.cell == cell && it.server == server)
+    }
+
+    /// The measured cell nearest to 256 x 64 B in which the server always has work.
+    pub(crate) fn typical_cell(&self) -> &[Row] {
+        let cells = self.cells().filter(|rows| rows.iter().any(|row| !row.dots.is_empty()));
+        cells
+            .min_by_key(|rows| (rows[0].placement.is_end_to_end(), rows[0].distance_from_typical()))
+            .unwrap_or_default()
+    }
+
+    /// What a sentence calls a server: a built-in one by what it is, and any other by its name.
+    pub(crate) fn title<'a>(&self, server: &'a str) -> &'a str {
+        let plan = &self.run.plan;
+        let built_in = plan.cells.first().map_or(&[][..], |cell| recipe(cell).servers.built_in);
+        let known =
+            built_in.iter().find(|it| it.name == server && plan.servers.contains(&it.entry()));
+        known.map_or(server, |it| it.title)
+    }
+
+    /// The same within a sentence, where only a name keeps its capital.
+    pub(crate) fn phrase(&self, server: &str) -> String {
+        match self.title(server) {
+            name if name == server || name.starts_with("Linux") => name.into(),
+            title => title.to_lowercase(),
+        }
+    }
+}
+
+/// Cells may share a start, and trials are stored in the order in which they ran.
+fn first_warmups(trials: &[Trial]) -> Vec<(String, Cell, Warmup)> {
+    let mut seen = HashSet::new();
+    let first = trials.iter().filter(|it| seen.insert((&it.server, it.restart)));
+    let course = |trial: &Trial| {
+        let warmup = trial.warmup.clone().filter(|it| it.cpu_ns_per_round_trip.len() > 2)?;
+        Some((trial.server.clone(), trial.cell, warmup))
+    };
+    first.filter_map(course).collect()
+}
+
+/// Groups in order of first appearance.
+pub(crate) fn group_by<'a, K: Eq + std::hash::Hash>(
+    rows: impl IntoIterator<Item = &'a Row>,
+    key: impl Fn(&Row) -> K,
+) -> Vec<Vec<&'a Row>> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<_>>::new());
+    for row in rows {
+        let place = *places.entry(key(row)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(row);
+    }
+    groups
+}

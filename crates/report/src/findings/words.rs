@@ -1,0 +1,418 @@
+//! The one place where a finding becomes a sentence.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use onecore_model::cell::{Cell, Placement};
+use onecore_model::record::Profile;
+use onecore_model::stats::{SAMPLES_MIN, Verdict};
+use onecore_model::units::{counted, grouped, show_duration, show_size};
+use onecore_model::workload::axes;
+
+use super::comparison::Comparison;
+use super::service::NoBound;
+use super::{Finding, with_verdict};
+use crate::analysis::Report;
+use crate::analysis::capacity::Capacity;
+use crate::analysis::doubt::Doubt;
+use crate::analysis::metrics::Spec;
+use crate::analysis::row::Row;
+use crate::show::{self, list, number, percent};
+
+/// With no full stop at the end.
+pub fn words(report: &Report, finding: &Finding<'_>) -> String {
+    let baseline = report.phrase(&report.baseline);
+    match finding {
+        Finding::Failed(servers) => format!("{} failed, and could not be compared", names(servers, 4)),
+        Finding::Stalled(row) => {
+            let (rate, cause) = (figure(row.speed.round_trips_per_second), Doubt::Stalls.explanation());
+            format!("{} stalls, and serves {rate} round trips a second at {}: {cause}", row.server, row.cell)
+        }
+        Finding::Overall(all) => {
+            let rate = if all[0].rows[0].cell.is_paced() { ", at the same rate," } else { "" };
+            format!("On this machine{rate} {}", changes(report, all))
+        }
+        Finding::Slower(it) => {
+            let everywhere = it.rows.iter().all(|row| row.doubts.contains(&Doubt::Slower));
+            let scope = if everywhere { "" } else { " in most workloads" };
+            format!("{} answers more slowly than {baseline}{scope}", report.title(it.server()))
+        }
+        Finding::Close(it, change) => {
+            let (subject, within) = (report.title(it.server()), show::percent_at_most(*change));
+            format!("{subject} and {baseline} are close: within {within} in {}", it.spec().title)
+        }
+        Finding::Cost(ends) => {
+            let (subject, us) = (report.title(&report.baseline), show::span(ends.map(number)));
+            format!("{subject} uses {us} µs of CPU for each round trip")
+        }
+        Finding::Undecided(only) => {
+            let subject = only.map_or("the other servers".into(), |it| report.phrase(it));
+            format!("This run cannot tell {subject} from {baseline}")
+        }
+        Finding::AllClientBound => "The client was the limit, so this run cannot rank the servers".into(),
+        Finding::NothingCompared => "Nothing was compared: no cell has figures for both the baseline and another server".into(),
+        Finding::OnlyBaseline => format!("Only {} was measured; add another server to compare it with", report.baseline),
+        Finding::HeadroomOverall(servers, most) => match (&servers[..], most.map(show::percent_at_most)) {
+            (_, None) => "This run cannot say what io_uring could save".into(),
+            ([only], Some(most)) => format!("io_uring could save {} at most {most} of its CPU", report.phrase(only)),
+            (_, Some(most)) => format!("io_uring could save these servers at most {most} of their CPU"),
+        },
+
+        Finding::Changes(all) => {
+            format!("{}, {}", show::capitalised(show::placement(all[0].rows[0].placement)), changes(report, all))
+        }
+        Finding::Meaning(placement) => meaning(*placement).into(),
+
+        Finding::CpuDifference(rows) => {
+            let parts = list(rows.iter().filter_map(|row| cpu_difference(row)));
+            format!("For each request, {}'s CPU against {}'s is {parts}", rows[0].server, report.baseline)
+        }
+        Finding::ProxyCost(rows) => {
+            format!("{} adds {}", rows[0].server, Vec::from_iter(rows.iter().map(|it| proxy_cost(it))).join("; and "))
+        }
+        Finding::Headroom(row, cells) => headroom(report, row, *cells),
+        Finding::NoHeadroom(server, reason) => {
+            let reason = match reason {
+                NoBound::Doubted(doubt) => doubt.explanation(),
+                NoBound::NoFloor => "our io_uring loop did not run",
+                NoBound::TooFewRestarts => "it needs three undisturbed restarts, and at a fixed rate a server that is under 60% busy",
+            };
+            format!("No bound on what io_uring could save {server}: {reason}")
+        }
+        Finding::HeadroomAssumptions => "The bound assumes that the server's own code costs the same afterwards, and that its kernel time falls to that of our best io_uring loop for like messages, with no files or other calls left".into(),
+        Finding::ClientSleep { asleep, polling } => {
+            let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, Spec::of(asleep));
+            let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
+            let [asleep, polling] = [asleep, polling].map(|row| amount(&[row]));
+            format!("At {cell}, {subject} {verb} {asleep} {noun} than {baseline} if the client sleeps, and {polling} if it polls")
+        }
+        Finding::LeadWithWork { last, next } => lead_with_work(last, *next),
+        Finding::SizeMatters(stretches) => size_matters(stretches),
+        Finding::HighestRates(all) => {
+            let (slo, rates) = (duration(report.run.plan.slo_ns), list(all.iter().map(highest_rate)));
+            format!("The highest rate with p99 under {slo} at {}: {rates}. One stall can move these a step, so they carry no verdict", all[0].workload)
+        }
+        Finding::SystemCalls { baseline, contender, saved } => {
+            let (price, call_ns) = (report.run.host.syscall_price(), report.run.host.empty_syscall_ns);
+            let cpu_us = baseline.speed.cpu_us_per_round_trip.unwrap_or(f64::NAN);
+            let (share, cpu_us) = (percent(saved * call_ns / 1e3 / cpu_us), number(cpu_us));
+            format!(
+                "System calls are {price} here, {call_ns:.0} ns when empty: at {} the {saved:.1} calls per round trip that {} saves are worth at least {share} of the {cpu_us} µs that {} spends. The more a host's calls cost, the better io_uring does there",
+                baseline.cell, contender.server, baseline.server
+            )
+        }
+
+        Finding::ClientBound { count, of } => {
+            let remedy = match report.rows.iter().any(|row| row.placement == Placement::Burst) {
+                true => "bursts have no such limit",
+                false => "try --placements burst, or more client CPUs",
+            };
+            format!("The client's own limit hides the result in {count} of {}; {remedy}", counted(*of, "comparison"))
+        }
+        Finding::Noisy { rows, of } => noisy(report, rows, *of),
+        Finding::Doubted(doubt, rows) => {
+            let servers = Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row.server.as_str())));
+            let opening = if doubt.withholds() { "No verdict" } else { "A caution" };
+            format!("{opening} on {} {}: {}", names(&servers, 3), place(rows), doubt.explanation())
+        }
+
+        Finding::Unfinished => "This run is unfinished; `onecore sweep --resume --out DIR` completes it".into(),
+        Finding::Problem { servers, rows } => {
+            let place = match rows.len() {
+                count if count == report.cells().count() => String::new(),
+                1 => format!(" at {}", rows[0].cell),
+                count => format!(" in {}, first at {}", show::cells(count), rows[0].cell),
+            };
+            let (verb, problem) = (if servers.len() == 1 { "is" } else { "are" }, rows[0].problem.as_deref());
+            format!("{} {verb} {}{place}: {}", list(servers), rows[0].verdict, problem.unwrap_or_default())
+        }
+        Finding::Attached => show::capitalised(Doubt::Attached.explanation()),
+        Finding::AgeCovered { seconds } => {
+            format!("This covers the first {} s after a server's start; a cost that changes later is not seen", number(*seconds))
+        }
+        Finding::InterruptsUnbilled => "This kernel bills interrupts to no task (CONFIG_IRQ_TIME_ACCOUNTING), so the CPU figures leave out much of the network stack".into(),
+        Finding::FilesBypassRing(filesystem) => format!(
+            "The files were on {filesystem}, where the io_uring server reads them with ordinary calls; use --scratch on ext4 or XFS to measure the ring"
+        ),
+
+        Finding::NoControl => "There was no control, so verdicts rest on their intervals alone".into(),
+        Finding::Noise(reaches) => {
+            let reaches = list(reaches.iter().map(|(at, share)| format!("{:.1}% {}", share * 100.0, show::placement(*at))));
+            format!("Noise: the interval of the control, a second copy of {}, reaches up to {reaches}", report.run.plan.baseline)
+        }
+        Finding::TooFewRuns => format!("A verdict needs at least {SAMPLES_MIN} runs of each server; raise --runs"),
+        Finding::HostStalled { share } => {
+            format!("Latencies leave out {:.1}% of the long runs, in which the host itself stood still", share * 100.0)
+        }
+        Finding::Setting => setting(report),
+
+        Finding::SetAside => set_aside(report),
+        Finding::Profile { server, profile, warmup_seconds } => {
+            let (settled, treatment) = (profile.settles_ns as f64 / 1e9, treatment(report, profile));
+            format!("{server} settled after {settled:.1} s of traffic, and was warmed for {warmup_seconds:.1} s or more{treatment}")
+        }
+        Finding::Features { server, on, lacking } => {
+            let lacking = if lacking.is_empty() { "nothing that it wants".into() } else { list(lacking) };
+            format!("{server} ran with {}. The kernel lacks {lacking}", list(on))
+        }
+        Finding::Variant { server, of, added, removed } => {
+            let changes = added.iter().map(|it| format!("with {it}")).chain(removed.iter().map(|it| format!("without {it}")));
+            format!("{server} ran as {of}, but {}", list(changes))
+        }
+        Finding::Engines(engines) => {
+            let each = engines.iter().map(|(engine, cells)| format!("{engine} in {}", show::cells(*cells)));
+            format!("The client ran on {}", list(each).replace("uring", "io_uring"))
+        }
+    }
+}
+
+fn figure(value: Option<f64>) -> String {
+    value.map_or("-".into(), number)
+}
+
+fn duration(ns: u64) -> String {
+    show_duration(Duration::from_nanos(ns))
+}
+
+/// The servers by name, or their number if they are more than `most`.
+fn names(servers: &[&str], most: usize) -> String {
+    if servers.len() > most { counted(servers.len(), "server") } else { list(servers) }
+}
+
+fn place(rows: &[&Row]) -> String {
+    match rows.chunk_by(|a, b| a.cell == b.cell).count() {
+        1 => format!("at {}", rows[0].cell),
+        count => format!("in {}", show::cells(count)),
+    }
+}
+
+/// Such as `a serves 4 to 17% more round trips than epoll, and b 12 to 44% fewer`.
+fn changes(report: &Report, all: &[Comparison<'_>]) -> String {
+    let part = |(at, it): (usize, &Comparison<'_>)| {
+        let (spec, name, amount) = (it.spec(), report.phrase(it.server()), amount(&it.rows));
+        let scope = match (it.verdicts(), it.rows.len()) {
+            (told, all) if told == all => String::new(),
+            (told, all) => format!(" (in {told} of {all} workloads)"),
+        };
+        let than = if amount == spec.same { "as" } else { "than" };
+        let baseline = report.phrase(&report.baseline);
+        match at {
+            0 => format!("{name} {} {amount} {} {than} {baseline}{scope}", spec.verb, spec.noun),
+            _ if at + 1 == all.len() => format!("and {name} {amount}{scope}"),
+            _ => format!("{name} {amount}{scope}"),
+        }
+    };
+    Vec::from_iter(all.iter().enumerate().map(part)).join(", ")
+}
+
+/// Such as `4 to 20% less`, or `from 6% less to 5% more`. A bound can only understate a difference.
+fn amount(rows: &[&Row]) -> String {
+    let spec = Spec::of(rows[0]);
+    let side = |verdict, word: &str| {
+        let rows = with_verdict(rows, verdict);
+        let percents =
+            rows.iter().filter_map(|row| row.change).map(|it| (100.0 * it.abs()).round());
+        let ends = [percents.clone().reduce(f64::min)?, percents.reduce(f64::max)?];
+        let at_least = if rows.iter().any(|it| it.bound.is_some()) { "at least " } else { "" };
+        let span = show::span(ends.map(|it| it.to_string()));
+        Some([span, ends[1].to_string()].map(|it| format!("{at_least}{it}% {word}")))
+    };
+    let has_same = rows.iter().any(|row| row.verdict == Verdict::Same);
+    match (side(Verdict::Better, spec.better), side(Verdict::Worse, spec.worse)) {
+        (Some([_, better]), Some([_, worse])) => format!("from {better} to {worse}"),
+        (None, None) => spec.same.into(),
+        (Some([span, most]), None) | (None, Some([span, most])) => match has_same {
+            false => span,
+            true if rows.iter().any(|it| it.bound.is_some()) => {
+                format!("from {} to {most}", spec.same)
+            }
+            true => format!("up to {most}"),
+        },
+    }
+}
+
+fn meaning(placement: Placement) -> &'static str {
+    match placement {
+        Placement::Burst => {
+            "This is what one core can serve when it always has work, whatever a client costs"
+        }
+        Placement::Split | Placement::SplitWide => {
+            "This is end to end, with the client on other CPUs"
+        }
+        Placement::Shared => {
+            "Server and client took turns on one core, and only the server's CPU counts"
+        }
+        Placement::Alone => "These are random reads of one file, on one CPU",
+    }
+}
+
+/// In microseconds, which carry over to a service that does more than this request.
+fn cpu_difference(row: &Row) -> Option<String> {
+    let us = row.service.cpu_us_over_baseline?;
+    Some(format!(
+        "{} µs {} at {}",
+        number(us.abs()),
+        if us > 0.0 { "more" } else { "less" },
+        row.cell
+    ))
+}
+
+fn proxy_cost(row: &Row) -> String {
+    let latency = match (row.service.added_latency_us, row.service.added_latency_us_low) {
+        (Some(us), Some(low)) if low > 0.0 => format!(" and {} µs of latency", number(us)),
+        (Some(_), _) => " and no latency that could be told from noise".into(),
+        (None, _) => String::new(),
+    };
+    let (cpu, placement) =
+        (figure(row.speed.cpu_us_per_round_trip), show::placement(row.placement));
+    format!("{cpu} µs of CPU{latency} at {} {placement}", row.cell)
+}
+
+fn headroom(report: &Report, row: &Row, cells: usize) -> String {
+    let place = match cells {
+        1 => "here".into(),
+        _ => format!("at {}, which is the most in {cells} cells", row.cell),
+    };
+    let interface = report.run.server(&row.server).and_then(|it| it.interface.as_ref());
+    let interface = interface.map_or("/proc does not show which interface it uses".into(), |it| {
+        format!("It now uses {it}")
+    });
+    let [cpu, kernel] =
+        [row.speed.cpu_us_per_round_trip, row.causes.system_us_per_round_trip].map(figure);
+    let most = show::percent_at_most(row.service.io_uring_saving_max.unwrap_or(1.0));
+    format!(
+        "{}: {cpu} µs a request, {kernel} of them in the kernel; io_uring could save at most {most} {place}. {interface}",
+        row.server
+    )
+}
+
+fn lead_with_work(last: &Row, next: Option<&Row>) -> String {
+    let end = match next.map(|it| (it.verdict, duration(it.cell.work_ns))) {
+        Some((Verdict::Unclear, work)) => format!("can no longer be told at {work}"),
+        Some((_, work)) => format!("has vanished at {work}"),
+        None => "does not vanish in this run".into(),
+    };
+    let (cell, placement) = ((axes::WORK.without)(last.cell), show::placement(last.placement));
+    let (lead, work) = (percent(last.change.unwrap_or(0.0).abs()), duration(last.cell.work_ns));
+    format!(
+        "At {cell} {placement}, the lead of {} is {lead} with {work} of work per message, and {end}",
+        last.server
+    )
+}
+
+fn size_matters(stretches: &[Vec<&Row>]) -> String {
+    let stretch = |rows: &Vec<&Row>| {
+        let [first, last] = [0, rows.len() - 1].map(|at| show_size(rows[at].size_bytes));
+        let sizes =
+            if rows.len() == 1 { format!("at {first}") } else { format!("from {first} to {last}") };
+        format!(
+            "{}{} {sizes}",
+            if rows[0].verdict == Verdict::Same { "the " } else { "" },
+            rows[0].verdict
+        )
+    };
+    let Row { connections, cell, placement, server, .. } = stretches[0][0];
+    let traits: String = cell.traits().iter().map(|it| format!(" ({it})")).collect();
+    let (placement, verdicts) = (show::placement(*placement), list(stretches.iter().map(stretch)));
+    format!(
+        "Size matters with {connections} connections{traits} {placement}: {server} is {verdicts}"
+    )
+}
+
+fn highest_rate(it: &Capacity) -> String {
+    let at_least = if it.lower_bound { "at least " } else { "" };
+    match it.highest_rate_within_slo {
+        Some(rate) => format!("{} {at_least}{}/s", it.server, grouped(rate)),
+        None if it.control_disagrees => {
+            format!("{} unknown, since the control disagrees", it.server)
+        }
+        None => format!("{} none of those offered", it.server),
+    }
+}
+
+fn noisy(report: &Report, rows: &[&Row], of: usize) -> String {
+    let (verb, which) = if rows.len() == 1 { ("is", "it") } else { ("are", "most of them") };
+    let remedy = match report.settle_budget_seconds() {
+        Some(seconds) => {
+            format!("; --budget {} would probably settle {which}", show::budget(seconds))
+        }
+        None if rows.iter().all(|row| row.ratio_low.is_none()) => {
+            ", for want of undisturbed runs".into()
+        }
+        None => String::new(),
+    };
+    format!(
+        "{} of {} {verb} too close or too noisy to call{remedy}",
+        rows.len(),
+        counted(of, "comparison")
+    )
+}
+
+fn setting(report: &Report) -> String {
+    let mut parts = vec![match &report.run.client_hosts[..] {
+        [] => "Traffic went over loopback, with no network card".into(),
+        hosts => format!(
+            "Load came over the network from {}",
+            list(hosts.iter().map(|it| it.headline()))
+        ),
+    }];
+    for it in report.run.schedule.iter().filter(|it| it.skipped.is_none()) {
+        let (server, client, wait) = (&it.cpus.server, &it.cpus.client, it.client_wait);
+        let part = match it.cell.placement {
+            Placement::Alone => {
+                return format!(
+                    "Reads ran on CPU {server}. A device, or a hypervisor, may have a cache that cannot be seen from here"
+                );
+            }
+            _ if report.is_attached() => {
+                format!("the server was not pinned, and the client was on CPU {client}")
+            }
+            Placement::Shared => format!("shared has both on CPU {server}"),
+            placement => format!(
+                "{placement} has the server on CPU {server} and a {wait}ing client on CPU {client}"
+            ),
+        };
+        parts.extend((!parts.contains(&part)).then_some(part));
+    }
+    parts.join("; ")
+}
+
+fn set_aside(report: &Report) -> String {
+    let count = |server: &str| {
+        let rows = report.rows.iter().filter(|row| row.server == server);
+        let (aside, trials) = rows
+            .clone()
+            .fold((0, 0), |sum, row| (sum.0 + row.trials_set_aside, sum.1 + row.trials));
+        rows.clone()
+            .any(|row| !row.dots.is_empty())
+            .then(|| format!("{server} {aside} of {trials}"))
+    };
+    match report.set_aside_for.is_empty() {
+        true => "No trial was set aside as disturbed".into(),
+        false => format!(
+            "Trials set aside for {}: {}",
+            list(&report.set_aside_for),
+            list(report.servers().filter_map(count))
+        ),
+    }
+}
+
+fn treatment(report: &Report, profile: &Profile) -> String {
+    let can_freeze = !report.is_attached();
+    let found = [
+        (profile.polls && can_freeze, ". It polls, so it was frozen outside its own slices"),
+        (
+            profile.works_in_background && can_freeze,
+            ". It works after its last reply, so it was frozen outside its own slices and charged until it went quiet",
+        ),
+        (
+            profile.defers_until_idle,
+            ". It puts work off until it is idle, so speed was measured in separate runs",
+        ),
+        (
+            profile.follows_clock,
+            ". It works or pauses by the clock, or pauses for longer than a slice, so all servers were measured in separate runs",
+        ),
+    ];
+    show::used(found).concat()
+}

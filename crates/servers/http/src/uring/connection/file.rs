@@ -1,0 +1,183 @@
+//! The steps by which a connection answers with a file. `files` explains the ways.
+
+use std::fs::File;
+use std::io::{
+    ErrorKind, {self},
+};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use onecore_http_proto::{INDEX, Status, Wants};
+use onecore_linux::files::{
+    Storage, {self},
+};
+use onecore_linux::net;
+use onecore_server_common::FileHints;
+
+use super::{Connection, Shared};
+use crate::uring::files::{HEAD_ROOM, SMALL_BYTES, Source, Transfer};
+use crate::uring::job::Lent;
+
+impl Connection {
+    pub(super) fn start_file(&mut self, shared: &mut Shared) {
+        let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
+            return;
+        };
+        let known = shared.hints.length(&request.path).map(|length| length as usize);
+        // On tmpfs and overlayfs the ring's reads would go to a worker thread.
+        let is_small = shared.storage == Storage::Device
+            && !request.head_only
+            && request.path.count_bytes() < HEAD_ROOM
+            && known.is_none_or(|it| (1..=SMALL_BYTES).contains(&it));
+        let free = shared.file_slots.last().copied().filter(|_| is_small);
+        let Some((file_slot, buffer)) =
+            free.and_then(|slot| Some((slot, shared.buffers.take().ok()?)))
+        else {
+            return self.look_up(shared);
+        };
+        let (requests, job, path) = (&mut shared.requests, &mut self.job, &request.path);
+        if let Some(length) = known {
+            requests.fetch_known(job, self.slot, root, path, length, buffer);
+        } else {
+            requests.fetch(job, self.slot, root, path, file_slot, buffer);
+            shared.file_slots.pop();
+        }
+        shared.chains += 1;
+    }
+
+    /// Opens the wanted file with ordinary calls, and puts the response's head in the output.
+    fn look_up(&mut self, shared: &mut Shared) {
+        let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
+            return;
+        };
+        let opened = root.find(&request.path, INDEX, false);
+        shared.lookups += 1;
+        shared.other_calls += if opened.is_ok() { 3 } else { 1 };
+        let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
+        let mut is_cold = false;
+        match &opened {
+            _ if shared.storage != Storage::Device => {}
+            Ok((file, length)) => {
+                let hint = shared.hints.note(&request.path, *length);
+                is_cold = *length <= FileHints::SENDFILE_BYTES
+                    && !request.head_only
+                    && !hint.is_cached(file, shared.now, &mut shared.other_calls);
+            }
+            Err(_) => shared.hints.forget(&request.path),
+        }
+        let length = self.session.answer_file(length, &mut self.out, &shared.date);
+        let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return };
+        if is_cold {
+            self.stream(file, 0..length, shared);
+        } else if shared.storage == Storage::Device || length > SMALL_BYTES as u64 {
+            self.cached = Some((file, 0..length));
+        } else {
+            let start = self.out.len();
+            self.out.resize(start + length as usize, 0);
+            shared.other_calls += 1;
+            self.closing |= file.read_exact_at(&mut self.out[start..], 0).is_err();
+        }
+    }
+
+    fn stream(&mut self, file: File, unread: Range<u64>, shared: &mut Shared) {
+        shared.other_calls += 1;
+        match files::make_blocking(&file).and_then(|()| shared.buffers.take()) {
+            Ok(buffer) => {
+                self.transfer =
+                    Some(Transfer { buffer, unsent: 0..0, source: Source::Stream(file, unread) })
+            }
+            Err(_) => self.closing = true,
+        }
+    }
+
+    /// Sends the next part with ordinary calls if it is cached, and otherwise hands all the rest
+    /// to the ring.
+    pub(super) fn send_cached(&mut self, file: File, mut unsent: Range<u64>, shared: &mut Shared) {
+        let most = FileHints::SENDFILE_BYTES.min(unsent.end - unsent.start);
+        if shared.storage == Storage::Device
+            && self.sent == 0
+            && unsent.end > FileHints::SENDFILE_BYTES
+        {
+            shared.other_calls += 2;
+            if !files::is_cached(&file, unsent.start..unsent.start + most) {
+                return self.stream(file, unsent, shared);
+            }
+        }
+        match self.send_directly(&file, &mut unsent.start, most as usize, shared) {
+            Ok(()) => self.progressed(shared.now),
+            Err(error) => self.closing |= error.kind() != ErrorKind::WouldBlock,
+        }
+        if !unsent.is_empty() && !self.closing {
+            shared.requests.await_room(&mut self.job, self.slot, &mut self.room_wait);
+            self.cached = Some((file, unsent));
+        }
+    }
+
+    /// The head, if it is still there, and then up to `most` bytes of the file.
+    fn send_directly(
+        &mut self,
+        file: &File,
+        offset: &mut u64,
+        most: usize,
+        shared: &mut Shared,
+    ) -> io::Result<()> {
+        let socket = shared.requests.sockets.descriptor(self.slot);
+        if !self.out.is_empty() {
+            shared.other_calls += 1;
+            self.sent += net::send(socket, &self.out[self.sent..], true)?;
+            if self.sent < self.out.len() {
+                return Ok(());
+            }
+            self.sent = 0;
+            self.out.clear();
+        }
+        shared.other_calls += 1;
+        match files::send(socket, file, offset, most)? {
+            // The file has shrunk, and only closing can tell the peer that the length was wrong.
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn continue_file(&mut self, mut transfer: Transfer, shared: &mut Shared) {
+        match &transfer.source {
+            &Source::Known { length, failed } => {
+                transfer.source = Source::Exhausted;
+                if !failed {
+                    self.session.answer_file(Ok(length as u64), &mut self.out, &shared.date);
+                    transfer.ready(&mut self.out, length);
+                } else if let Wants::File(request) = self.session.wants() {
+                    // The file is still wanted, so a chain comes next.
+                    shared.hints.forget(&request.path);
+                }
+            }
+            &Source::Chain { file_slot, outcome } => {
+                if outcome.opened >= 0 && outcome.closed < 0 {
+                    shared.requests.close_file(file_slot);
+                }
+                shared.file_slots.push(file_slot);
+                transfer.source = Source::Exhausted;
+                if let Some(length) = outcome.whole_length() {
+                    if let Wants::File(request) = self.session.wants() {
+                        shared.hints.note(&request.path, length as u64);
+                    }
+                    self.session.answer_file(Ok(length as u64), &mut self.out, &shared.date);
+                    transfer.ready(&mut self.out, length);
+                } else if outcome.opened == -libc::ENOENT {
+                    self.session.answer_file(Err(Status::NOT_FOUND), &mut self.out, &shared.date);
+                } else {
+                    shared.buffers.give_back(transfer.buffer);
+                    return self.look_up(shared);
+                }
+            }
+            _ if !self.closing && !transfer.unsent.is_empty() => {
+                return shared.requests.send(&mut self.job, self.slot, Lent::File(transfer), 0);
+            }
+            Source::Stream(_, unread) if !self.closing && !unread.is_empty() => {
+                return shared.requests.read_chunk(&mut self.job, self.slot, transfer);
+            }
+            _ => return shared.buffers.give_back(transfer.buffer),
+        }
+        self.transfer = Some(transfer);
+    }
+}
