@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Measures how often verdicts are wrong, into results/calibration-* or into the folder $OUT. Leave
-# the machine alone meanwhile. Arguments choose among the parts; all of them take about an hour.
-# It needs Node, jq and zopfli. With $BIN set, nothing is built.
+# the machine alone meanwhile. Arguments choose among the parts; all of them take about two hours.
+# It needs Go, a JDK, Node, strace, jq and zopfli. With $BIN set, nothing is built.
 # results/calibration.sh prints the tables.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(bursts identical-bursts quiet hog dearer throughput fixed-rate slices habits node headroom)
+parts=(bursts identical-bursts quiet hog throughput fixed-rate slices habits node headroom gate-near gate-go gate-jvm)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
@@ -19,7 +19,7 @@ sweep() {
     local out=$prefix-$1
     shift
     rm -rf "$out"
-    "$onecore" sweep --record-commands --out "$out" "$@" >/dev/null
+    "$onecore" sweep --record-commands --out "$out" "$@" >/dev/null || [[ $* == *--fail-if-worse* ]]
     results/pack.sh "$out"
 }
 
@@ -47,13 +47,38 @@ hog() {
     done
 }
 
-# The work is 5% of the measured cost, less the 50 ns that timing it adds.
-dearer() {
-    local work flags=(--placements shared --sizes 64)
-    sweep dearer "${flags[@]}" --servers epoll --connections 64 --budget 8s
-    work=$("$onecore" report "$prefix-dearer" --format json | jq '.cells[0].cpu_us_per_round_trip * 50 - 50 | round')ns
-    sweep dearer "${flags[@]}" --servers epoll,control --connections "$(seq -s , 59 70)" --budget 240s \
-        --server "dearer-1=echo-epoll --work $work" --server "dearer-2=echo-epoll --work $work"
+beside_a_hog() {
+    hog &
+    trap 'kill $! 2>/dev/null || true' EXIT
+    "$@"
+    kill $!
+}
+
+# Servers that cost the same as epoll, 8% more and 12% more, by work that is a share of the measured
+# cost less the 50 ns that timing it adds. The table replays the gate's looks on these records.
+near_the_limit() {
+    local cost_ns percent copy servers=() flags=(--placements shared --sizes 64 --no-check --servers epoll)
+    sweep "$1" "${flags[@]}" --connections 64 --budget 5s
+    cost_ns=$("$onecore" report "$prefix-$1" --format json | jq '.cells[0].cpu_us_per_round_trip * 1000 | round')
+    for percent in 0 8 12; do
+        for copy in $(seq $((percent > 0 ? 7 : 2))); do
+            servers+=(--server "$percent-$copy=echo-epoll --work $((percent > 0 ? cost_ns * percent / 100 - 50 : 0))ns")
+        done
+    done
+    sweep "$1" "${flags[@]}" --connections 62,63,64,65 "${servers[@]}" --budget 40s
+}
+
+# Gates a service against itself, and against a build with so many rounds of work that it costs 25% more.
+gates() {
+    local name=$1 command=$2 runs=$3 rounds change run flags=(--request '/users/{n}' --server "old=$2 {port}")
+    sweep "gate/$name" "${flags[@]}" --server "new=$command {port} 3000" --servers none --placements shared --runs 2 --duration 1s --warmup "$4"
+    rounds=$("$onecore" report "$prefix-gate/$name" --format json | jq '3000 * 0.25 / .cells[1].change | round')
+    rm -r "$prefix-gate/$name"*
+    for run in $(seq "$runs"); do
+        for change in same:0 "more:$rounds"; do
+            sweep "gate/$name-${change%:*}-$run" "${flags[@]}" --server "new=$command {port} ${change#*:}" --fail-if-worse 10%
+        done
+    done
 }
 
 # Short slices against separate runs that are 15 times as long.
@@ -92,19 +117,26 @@ habits() {
 headroom() {
     sweep headroom --plan peers/headroom.toml
     sweep headroom-http --headroom --traffic plaintext,post --sizes 4KiB --connections 32,256 \
-        --servers epoll,uring,control --budget 40s
+        --placements shared --rates max --servers epoll,uring --budget 40s
 }
 
 for part in "${@:-${parts[@]}}"; do
     case $part in
     quiet) on_a_shared_core quiet ;;
-    hog)
-        hog &
-        trap 'kill $! 2>/dev/null || true' EXIT
-        on_a_shared_core hog
-        kill $!
+    hog) beside_a_hog on_a_shared_core hog ;;
+    gate-near)
+        near_the_limit gate-quiet
+        beside_a_hog near_the_limit gate-busy
         ;;
-    dearer | slices | habits | headroom) $part ;;
+    gate-go)
+        go build -o target/api docs/examples/api.go
+        gates go target/api "${RUNS:-10}" 1s
+        ;;
+    gate-jvm)
+        javac -d target docs/examples/Api.java
+        gates jvm "java -cp target Api" "${RUNS:-10}" 8s
+        ;;
+    slices | habits | headroom) $part ;;
     # With work the server is the limit, so end to end is the truth that bursts must match.
     bursts) sweep bursts --connections 32,256 --sizes 64,4096 --work 8us --budget 100s ;;
     identical-bursts)

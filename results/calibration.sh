@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints one table, as Markdown, from the records that results/calibrate.sh left.
 #
-#     results/calibration.sh verdicts|bursts|slices|habits|headroom
+#     results/calibration.sh verdicts|bursts|slices|habits|gate|headroom
 #
 # $ONECORE is the program to read them with. It needs jq.
 # shellcheck disable=SC2016 # The variables in single quotes are jq's.
@@ -40,7 +40,6 @@ throughput:throughput:Copies of epoll, with work so that the client is no limit
 fixed-rate:server_cpu:Copies of epoll at a fixed rate
 fixed-rate:latency_p50:The same run
 node:server_cpu:Two copies of a Node server
-dearer:server_cpu:epoll with 5% more work, which should be worse
 RUNS
 }
 
@@ -77,24 +76,60 @@ habits() {
         --arg name no-opt --argjson long "$(cells habits/long-node)"
 }
 
+# The rows of a run as its gate would have seen them after each restart.
+looks() {
+    local restarts count seen
+    seen=$(mktemp -d)
+    restarts=$(jq '[.schedule[].restarts] | max' "$prefix-$1/run.json")
+    jq '.plan.until_decided = true | .fail_if_worse = 0.1' "$prefix-$1/run.json" >"$seen/run.json"
+    for count in $(seq 3 "$restarts"); do
+        zcat "$prefix-$1/trials.jsonl.gz" | jq -c "select(.restart < $count)" >"$seen/trials.jsonl"
+        "$onecore" report "$seen" --format json | jq '.cells[] | select(.gate)'
+    done
+    rm -r "$seen"
+}
+
+gate() {
+    echo "| Servers | Truth | PASS | FAIL | INCONCLUSIVE | Seconds |"
+    echo "| --- | --: | --: | --: | --: | --: |"
+    local run name folder counts='def counts: [(map(.change) | add / length * 1000 | round / 10 | "\(.)%"),
+        (("pass", "fail", "inconclusive") as $gate | map(select(.gate == $gate)) | length)];'
+    while IFS=: read -r run name; do
+        for folder in "$prefix-gate/$run"-*; do
+            "$onecore" report "$folder" --format json | jq --slurpfile run "$folder/run.json" '.cells[1] + {seconds: ($run[0].wall_ns / 1e9 | round)}'
+        done | rows "$counts"'[$name] + counts + [map(.seconds) | "\(min) to \(max)"]' --slurp --arg name "$name"
+    done <<'RUNS'
+go-same:Go, the same build twice
+go-more:Go, a build with more work
+jvm-same:JVM, the same build twice
+jvm-more:JVM, a build with more work
+RUNS
+    for run in quiet busy; do
+        looks "gate-$run" | rows "$counts"'
+            group_by([.server, .connections]) | map(.[-1] + {gate: (map(.gate | select(. != "inconclusive")) + ["inconclusive"])[0]})
+            | group_by(.server | split("-")[0] | tonumber)[] | ["epoll with more work or none, \($run) machine"] + counts + ["-"]' --slurp --arg run "$run"
+    done
+}
+
 headroom() {
-    echo "| Program | Cells | Bound below the saving | Bound over the saving, in points |"
-    echo "| --- | --: | --: | --: |"
+    echo "| Program | Workload | Likely | Measured | Bound |"
+    echo "| --- | --- | --: | --: | --: |"
     local run server name
     while IFS=: read -r run server name; do
         cells "$run" --baseline "${server}epoll" | rows '
-            [[row($server + "epoll")], [row($server + "uring")]] | transpose
-            | map(100 * (.[0].io_uring_saving_max - (1 - 1 / .[1].ratio)))
-            | [$name, length, (map(select(. < 0)) | length), "\(min | round) to \(max | round)"]' \
+            def points: . * 100 | round + 0;
+            [[row($server + "epoll")], [row($server + "uring")]] | transpose[] | .[0] as $it
+            | [$name, "\($it.connections) connections, \(if $it.traffic == "echo" then "\($it.work_us) µs of work" else $it.traffic end)",
+                "\($it.io_uring_saving_low | points) to \($it.io_uring_saving_high | points)", (-.[1].change | points), ($it.io_uring_saving_max | points)]' \
             --arg server "$server" --arg name "$name"
     done <<'RUNS'
-headroom:monoio-:An echo on monoio, with 0 to 50 µs of work
+headroom:monoio-:An echo on monoio
 headroom:compio-:The same on compio
 headroom-http::http-serve
 RUNS
 }
 
 case ${1:-} in
-verdicts | bursts | slices | habits | headroom) "$1" ;;
-*) echo "name a table: verdicts, bursts, slices, habits or headroom" >&2 && exit 2 ;;
+verdicts | bursts | slices | habits | gate | headroom) "$1" ;;
+*) echo "name a table: verdicts, bursts, slices, habits, gate or headroom" >&2 && exit 2 ;;
 esac

@@ -183,18 +183,15 @@ impl LoadArgs {
         let (idle, pipeline, churn) = (self.idle, self.pipeline, self.churn);
         let cell =
             Cell { idle, pipeline, churn, ..Cell::new(Placement::Split, self.connections, 0) };
+        let Self { engine, wait, timeout, .. } = *self;
         Ok(Options {
-            target,
-            cell,
-            engine: self.engine,
+            engine,
             threads,
             cpus,
-
-            wait: self.wait,
-            held_cpu: None,
-            timeout: self.timeout,
-
-            seed: fastrand::u64(..),
+            wait,
+            timeout,
+            first_seq: crate::next_seq_block(),
+            ..Options::new(target, cell)
         })
     }
 

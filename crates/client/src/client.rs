@@ -79,7 +79,7 @@ impl Client {
             })?);
         }
         let problems = client.threads.iter().filter_map(|thread| match thread.report() {
-            Report::Connected(result) => result.err().map(|it| it.to_string()),
+            Report::Connected(result) => result.err().map(|it| format!("{it:#}")),
             _ => unreachable!("a thread first says whether it connected"),
         });
         let problems: Vec<_> = problems.collect();

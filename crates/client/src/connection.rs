@@ -9,7 +9,7 @@ use std::io::{
 use anyhow::anyhow;
 
 use crate::outbox::Outbox;
-use crate::protocol::{Closed, MessageId, Protocol};
+use crate::protocol::{Closed, MessageId, Protocol, SHOWN_BYTES};
 use crate::tls::Session;
 
 /// How far a connection's requests have been sent.
@@ -40,6 +40,26 @@ pub struct Received {
     pub last: bool,
     /// Requests that go out again although the server may have had them.
     pub retries: u64,
+    pub lookups: u64,
+    pub misses: u64,
+}
+
+/// How far a socket has come with its protocol's opening steps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opening {
+    ToSend(usize),
+    Awaited(usize),
+    Done,
+}
+
+impl Opening {
+    fn at(protocol: &impl Protocol, step: usize) -> Self {
+        match protocol.opening(step) {
+            None => Self::Done,
+            Some([]) => Self::Awaited(step),
+            Some(_) => Self::ToSend(step),
+        }
+    }
 }
 
 pub struct Connection<P: Protocol> {
@@ -58,10 +78,14 @@ pub struct Connection<P: Protocol> {
     /// How many replies had come when this socket was opened.
     answered_before: u64,
     reader: P::Reader,
+    opening: Opening,
+    pub was_greeted: bool,
+    /// The start of the first reply, on the first connection.
+    pub first_reply: Option<Vec<u8>>,
 }
 
 impl<P: Protocol> Connection<P> {
-    pub fn new(number: u32) -> Self {
+    pub fn new(number: u32, protocol: &P) -> Self {
         Self {
             number,
             issued: 0,
@@ -74,6 +98,9 @@ impl<P: Protocol> Connection<P> {
             latest: Default::default(),
             answered_before: 0,
             reader: P::Reader::default(),
+            opening: Opening::at(protocol, 0),
+            was_greeted: false,
+            first_reply: (number == 0).then(Vec::new),
         }
     }
 
@@ -87,7 +114,11 @@ impl<P: Protocol> Connection<P> {
         let has_requests = self.sent.message < self.issued;
         match &self.outbox {
             None => has_requests,
-            Some(outbox) => outbox.has_unsent() || (has_requests && outbox.takes_requests()),
+            Some(outbox) => {
+                let may_send =
+                    outbox.takes_requests() && !matches!(self.opening, Opening::Awaited(_));
+                outbox.has_unsent() || (has_requests && may_send)
+            }
         }
     }
 
@@ -99,7 +130,7 @@ impl<P: Protocol> Connection<P> {
         protocol: &mut P,
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> anyhow::Result<(usize, bool)> {
-        let Self { number, issued, sent, latest, .. } = self;
+        let Self { number, issued, sent, latest, opening, .. } = self;
         let id = |sent: &Cursor| MessageId { connection: *number, sequence: sent.message };
         let start = *sent;
         let failed = |error| anyhow!("cannot send message {}: {error}", start.message);
@@ -114,7 +145,12 @@ impl<P: Protocol> Connection<P> {
             return Ok((latest.1, sent.advance(latest.1, size)));
         };
         let append = |batch: &mut Vec<u8>, room: usize| {
-            sent.message < *issued
+            if let Opening::ToSend(step) = *opening {
+                batch.extend_from_slice(protocol.opening(step).unwrap_or_default());
+                *opening = Opening::Awaited(step);
+            }
+            *opening == Opening::Done
+                && sent.message < *issued
                 && protocol.with_request(id(sent), |all| {
                     let part = &all[sent.offset..all.len().min(sent.offset + room)];
                     batch.extend_from_slice(part);
@@ -174,16 +210,30 @@ impl<P: Protocol> Connection<P> {
         received: &mut Received,
     ) -> anyhow::Result<()> {
         while !bytes.is_empty() && !received.last {
+            if let Opening::Awaited(step) = self.opening {
+                let checked = protocol.check_opening(&mut self.reader, step, bytes)?;
+                bytes = &bytes[checked.used..];
+                if checked.whole {
+                    self.opening = Opening::at(protocol, step + 1);
+                    self.was_greeted = true;
+                }
+                continue;
+            }
             let id = self.awaited();
             let checked = match protocol.check(&mut self.reader, id, bytes) {
-                checked if self.is_waiting() => checked?,
+                checked if self.is_waiting() && self.opening == Opening::Done => checked?,
                 // A server may say why it closes an idle connection.
                 Ok(checked) if P::RECONNECTS && !checked.whole => checked,
-                _ => return Err(surplus(bytes.len(), self.answered)),
+                _ => return Err(surplus(bytes.len(), self.answered, P::SURPLUS_HINT)),
             };
+            if let (0, Some(start)) = (self.answered, &mut self.first_reply) {
+                start.extend(bytes[..checked.used].iter().take(SHOWN_BYTES + 1 - start.len()));
+            }
             bytes = &bytes[checked.used..];
             self.answered += u64::from(checked.whole);
             received.replies += u64::from(checked.whole);
+            received.lookups += u64::from(checked.lookups);
+            received.misses += u64::from(checked.misses);
             received.last = checked.last;
             if checked.last && !checked.whole && self.is_waiting() && !self.is_reused() {
                 return Err(self.lost("timed out by the server"));
@@ -253,7 +303,8 @@ impl<P: Protocol> Connection<P> {
     }
 
     /// The socket is gone, so whatever is unanswered goes out again on the next one.
-    pub fn start_over(&mut self) {
+    pub fn start_over(&mut self, protocol: &P) {
+        self.opening = Opening::at(protocol, 0);
         (self.sent, self.answered_before) =
             (Cursor { message: self.answered, offset: 0 }, self.answered);
         (self.outbox, self.reader) = (None, P::Reader::default());
@@ -265,7 +316,10 @@ impl<P: Protocol> Connection<P> {
     }
 
     pub fn unfinished(&self, protocol: &P) -> Option<String> {
-        protocol.unfinished(&self.reader, self.awaited())
+        match self.opening {
+            Opening::Awaited(_) => Some("the greeting or the reply to --on-connect".into()),
+            _ => protocol.unfinished(&self.reader, self.awaited()),
+        }
     }
 
     #[cold]
@@ -275,6 +329,6 @@ impl<P: Protocol> Connection<P> {
 }
 
 #[cold]
-fn surplus(bytes: usize, answered: u64) -> anyhow::Error {
-    anyhow!("{bytes} bytes too many, at offset 0 after the end of {answered} whole replies")
+fn surplus(bytes: usize, answered: u64, hint: &str) -> anyhow::Error {
+    anyhow!("{bytes} bytes too many, at offset 0 after the end of {answered} whole replies{hint}")
 }

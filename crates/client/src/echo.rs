@@ -91,7 +91,7 @@ impl Protocol for Echo {
         }
         let whole = *seen + got.len() == self.size;
         *seen = if whole { 0 } else { *seen + got.len() };
-        Ok(Checked { used: got.len(), whole, last: false })
+        Ok(Checked::new(got.len(), whole))
     }
 }
 

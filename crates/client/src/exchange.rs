@@ -42,7 +42,7 @@ pub fn connect(options: &Options, exchange: &Exchange) -> Result<Client, Vec<Str
             };
             let requests =
                 (0..count).map(file).chain([get(count.max(1), proxy::PATH, proxied_contents())]);
-            let mix = Mix { requests: Requests::Http(requests.collect()), keys: 1, tls: None };
+            let mix = Mix::of(Requests::Http(requests.collect()));
             connect(options, &Exchange::Own(mix))
         }
         Exchange::Files { count, size_bytes } => http(http::Exchange::Files {

@@ -1,15 +1,17 @@
 //! The command line of `http-load`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use onecore_linux::address::resolve;
 use onecore_model::exit::usage;
 use onecore_model::input::read_bytes;
-use onecore_model::mix::{Bytes, ExpectBody, Header, KEY, KEYS_DEFAULT, Mix, Requests, Statuses};
+use onecore_model::mix::{Bytes, ExpectBody, KEY, KEYS_DEFAULT, Mix, Requests, SEQ, Statuses};
 use onecore_model::private::header_secrets;
 use onecore_model::units;
 
 use crate::cli::LoadArgs;
+use crate::curl::{self, CurlArgs};
 use crate::http::{Exchange, Http};
 use crate::request_args::{
     HttpArgs, MixArgs, {self},
@@ -25,6 +27,8 @@ use crate::{Client, Echo, mix};
 #[derive(Debug, clap::Parser)]
 #[command(
     name = "http-load",
+    mut_arg("body", |it| it.short(None).alias(None)),
+    args = curl::other_flags(),
     version,
     after_help = "\
 By default every response must be 200, with the body of a first request made beforehand. Where the
@@ -46,11 +50,10 @@ pub struct Args {
     method: Option<String>,
     #[command(flatten)]
     http: HttpArgs,
-    /// The same as --body, but a leading @ is text
-    #[arg(long, value_name = "TEXT", conflicts_with = "body", allow_hyphen_values = true)]
-    data_raw: Option<String>,
+    #[arg(hide = true)]
+    stray: Option<String>,
     /// POST this many bytes, 1 to 16MiB, and expect them back [default: GET, but 64 for /echo]
-    #[arg(long, value_parser = units::message_size, conflicts_with_all = ["method", "body", "data_raw", "expect", "expect_status", "expect_body"])]
+    #[arg(long, value_parser = units::message_size, conflicts_with_all = ["method", "body", "expect", "expect_status", "expect_body"])]
     size: Option<u64>,
     /// The same as --expect-body @FILE
     #[arg(long, value_name = "FILE", conflicts_with = "expect_body")]
@@ -59,33 +62,48 @@ pub struct Args {
     mix: MixArgs,
     #[command(flatten)]
     load: LoadArgs,
+    #[command(flatten)]
+    curl: CurlArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { url, method, mut http, data_raw, size, expect, mix, mut load } = args;
+    let Args { url, method, mut http, stray, size, expect, mix, mut load, curl } = args;
+    if stray.is_some() {
+        return Err(usage(
+            "give one URL; --json prints the result as JSON, and curl's --json is --json-body here",
+        ));
+    }
+    let method = method.or(curl.head.then(|| "HEAD".into()));
+    curl.apply(&mut http, url.credentials).map_err(usage)?;
+    if size.is_some() && (http.body.is_some() || method.is_some()) {
+        return Err(usage("--size makes a POST with a body of its own; leave out one of them"));
+    }
     let target =
         resolve(&url.address).map_err(|problem| usage(format!("{}: {problem}", url.address)))?;
-    let tls = mix.tls(url.is_https.then_some(&url.name), "use https://").map_err(usage)?;
-    http.body = http.body.or(data_raw.map(|text| Bytes(text.into())));
+    // An address is no name to tell a server, so the Host field's is used, as in a sweep.
+    let host = request_args::host_name(http.header.iter().flatten())
+        .filter(|_| url.name.parse::<IpAddr>().is_ok());
+    let mut tls = mix
+        .tls(url.is_https.then_some(host.unwrap_or(&url.name)), "use https://")
+        .map_err(usage)?;
+    if let Some(tls) = tls.as_mut().filter(|_| host.is_some() && mix.server_name.is_none()) {
+        tls.address = Some(url.name.clone());
+    }
     if let Some(file) = expect {
         let body =
             read_bytes(&file, BODY_BYTES_MAX as u64, "--expect must name a file").map_err(usage)?;
         http.expect_body = Some(ExpectBody::Exactly(Bytes(body)));
     }
-    if url.credentials.is_some()
-        && !http.header.iter().flatten().any(|it| it.name.eq_ignore_ascii_case("authorization"))
-    {
-        http.header.push(vec![Header { name: "Authorization".into(), value: url.credentials }]);
-    }
 
     let headers = http.header.concat();
     load.secrets = header_secrets(&headers);
+    let varies = |text: &str| text.contains(KEY) || text.contains(SEQ);
     let is_plain =
         method.is_none() && http == HttpArgs { header: http.header.clone(), ..HttpArgs::default() };
     if let Some(size) = size.or((is_plain && url.target == "/echo").then_some(64)) {
         let payloads = Echo::new(size as usize, fastrand::u64(..));
         let fields = mix::fields(&[("Host", &url.authority)], &headers);
-        if fields.contains(KEY) || url.target.contains(KEY) {
+        if varies(&fields) || varies(&url.target) {
             return Err(usage(
                 "with --size every request has the same path and fields; use --body with {n}",
             ));
@@ -98,12 +116,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let method = method.unwrap_or(if http.body.is_some() { "POST" } else { "GET" }.into());
-    let body = if url.target.contains(KEY) { ExpectBody::Any } else { ExpectBody::Same };
+    let body = if varies(&url.target) { ExpectBody::Any } else { ExpectBody::Same };
     let request = http.request(&method, &url.target, (Statuses::ok(), body)).map_err(usage)?;
     let mix = Mix {
-        requests: Requests::Http(vec![request]),
         keys: mix.keys.unwrap_or(KEYS_DEFAULT),
         tls,
+        ..Mix::of(Requests::Http(vec![request]))
     };
     load.run(target, |options| mix::connect(options, &mix, &url.authority))
 }

@@ -8,6 +8,7 @@
 pub mod cli;
 mod client;
 mod connection;
+mod curl;
 mod dial;
 mod echo;
 mod epoll;
@@ -34,6 +35,7 @@ mod worker;
 pub use client::Client;
 pub use echo::Echo;
 pub use exchange::{connect, proxied_contents, served_contents};
+pub use mix::next_seq_block;
 pub use options::{Options, Phase};
 pub use outcome::{Outcome, Totals};
 pub use pace::Rate;

@@ -30,9 +30,27 @@ pub struct Options {
     pub timeout: Duration,
 
     pub seed: u64,
+    /// The first number for `{seq}`.
+    pub first_seq: u64,
 }
 
 impl Options {
+    /// One epoll thread that sleeps, with no CPUs chosen yet.
+    pub fn new(target: SocketAddr, cell: Cell) -> Self {
+        Self {
+            target,
+            cell,
+            engine: ClientEngine::Epoll,
+            threads: 1,
+            cpus: Vec::new(),
+            wait: ClientWait::Sleep,
+            held_cpu: None,
+            timeout: Duration::from_secs(2),
+            seed: fastrand::u64(..),
+            first_seq: 0,
+        }
+    }
+
     /// The client then runs under `SCHED_BATCH`, to take turns with the server.
     pub fn shares_cpu(&self) -> bool {
         self.cell.placement == Placement::Shared

@@ -7,6 +7,8 @@ use onecore_model::latency::{
 };
 use onecore_model::record::Pacing;
 
+use crate::protocol::NotReady;
+
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     pub sent_bytes: u64,
@@ -15,6 +17,8 @@ pub struct Totals {
     pub reconnections: u64,
     /// Idempotent requests that were sent again for that reason.
     pub retries: u64,
+    pub lookups: u64,
+    pub misses: u64,
 }
 
 /// One thread's result.
@@ -30,7 +34,9 @@ pub(crate) struct Part {
     pub pacing: Option<Pacing>,
     /// Of round trips, and of connecting.
     pub latency: Option<[Histogram; 2]>,
-    pub problem: Option<String>,
+    pub problem: Option<anyhow::Error>,
+    pub was_greeted: bool,
+    pub first_reply: Option<String>,
     pub never_served: u64,
     pub totals: Totals,
 }
@@ -39,6 +45,12 @@ pub(crate) struct Part {
 pub struct Outcome {
     /// Empty unless the server misbehaved, after which the client is of no further use.
     pub problems: Vec<String>,
+    /// They are of the kind that a server has while it is starting.
+    pub is_starting: bool,
+    /// In a phase of greeting: the start of the first reply, as a quotation.
+    pub first_reply: Option<String>,
+    /// And whether the first step of its opening was answered.
+    pub was_greeted: bool,
     pub round_trips: u64,
     /// The time of the first send, on the client's monotonic clock.
     pub start_ns: u64,
@@ -75,7 +87,13 @@ impl Outcome {
             *on_cpu_ns += part.cpu_ns;
             let (latency, connect_latency) = part.latency.map(Into::into).unzip();
             total.merge(Self {
-                problems: Vec::from_iter(part.problem),
+                is_starting: part
+                    .problem
+                    .as_ref()
+                    .is_some_and(|it| it.is::<NotReady>() || part.never_served > 0),
+                problems: Vec::from_iter(part.problem.map(|it| format!("{it:#}"))),
+                first_reply: part.first_reply,
+                was_greeted: part.was_greeted,
                 round_trips: part.round_trips,
                 start_ns,
                 wall_ns: part.start_ns - start_ns + part.wall_ns,
@@ -99,6 +117,9 @@ impl Outcome {
     /// Adds what another thread or machine did over the same time.
     pub fn merge(&mut self, other: Self) {
         self.problems.extend(other.problems);
+        self.is_starting |= other.is_starting;
+        self.was_greeted |= other.was_greeted;
+        self.first_reply = self.first_reply.take().or(other.first_reply);
         self.round_trips += other.round_trips;
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         self.cpu_ns += other.cpu_ns;
@@ -107,6 +128,9 @@ impl Outcome {
         self.totals.received_bytes += other.totals.received_bytes;
         self.totals.reconnections += other.totals.reconnections;
         self.totals.retries += other.totals.retries;
+        self.totals.lookups += other.totals.lookups;
+        self.totals.misses += other.totals.misses;
+
         self.busy_ns = self.busy_ns.max(other.busy_ns);
         if let Some(part) = other.pacing {
             self.pacing.get_or_insert_default().merge(part);

@@ -10,7 +10,7 @@ pub struct MessageId {
 }
 
 /// How far some received bytes took a reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Checked {
     /// The bytes that belonged to this reply; any others start the next.
     pub used: usize,
@@ -18,7 +18,29 @@ pub struct Checked {
     /// The server will now close the connection, as it may. Unless the reply is whole, it has
     /// declined the request, which goes out again.
     pub last: bool,
+    /// In a whole reply: the keys that were looked up, and those of them that were not found.
+    pub lookups: u32,
+    pub misses: u32,
 }
+
+impl Checked {
+    #[inline]
+    pub fn new(used: usize, whole: bool) -> Self {
+        Self { used, whole, ..Self::default() }
+    }
+}
+
+/// A wrong reply of the kind that a server gives while it is starting.
+#[derive(Debug)]
+pub struct NotReady(pub String);
+
+impl std::fmt::Display for NotReady {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for NotReady {}
 
 /// What it means that the server has closed a connection while it owed a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +62,24 @@ pub trait Protocol: Clone + Send + 'static {
 
     /// Whether pipelined requests share a send, as they do in real clients.
     const BATCHES: bool = false;
+
+    /// Advice for a server that says more than its replies.
+    const SURPLUS_HINT: &str = "";
+
+    /// What each socket sends before any request, step by step. A step may send nothing.
+    fn opening(&self, _step: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// Checks the next bytes of the reply to such a step.
+    fn check_opening(
+        &self,
+        _: &mut Self::Reader,
+        _step: usize,
+        _: &[u8],
+    ) -> anyhow::Result<Checked> {
+        unreachable!("there are no such steps")
+    }
 
     /// Lends out a request's bytes, which must be the same each time that they are asked for.
     fn with_request<T>(&mut self, id: MessageId, lend: impl FnOnce(&[u8]) -> T) -> T;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use onecore_model::input::{read_bytes, read_text};
 use onecore_model::mix::{Bytes, ExpectBody, Header, HttpRequest, KEYS_MAX, Statuses, Tls, Trust};
 use onecore_model::units::{
@@ -72,10 +72,16 @@ pub struct MixArgs {
     /// Trust these PEM certificates, and not the system's
     #[arg(long, alias = "cacert", value_name = "FILE", value_parser = ca)]
     pub ca: Option<String>,
+    /// Show the server this PEM certificate, with any chain, and its key unless --key gives that
+    #[arg(short = 'E', long, value_name = "FILE", value_parser = ca)]
+    pub cert: Option<String>,
+    /// The PEM key for --cert
+    #[arg(long, value_name = "FILE", value_parser = pem)]
+    pub key: Option<String>,
     /// Accept any certificate
     #[arg(short = 'k', long)]
     pub insecure: bool,
-    /// The name that the certificate must have [default: the URL's host; in a sweep that of the Host field, or localhost]
+    /// The name that the certificate must have [default: the URL's host name, or else that of the Host field; in a sweep at last localhost]
     #[arg(long, value_name = "NAME")]
     pub server_name: Option<String>,
 }
@@ -91,17 +97,38 @@ impl MixArgs {
             (None, true) => Trust::Anyone,
             (None, false) => Trust::System,
         };
+        ensure!(self.cert.is_some() || self.key.is_none(), "--key goes with --cert; add that");
         let Some(name) = name else {
-            let is_unused = self.ca.is_none() && self.server_name.is_none();
+            let is_unused = self.ca.is_none() && self.cert.is_none() && self.server_name.is_none();
             return if is_unused {
                 Ok(None)
             } else {
-                Err(anyhow!("--ca and --server-name are for TLS; {switch}"))
+                Err(anyhow!("--ca, --cert and --server-name are for TLS; {switch}"))
             };
         };
-        let tls = Tls { server_name: self.server_name.clone().unwrap_or(name.into()), trust };
+        let identity = self
+            .cert
+            .as_ref()
+            .map(|cert| format!("{cert}\n{}", self.key.as_deref().unwrap_or_default()));
+        let tls = Tls {
+            server_name: self.server_name.clone().unwrap_or(name.into()),
+            trust,
+            address: None,
+            identity,
+        };
         tls::Connector::new(&tls).map(|_| Some(tls))
     }
+}
+
+/// The name in the `Host` field, if there is one.
+pub fn host_name<'a>(mut headers: impl Iterator<Item = &'a Header>) -> Option<&'a str> {
+    let host = headers.find(|it| it.name.eq_ignore_ascii_case("host"))?.value.as_deref()?;
+    Some(
+        host.rsplit_once(':')
+            .filter(|_| !host.ends_with(']'))
+            .map_or(host, |it| it.0)
+            .trim_matches(['[', ']']),
+    )
 }
 
 fn is_token(text: &str) -> bool {
@@ -144,7 +171,7 @@ fn path_of(name: &str) -> &Path {
     Path::new(if name == "-" { "/dev/stdin" } else { name })
 }
 
-fn header(text: &str) -> anyhow::Result<Header> {
+pub(crate) fn header(text: &str) -> anyhow::Result<Header> {
     let (name, value) = match (text.trim().split_once(':'), text.trim().strip_suffix(';')) {
         (Some((name, value)), _) => {
             (name.trim_end(), Some(value.trim()).filter(|it| !it.is_empty()))
@@ -167,7 +194,7 @@ fn file(path: &str, bytes_max: u64) -> anyhow::Result<Bytes> {
     read_bytes(path_of(path), bytes_max, "a file must follow the @").map(Bytes)
 }
 
-fn body(text: &str) -> anyhow::Result<Bytes> {
+pub(crate) fn body(text: &str) -> anyhow::Result<Bytes> {
     match text.strip_prefix('@') {
         Some(path) => file(path, *units::MESSAGE_BYTES.end()),
         None => Ok(Bytes(text.into())),
@@ -190,7 +217,11 @@ fn expect_body(text: &str) -> anyhow::Result<ExpectBody> {
     }
 }
 
+fn pem(path: &str) -> anyhow::Result<String> {
+    read_text(Path::new(path), "name a PEM file")
+}
+
 fn ca(path: &str) -> anyhow::Result<String> {
-    let pem = read_text(Path::new(path), "--ca must name a PEM file")?;
+    let pem = pem(path)?;
     tls::certificates(&pem).map(|_| pem)
 }

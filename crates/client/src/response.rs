@@ -3,7 +3,7 @@
 use anyhow::{anyhow, bail};
 pub use onecore_http_proto::reply::Head;
 
-use crate::protocol::{Checked, Closed, SHOWN_BYTES, excerpt};
+use crate::protocol::{Checked, Closed, NotReady, SHOWN_BYTES, excerpt};
 
 pub const BODY_BYTES_MAX: usize = 256 << 20;
 
@@ -56,7 +56,7 @@ impl Reader {
         let mut bytes = all;
         while self.head.is_none() {
             let Some(head) = self.read_head(&mut bytes, expected.head_only())? else {
-                return Ok(Checked { used: all.len(), whole: false, last: false });
+                return Ok(Checked::new(all.len(), false));
             };
             if head.status < 200 && head.status != 101 {
                 self.interim = true;
@@ -65,11 +65,17 @@ impl Reader {
             match expected.head(&head) {
                 Ok(()) => self.head = Some(head),
                 Err(_) if head.status == REQUEST_TIMEOUT && head.closes => {
-                    return Ok(Checked { used: all.len(), whole: false, last: true });
+                    return Ok(Checked { last: true, ..Checked::new(all.len(), false) });
                 }
                 Err(problem) => {
                     let data = head.body.map_or(Ok(bytes), |mut body| body.next(&mut bytes));
-                    return Err(with_start(problem, data.unwrap_or_default()));
+                    let problem = with_start(problem, data.unwrap_or_default());
+                    let is_starting = matches!(head.status, 502..=504);
+                    return Err(if is_starting {
+                        NotReady(problem.to_string()).into()
+                    } else {
+                        problem
+                    });
                 }
             }
         }
@@ -95,11 +101,8 @@ impl Reader {
         if done.is_some() {
             self.finish(expected)?;
         }
-        Ok(Checked {
-            used: all.len() - bytes.len(),
-            whole: done.is_some(),
-            last: done.is_some_and(|it| it.closes),
-        })
+        let last = done.is_some_and(|it| it.closes);
+        Ok(Checked { last, ..Checked::new(all.len() - bytes.len(), done.is_some()) })
     }
 
     pub(crate) fn closed(&mut self, expected: &impl Expected) -> anyhow::Result<Closed> {

@@ -9,7 +9,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore,
@@ -38,16 +38,23 @@ impl Connector {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let verifier = Verifier {
             trusts_anyone: tls.trust == Trust::Anyone,
+            address: tls.address.clone().and_then(|it| it.try_into().ok()),
             trusted,
             roots,
             algorithms: provider.signature_verification_algorithms,
         };
-        let mut config = ClientConfig::builder_with_provider(provider.into())
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(explain)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match &tls.identity {
+            Some(pem) => {
+                let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| anyhow!("--cert has no key, or an encrypted one; give an unencrypted PEM file to --key"))?;
+                builder.with_client_auth_cert(certificates(pem)?, key).map_err(|error| anyhow!("--cert and its key cannot be used: {error}; give a pair that matches, of X.509 version 3"))?
+            }
+            None => builder.with_no_client_auth(),
+        };
         // Every connection is a new user, so churn measures full handshakes.
         config.resumption = Resumption::disabled();
         Ok(Self { config: config.into(), name })
@@ -123,10 +130,24 @@ impl Session {
 #[cold]
 fn explain(error: Error) -> anyhow::Error {
     use CertificateError::{NotValidForName, NotValidForNameContext, Other};
+    use rustls::AlertDescription::{
+        BadCertificate, CertificateRequired, HandshakeFailure, UnknownCA,
+    };
     let remedy = match error {
         Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "give one of its subjectAltNames with --server-name, or use --insecure"
         }
+        Error::InvalidCertificate(Other(ref cause))
+            if format!("{cause:?}").contains("UnsupportedCertVersion") =>
+        {
+            return anyhow!(
+                "TLS failed: the server's certificate is of X.509 version 1, which can hold no subjectAltName; issue it again with that extension, or use --insecure"
+            );
+        }
+        _ if is_out_of_date(&error) => "renew the certificate, or use --insecure",
+        Error::AlertReceived(
+            CertificateRequired | BadCertificate | UnknownCA | HandshakeFailure,
+        ) => "if the server wants a client certificate, give one that it trusts with --cert",
         // Such as a self-signed one that calls itself an authority.
         Error::InvalidCertificate(Other(_) | CertificateError::UnknownIssuer) => {
             return anyhow!(
@@ -140,10 +161,21 @@ fn explain(error: Error) -> anyhow::Error {
     anyhow!("TLS failed: {}; {remedy}", onecore_model::private::quote(error))
 }
 
+fn is_out_of_date(error: &Error) -> bool {
+    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    matches!(
+        error,
+        Error::InvalidCertificate(
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
+        )
+    )
+}
+
 /// The usual rules, but like curl it also accepts a trusted certificate as the server's own.
 #[derive(Debug)]
 struct Verifier {
     trusts_anyone: bool,
+    address: Option<ServerName<'static>>,
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
@@ -160,16 +192,22 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if !self.trusts_anyone {
             let parsed = ParsedCertificate::try_from(own)?;
-            if !self.trusted.contains(own) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    &self.roots,
-                    chain,
-                    now,
-                    self.algorithms.all,
-                )?;
+            match verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                chain,
+                now,
+                self.algorithms.all,
+            ) {
+                // Its dates are checked before its issuer.
+                Err(error) if is_out_of_date(&error) || !self.trusted.contains(own) => {
+                    return Err(error);
+                }
+                _ => {}
             }
-            verify_server_name(&parsed, name)?;
+            if self.address.as_ref().is_none_or(|it| verify_server_name(&parsed, it).is_err()) {
+                verify_server_name(&parsed, name)?;
+            }
         }
         Ok(ServerCertVerified::assertion())
     }

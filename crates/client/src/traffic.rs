@@ -18,7 +18,7 @@ use crate::options::{Options, Phase, Share};
 use crate::outbox::Outbox;
 use crate::outcome::Totals;
 use crate::pace::Pacer;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, excerpt};
 
 /// A reply that is not ours may never end, so it gets only so many timeouts in all.
 const REPLY_TIMEOUTS_MAX: u32 = 30;
@@ -41,6 +41,7 @@ pub struct Traffic<P: Protocol> {
     pub deadline_ns: u64,
     pub round_trips: u64,
     pub totals: Totals,
+
     round_trips_min: u64,
     in_flight: u64,
     pub pacer: Option<Pacer>,
@@ -48,8 +49,12 @@ pub struct Traffic<P: Protocol> {
 
 impl<P: Protocol> Traffic<P> {
     pub fn new(options: Options, share: Share, protocol: P) -> Self {
-        let connections: Vec<_> =
-            share.active.clone().chain(share.idle.clone()).map(Connection::new).collect();
+        let connections: Vec<_> = share
+            .active
+            .clone()
+            .chain(share.idle.clone())
+            .map(|it| Connection::new(it, &protocol))
+            .collect();
         let ring_size = (options.cell.pipeline as usize).next_power_of_two();
         Self {
             started_ns: vec![0; connections.len() * ring_size].into(),
@@ -166,8 +171,9 @@ impl<P: Protocol> Traffic<P> {
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> anyhow::Result<bool> {
         let (connection, tls) = (&mut self.connections[index], self.share.tls.as_ref());
-        if (tls.is_some() || P::BATCHES && self.options.cell.pipeline > 1)
-            && connection.outbox.is_none()
+        let is_batched = P::BATCHES && self.options.cell.pipeline > 1;
+        if connection.outbox.is_none()
+            && (tls.is_some() || is_batched || self.protocol.opening(0).is_some())
         {
             connection.outbox =
                 Some(Box::new(Outbox::new(tls.map(|it| it.session()).transpose()?)));
@@ -220,13 +226,15 @@ impl<P: Protocol> Traffic<P> {
             self.options.cell.churn && received.replies > 0 && index < self.share.active.len();
         let last_bytes = (received.last || churns).then(|| connection.close_notify());
         if last_bytes.is_some() {
-            connection.start_over();
+            connection.start_over(&self.protocol);
             self.totals.retries += received.retries;
         }
         if received.replies > 0 {
             connection.answered_ns = now_ns;
         }
         self.in_flight -= received.replies;
+        self.totals.lookups += received.lookups;
+        self.totals.misses += received.misses;
         for sequence in connection.answered - received.replies..connection.answered {
             self.round_trips += 1;
             if self.phase.record {
@@ -283,13 +291,21 @@ impl<P: Protocol> Traffic<P> {
         Ok(())
     }
 
+    pub fn first_reply(&self) -> Option<String> {
+        Some(excerpt(self.connections.first()?.first_reply.as_ref()?))
+    }
+
+    pub fn was_greeted(&self) -> bool {
+        self.connections.first().is_some_and(|it| it.was_greeted)
+    }
+
     pub fn never_served(&self) -> u64 {
         self.connections.iter().filter(|it| it.is_waiting() && !it.served).count() as u64
     }
 
     #[cold]
     pub fn blame(&self, index: usize, problem: anyhow::Error) -> anyhow::Error {
-        anyhow!("connection {}: {problem}", self.connections[index].number)
+        problem.context(format!("connection {}", self.connections[index].number))
     }
 }
 

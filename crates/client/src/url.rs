@@ -2,6 +2,7 @@
 
 use anyhow::anyhow;
 use base64::Engine;
+use onecore_model::mix::{KEY, SEQ};
 use percent_encoding::percent_decode_str;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +17,11 @@ pub struct Url {
     pub target: String,
     /// For the `Authorization` field, if the URL has a user.
     pub credentials: Option<String>,
+}
+
+/// The value of an `Authorization` field for `USER:PASSWORD`.
+pub fn basic(user: &[u8]) -> String {
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(user))
 }
 
 pub fn parse(text: &str) -> anyhow::Result<Url> {
@@ -50,16 +56,16 @@ pub fn parse(text: &str) -> anyhow::Result<Url> {
         host.replace(']', &format!("{zone}]"))
     };
     let user = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let basic =
-        base64::engine::general_purpose::STANDARD.encode(Vec::from_iter(percent_decode_str(&user)));
+
     Ok(Url {
         is_https: url.scheme() == "https",
         name: host.trim_matches(['[', ']']).into(),
         authority: url[url::Position::BeforeHost..url::Position::AfterPort].into(),
         address: format!("{resolved}:{port}"),
         target: url[url::Position::BeforePath..url::Position::AfterQuery]
-            .replace("%7Bn%7D", onecore_model::mix::KEY),
-        credentials: (user != ":").then(|| format!("Basic {basic}")),
+            .replace("%7Bn%7D", KEY)
+            .replace("%7Bseq%7D", SEQ),
+        credentials: (user != ":").then(|| basic(&Vec::from_iter(percent_decode_str(&user)))),
     })
 }
 

@@ -170,7 +170,9 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
                 .record
                 .then(|| [&mut traffic.latency, &mut traffic.connect_latency].map(take)),
             totals: traffic.totals,
-            problem: problem.err().map(|it| it.to_string()),
+            problem: problem.err(),
+            was_greeted: traffic.was_greeted(),
+            first_reply: phase.greet.then(|| traffic.first_reply()).flatten(),
         }
     }
 

@@ -17,6 +17,8 @@ pub enum Failure {
     Usage(String),
     Unsupported(String),
     Interrupted(String),
+    /// A gate could not decide.
+    Inconclusive(String),
     /// Nobody reads stdout any more, which is a quiet exit.
     ClosedPipe,
 }
@@ -24,7 +26,10 @@ pub enum Failure {
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Usage(text) | Self::Unsupported(text) | Self::Interrupted(text) => text.fmt(f),
+            Self::Usage(text)
+            | Self::Unsupported(text)
+            | Self::Interrupted(text)
+            | Self::Inconclusive(text) => text.fmt(f),
             Self::ClosedPipe => "stdout is closed".fmt(f),
         }
     }
@@ -51,6 +56,7 @@ pub fn finish(result: anyhow::Result<()>) -> ExitCode {
         Some(Failure::ClosedPipe) => return ExitCode::SUCCESS,
         Some(Failure::Usage(_)) => ("error", 2),
         Some(Failure::Unsupported(_)) => ("error", UNSUPPORTED),
+        Some(Failure::Inconclusive(_)) => ("error", 4),
         Some(Failure::Interrupted(_)) => ("interrupted", 130),
         None => ("error", 1),
     };

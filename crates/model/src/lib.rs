@@ -2,6 +2,7 @@
 //! touches a socket, a clock or another process.
 
 pub mod cell;
+pub mod commands;
 mod counter;
 pub mod difference;
 pub mod exit;
@@ -16,6 +17,7 @@ pub mod record;
 pub mod stats;
 pub mod status;
 pub mod store;
+pub mod trace;
 pub mod units;
 pub mod workload;
 

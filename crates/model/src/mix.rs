@@ -15,6 +15,19 @@ pub const KEY_DIGITS: usize = 6;
 pub const KEYS_MAX: u64 = 1_000_000;
 pub const KEYS_DEFAULT: u64 = 10_000;
 
+/// It stands for a number of [`SEQ_DIGITS`] digits that no other request of the run has.
+pub const SEQ: &str = "{seq}";
+pub const SEQ_DIGITS: usize = 16;
+
+/// A problem that has these words is about a reply that the protocol calls an error.
+pub const ERROR_REPLY: &str = "an error reply";
+
+/// The length of `text` once its placeholders are filled in.
+pub fn filled_len(text: &[u8]) -> usize {
+    let count = |name: &str| text.windows(name.len()).filter(|it| *it == name.as_bytes()).count();
+    text.len() + count(KEY) * (KEY_DIGITS - KEY.len()) + count(SEQ) * (SEQ_DIGITS - SEQ.len())
+}
+
 /// Each message is one of the requests, drawn by weight.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mix {
@@ -23,9 +36,35 @@ pub struct Mix {
     pub keys: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: Option<Tls>,
+    /// What opens each connection, in order. The server's greeting is a step that sends nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub opening: Vec<RawRequest>,
+    /// It is sent after each start of a server, until the reply is right.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ready: Option<Requests>,
 }
 
 impl Mix {
+    pub fn of(requests: Requests) -> Self {
+        Self { requests, keys: 1, tls: None, opening: Vec::new(), ready: None }
+    }
+
+    /// The same requests for a server that speaks first, unless their protocol or a flag settles that.
+    pub fn with_greeting(&self) -> Option<Self> {
+        let first = self.raw().first().filter(|it| it.reply.is_free_form())?;
+        let greeting = RawRequest::new(Vec::new(), first.line_end());
+        let is_awaited = self.opening.first().is_some_and(|it| it.send.0.is_empty());
+        (!is_awaited).then(|| Self {
+            opening: [vec![greeting], self.opening.clone()].concat(),
+            ..self.clone()
+        })
+    }
+
+    /// The requests, unless they are HTTP.
+    pub fn raw(&self) -> &[RawRequest] {
+        if let Requests::Raw(requests) = &self.requests { requests } else { &[] }
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = &Header> {
         let requests =
             if let Requests::Http(requests) = &self.requests { &requests[..] } else { &[] };
@@ -84,12 +123,47 @@ pub enum Reply {
     Until(Bytes),
     /// Any so many bytes.
     Length(u64),
+    /// One value of Redis's protocol. For a `lookup`, each null in it is a miss.
+    Redis {
+        lookup: bool,
+    },
+    /// One reply of memcached's text protocol, to a command that asks for so many keys.
+    Memcached {
+        keys: u32,
+    },
+}
+
+impl RawRequest {
+    pub fn new(send: Vec<u8>, reply: Reply) -> Self {
+        Self { weight: 1, send: Bytes(send), reply }
+    }
+
+    /// How a line that is no reply to it, such as a greeting, should end.
+    pub fn line_end(&self) -> Reply {
+        match &self.reply {
+            until @ Reply::Until(_) => until.clone(),
+            _ => Reply::Until(Bytes("\n".into())),
+        }
+    }
+}
+
+impl Reply {
+    /// Whether the user says how it ends, and no protocol does.
+    pub fn is_free_form(&self) -> bool {
+        !matches!(self, Self::Redis { .. } | Self::Memcached { .. })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tls {
     pub server_name: String,
     pub trust: Trust,
+    /// The certificate may have this address in place of the name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<String>,
+    /// The client's certificates and its key, in PEM. Records hide them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub identity: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

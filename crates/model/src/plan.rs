@@ -57,6 +57,12 @@ pub struct Plan {
     /// Count cycles, instructions and cache misses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counters: bool,
+    /// The run ends as soon as its gate has decided, and its budget is only the cap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until_decided: bool,
+    /// With `--headroom`, attached servers are traced too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace_attached: bool,
     /// The user's own requests.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mix: Option<Mix>,
@@ -145,7 +151,7 @@ pub enum Role {
     Ranked,
     /// The upstream with no proxy in front, which shows the latency that a proxy adds.
     Direct,
-    /// One of our io_uring loops, which shows the kernel time that a port would still pay.
+    /// One of our own loops, which shows what a port would still pay.
     Floor,
 }
 

@@ -78,16 +78,23 @@ impl Plan {
         self.has_black_box() || self.mix.is_some() || !self.prepare.is_empty()
     }
 
-    /// Without its header and environment values, which are stored nowhere.
+    /// Without its header and environment values, login and client key, which are stored nowhere.
     pub fn without_values(mut self) -> Self {
         for entry in &mut self.servers {
             entry.env.values_mut().for_each(|value| *value = HIDDEN.into());
             entry.configs.values_mut().for_each(|text| *text = HIDDEN.into());
         }
-        if let Some(Mix { requests: Requests::Http(requests), .. }) = &mut self.mix {
+        let Some(mix) = &mut self.mix else { return self };
+        for requests in [&mut mix.requests].into_iter().chain(&mut mix.ready) {
+            let Requests::Http(requests) = requests else { continue };
             let headers = requests.iter_mut().flat_map(|it| &mut it.headers);
             headers.flat_map(|it| &mut it.value).for_each(|value| *value = HIDDEN.into());
         }
+        mix.opening
+            .iter_mut()
+            .filter(|it| !it.send.0.is_empty())
+            .for_each(|it| it.send = Bytes(HIDDEN.into()));
+        mix.tls.iter_mut().flat_map(|it| &mut it.identity).for_each(|pem| *pem = HIDDEN.into());
         self
     }
 
@@ -124,7 +131,7 @@ fn entry(entry: Entry) -> Entry {
     Entry { command, env, dir: None, configs: Default::default(), ..entry }
 }
 
-fn mix(Mix { requests, keys, tls }: Mix) -> Mix {
+fn mix(Mix { requests, keys, tls, opening, ready }: Mix) -> Mix {
     let hidden = || Bytes(HIDDEN.into());
     let http = |it: HttpRequest| HttpRequest {
         target: it
@@ -151,15 +158,23 @@ fn mix(Mix { requests, keys, tls }: Mix) -> Mix {
         },
         ..it
     };
-    let requests = match requests {
+    let redacted = |requests| match requests {
         Requests::Http(requests) => Requests::Http(requests.into_iter().map(http).collect()),
         Requests::Raw(requests) => Requests::Raw(requests.into_iter().map(raw).collect()),
     };
-    let tls = tls.map(|Tls { trust, .. }| Tls {
+    let tls = tls.map(|Tls { trust, identity, .. }| Tls {
+        address: None,
+        identity: identity.map(|_| HIDDEN.into()),
         server_name: HIDDEN.into(),
         trust: if matches!(trust, Trust::Pem(_)) { Trust::Pem(HIDDEN.into()) } else { trust },
     });
-    Mix { requests, keys, tls }
+    Mix {
+        requests: redacted(requests),
+        keys,
+        tls,
+        opening: opening.into_iter().map(raw).collect(),
+        ready: ready.map(redacted),
+    }
 }
 
 #[cfg(test)]

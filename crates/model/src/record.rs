@@ -12,6 +12,7 @@ use crate::host::Host;
 use crate::is_default;
 use crate::plan::Plan;
 use crate::status::{Counters, Settings};
+use crate::trace::{NoTrace, Trace};
 use crate::units::CpuList;
 
 pub const FORMAT_VERSION: u32 = 3;
@@ -41,6 +42,11 @@ pub struct Run {
     /// The margin of `--fail-if-worse`, which a resumed run keeps.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fail_if_worse: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_inconclusive: bool,
+    /// How long the sweep took, without any part that was cut short.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wall_ns: u64,
     /// The type of the filesystem that held the files which were served or read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch_filesystem: Option<String>,
@@ -83,6 +89,8 @@ pub struct Server {
     pub profile: Option<Profile>,
     /// How it waits for its sockets, as far as `/proc` shows; with `--headroom` only.
     pub interface: Option<String>,
+    /// Its system calls; with `--headroom` only.
+    pub trace: Option<Result<Trace, NoTrace>>,
     /// What went wrong outside its trials.
     pub failures: Vec<Failure>,
     pub aged: Option<Aged>,
@@ -117,6 +125,7 @@ pub struct Profile {
     /// How much continuous traffic it took until its cost stopped moving.
     #[serde_with(skip_apply)]
     pub settles_ns: u64,
+    pub settles_round_trips: u64,
     /// It burns a CPU while idle.
     pub polls: bool,
     /// It goes on working after its last reply.
@@ -127,6 +136,8 @@ pub struct Profile {
     pub defers_until_idle: bool,
     /// It works or pauses by the clock, or for longer than a slice.
     pub follows_clock: bool,
+    /// It speaks first on each connection.
+    pub greets: bool,
 }
 
 /// How one cell is measured.
@@ -253,6 +264,9 @@ pub struct Trial {
     pub wire_bytes: Option<(u64, u64)>,
     /// Requests that were sent again because the server closed a connection that had been used.
     pub retries: u64,
+    /// The keys that were looked up, and those of them that were not found.
+    pub lookups: u64,
+    pub misses: u64,
     pub warmup: Option<Warmup>,
     pub stalls: Option<Stalls>,
     /// See [`crate::latency::encode`].

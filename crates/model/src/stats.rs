@@ -87,6 +87,19 @@ pub fn margin_factor(samples: usize) -> Option<f64> {
     Some(t / count.sqrt())
 }
 
+/// The same for a confidence sequence, whose intervals all hold together however often one looks. It is
+/// the sequential t-test of Lai (1976) with a Gaussian mixture, in the form of Wang and Ramdas,
+/// "Anytime-valid t-tests and confidence sequences for Gaussian means with unknown variance" (2023).
+pub fn sequential_margin_factor(samples: usize) -> Option<f64> {
+    /// The mixture's precision. It suits effects of a few standard deviations, which few samples show.
+    const PRECISION: f64 = 0.1;
+    let (count, error_rate) = (samples as f64, 1.0 - CONFIDENCE);
+    let total = count + PRECISION;
+    let root = (error_rate.powi(2) * PRECISION / total).powf(1.0 / count);
+    let squared = total * (1.0 - root) / (root * total - PRECISION) * (count - 1.0) / count;
+    (squared > 0.0).then(|| squared.sqrt())
+}
+
 /// Wilson's interval for a `share` of so many independent `draws`.
 pub fn share_interval(share: f64, draws: f64) -> [f64; 2] {
     let weight = Normal::standard().inverse_cdf(0.5 + CONFIDENCE / 2.0).powi(2) / draws;
@@ -103,8 +116,13 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn from_logs(samples: &[f64]) -> Option<Self> {
+        Self::with_margin(samples, margin_factor)
+    }
+
+    /// `factor` is [`margin_factor`] or [`sequential_margin_factor`].
+    pub fn with_margin(samples: &[f64], factor: fn(usize) -> Option<f64>) -> Option<Self> {
         let centre = mean(samples)?;
-        let margin = || Some(margin_factor(samples.len())? * standard_deviation(samples)?);
+        let margin = || Some(factor(samples.len())? * standard_deviation(samples)?);
         let margin = (samples.len() >= SAMPLES_MIN).then(margin).flatten();
         let interval = margin.map(|margin| ((centre - margin).exp(), (centre + margin).exp()));
         Some(Self { value: centre.exp(), interval })

@@ -1,5 +1,6 @@
 //! The statistics on seeded synthetic hosts that drift, change speed and stumble.
 
+use onecore_model::stats;
 use onecore_model::stats::{Estimate, Verdict, median, midmean, sample};
 
 const TRIES: usize = 2000;
@@ -142,4 +143,26 @@ fn pooling_narrows_the_interval_on_a_host_with_two_speeds_and_still_covers_the_t
             "{restarts} x {rounds}: {misses}, {widths:?}"
         );
     }
+}
+
+/// Looks after every sample, up to 200, and stops once the interval leaves the limit.
+#[test]
+fn looking_again_and_again_keeps_the_error_rate_only_with_the_sequential_margin() {
+    let wrong_in_1000 = |factor: fn(usize) -> Option<f64>| {
+        let (factors, mut rng) =
+            (Vec::from_iter((0..=200).map(factor)), fastrand::Rng::with_seed(9));
+        let errs = |_: &_| {
+            let samples: Vec<_> = (0..200).map(|_| normal(&mut rng)).collect();
+            (3..=200).any(|count| {
+                let (mean, deviation) = (
+                    stats::mean(&samples[..count]).unwrap(),
+                    stats::standard_deviation(&samples[..count]).unwrap(),
+                );
+                factors[count].is_some_and(|it| mean.abs() > it * deviation)
+            })
+        };
+        (0..1000).filter(errs).count()
+    };
+    assert!(wrong_in_1000(stats::sequential_margin_factor) <= 10);
+    assert!(wrong_in_1000(stats::margin_factor) > 50);
 }

@@ -10,8 +10,8 @@ mod render;
 mod show;
 
 pub use analysis::Report;
+pub use analysis::gate::Decision;
 pub use analysis::row::Row;
 pub use charts::svg_files;
-pub use findings::gate::Gate;
 pub use render::compare::compare;
 pub use render::formats::Format;

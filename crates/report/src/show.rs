@@ -13,7 +13,7 @@ pub fn interval((low, high): (f64, f64)) -> String {
 }
 
 pub fn percent(share: f64) -> String {
-    if share.is_finite() { format!("{:.0}%", share * 100.0) } else { "-".into() }
+    if share.is_finite() { format!("{}%", (share * 100.0).round() + 0.0) } else { "-".into() }
 }
 
 /// With its sign, such as `+12%`.
@@ -93,4 +93,8 @@ pub fn shortened(text: &str, letters_max: usize) -> String {
 /// The texts whose conditions hold.
 pub fn used<const N: usize>(parts: [(bool, &str); N]) -> Vec<&str> {
     parts.into_iter().filter_map(|(used, text)| used.then_some(text)).collect()
+}
+
+pub fn figure(value: Option<f64>) -> String {
+    value.map_or("-".into(), number)
 }

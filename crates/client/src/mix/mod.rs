@@ -3,15 +3,18 @@
 mod http;
 mod needle;
 mod raw;
+mod seq;
+mod store;
 mod template;
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::Context;
 use onecore_model::cell::Cell;
 use onecore_model::mix::{Mix, Requests};
 
 pub use self::http::fields;
+pub use self::seq::next_block as next_seq_block;
 use self::template::{Key, Template};
 use crate::protocol::{Checked, Closed, MessageId, Protocol, excerpt};
 use crate::tls::Connector;
@@ -29,22 +32,27 @@ pub fn connect(
     let tls = tls.as_ref();
     match &mix.requests {
         Requests::Raw(requests) => {
-            let mixed = Mixed::new(requests.iter().map(raw::choice), mix.keys, options.seed);
+            let mut mixed = Mixed::new(requests.iter().map(raw::choice), mix.keys, options);
+            mixed.opening =
+                mix.opening.iter().map(|it| (it.send.0.clone(), raw::choice(it).reply)).collect();
             Ok((Client::connect(options, &mixed, tls)?, None))
         }
         Requests::Http(requests) => {
             let choices: Vec<_> = requests.iter().map(|it| http::choice(it, host)).collect();
-            for choice in choices.iter().filter(|it| it.reply.needs_first_body()) {
-                let once =
-                    Options { cell: Cell::new(options.cell.placement, 1, 0), ..options.clone() };
-                let first = Mixed::new([choice.clone()], mix.keys, options.seed);
+            for (back, choice) in (1..).zip(&choices).filter(|it| it.1.reply.needs_first_body()) {
+                let (cell, first_seq) = (
+                    Cell::new(options.cell.placement, 1, 0),
+                    options.first_seq + seq::BLOCK - back,
+                );
+                let once = Options { cell, first_seq, ..options.clone() };
+                let first = Mixed::new([choice.clone()], mix.keys, &once);
                 let problems = Client::connect(&once, &first, tls)?.run(Phase::default()).problems;
                 if !problems.is_empty() {
                     return Err(problems);
                 }
             }
             let size = choices[0].reply.body_bytes().filter(|_| choices.len() == 1);
-            let mixed = Mixed::new(choices, mix.keys, options.seed);
+            let mixed = Mixed::new(choices, mix.keys, options);
             Ok((Client::connect(options, &mixed, tls)?, size))
         }
     }
@@ -53,6 +61,8 @@ pub fn connect(
 /// What the reply to one request must be like.
 trait Reply: Send + Sync + 'static {
     type Reader: Default;
+
+    const SURPLUS_HINT: &str = "";
 
     fn check(&self, reader: &mut Self::Reader, key: Key, bytes: &[u8]) -> anyhow::Result<Checked>;
 
@@ -82,21 +92,38 @@ struct Mixed<R> {
     choices: Vec<Choice<R>>,
     /// The sum of the weights up to and with each choice.
     bounds: Vec<u64>,
+    opening: Vec<(Vec<u8>, Arc<R>)>,
     keys: u64,
     seed: u64,
+    first_seq: u64,
+    connections: u64,
 }
 
 impl<R> Clone for Mixed<R> {
     fn clone(&self) -> Self {
-        Self { choices: self.choices.clone(), bounds: self.bounds.clone(), ..*self }
+        Self {
+            choices: self.choices.clone(),
+            bounds: self.bounds.clone(),
+            opening: self.opening.clone(),
+            ..*self
+        }
     }
 }
 
 impl<R: Reply> Mixed<R> {
-    fn new(choices: impl IntoIterator<Item = Choice<R>>, keys: u64, seed: u64) -> Self {
+    fn new(choices: impl IntoIterator<Item = Choice<R>>, keys: u64, options: &Options) -> Self {
         let choices = Vec::from_iter(choices);
         let bounds = (1..=choices.len()).map(|end| choices[..end].iter().map(|it| it.weight).sum());
-        Self { bounds: bounds.collect(), choices, keys, seed }
+        let &Options { seed, first_seq, cell, .. } = options;
+        Self {
+            bounds: bounds.collect(),
+            choices,
+            opening: Vec::new(),
+            keys,
+            seed,
+            first_seq,
+            connections: cell.open_connections(),
+        }
     }
 
     /// A function of the message alone, so that nothing is kept for those in flight.
@@ -106,7 +133,8 @@ impl<R: Reply> Mixed<R> {
         let mut rng =
             fastrand::Rng::with_seed(identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.seed);
         let point = rng.u64(..self.bounds[self.bounds.len() - 1]);
-        (self.bounds.partition_point(|&bound| bound <= point), Key(rng.u64(..self.keys) as u32))
+        let seq = self.first_seq + id.sequence * self.connections + u64::from(id.connection);
+        (self.bounds.partition_point(|&bound| bound <= point), Key { n: rng.u64(..self.keys), seq })
     }
 
     #[cold]
@@ -121,6 +149,23 @@ impl<R: Reply> Protocol for Mixed<R> {
 
     const RECONNECTS: bool = true;
     const BATCHES: bool = true;
+    const SURPLUS_HINT: &str = R::SURPLUS_HINT;
+
+    fn opening(&self, step: usize) -> Option<&[u8]> {
+        Some(&self.opening.get(step)?.0)
+    }
+
+    fn check_opening(
+        &self,
+        reader: &mut R::Reader,
+        step: usize,
+        bytes: &[u8],
+    ) -> anyhow::Result<Checked> {
+        self.opening[step]
+            .1
+            .check(reader, Key::default(), bytes)
+            .context("the reply to --on-connect")
+    }
 
     #[inline]
     fn with_request<T>(&mut self, id: MessageId, lend: impl FnOnce(&[u8]) -> T) -> T {
@@ -137,12 +182,12 @@ impl<R: Reply> Protocol for Mixed<R> {
     ) -> anyhow::Result<Checked> {
         let (at, key) = self.draw(id);
         let checked = self.choices[at].reply.check(reader, key, bytes);
-        checked.map_err(|problem| anyhow!("{}: {problem}", self.request(id)))
+        checked.with_context(|| self.request(id))
     }
 
     fn closed(&self, reader: &mut R::Reader, id: MessageId) -> anyhow::Result<Closed> {
         let closed = self.choices[self.draw(id).0].reply.closed(reader);
-        closed.map_err(|problem| anyhow!("{}: {problem}", self.request(id)))
+        closed.with_context(|| self.request(id))
     }
 
     fn is_idempotent(&self, id: MessageId) -> bool {
@@ -171,7 +216,11 @@ mod tests {
         let request = |(weight, send, reply): &(u64, &str, Reply)| {
             raw::choice(&RawRequest { weight: *weight, send: bytes(send), reply: reply.clone() })
         };
-        Mixed::new(requests.iter().map(request), 50, 7)
+        let options = Options {
+            seed: 7,
+            ..Options::new(([127, 0, 0, 1], 0).into(), Cell::new(Default::default(), 2000, 0))
+        };
+        Mixed::new(requests.iter().map(request), 50, &options)
     }
 
     fn bytes(text: &str) -> Bytes {
@@ -229,9 +278,7 @@ mod tests {
             b"is 000008.",
         );
         assert!(
-            problem
-                .unwrap_err()
-                .to_string()
+            format!("{:#}", problem.unwrap_err())
                 .starts_with("`a000007`: the reply starts `is 000008.`, not `is 000007.`")
         );
     }

@@ -6,6 +6,7 @@ use onecore_model::mix::{
 };
 
 use super::needle::Needle;
+use super::store::{self, Store};
 use super::template::{Key, Template};
 use super::{Choice, Reply};
 use crate::protocol::{Checked, Closed, SHOWN_BYTES, excerpt};
@@ -15,6 +16,7 @@ pub enum Raw {
     Exactly(Template),
     Until(Box<Needle>),
     Length(usize),
+    Store(Store),
 }
 
 pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
@@ -22,6 +24,8 @@ pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
         mix::Reply::Exactly(bytes) => Raw::Exactly(Template::with_keys(&bytes.0)),
         mix::Reply::Until(bytes) => Raw::Until(Needle::new(&bytes.0).into()),
         mix::Reply::Length(length) => Raw::Length(*length as usize),
+        &mix::Reply::Redis { lookup } => Raw::Store(Store::Redis { lookup }),
+        &mix::Reply::Memcached { keys } => Raw::Store(Store::Memcached { keys }),
     };
     Choice {
         weight: request.weight,
@@ -35,6 +39,7 @@ pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
 pub struct Reader {
     seen: usize,
     tail: Vec<u8>,
+    store: store::Reader,
     /// To show with a problem.
     start: Vec<u8>,
 }
@@ -42,10 +47,17 @@ pub struct Reader {
 impl Reply for Raw {
     type Reader = Reader;
 
+    const SURPLUS_HINT: &str = "; if a reply has several lines, give its last to --reply-until, or use --redis or --memcached; if the server speaks first, give the end of that to --greeting-until";
+
     #[inline]
     fn check(&self, reader: &mut Reader, key: Key, bytes: &[u8]) -> anyhow::Result<Checked> {
         let within = |length: usize| Some(length - reader.seen).filter(|&left| left <= bytes.len());
+        let mut counted = Checked::default();
         let end = match self {
+            Self::Store(store) => {
+                counted = store.check(&mut reader.store, bytes)?;
+                counted.whole.then_some(counted.used)
+            }
             Self::Exactly(template) => within(template.len()),
             Self::Length(length) => within(*length),
             Self::Until(needle) => needle.find(&mut reader.tail, bytes),
@@ -55,13 +67,22 @@ impl Reply for Raw {
         if let Self::Exactly(template) = self
             && !template.has(key, reader.seen, &bytes[..used])
         {
-            let (got, wanted) =
-                (excerpt(&[&reader.start, shown].concat()), excerpt(template.clone().filled(key)));
+            let start = [&reader.start, shown].concat();
+            if store::is_error(&start) {
+                return Err(store::error_reply(&start));
+            }
+            let (got, wanted) = (excerpt(&start), excerpt(template.clone().filled(key)));
             bail!(
                 "the reply starts {got}, not {wanted}; correct --reply, load data with --prepare, or use --reply-until"
             );
         }
         if end.is_some() {
+            if matches!(self, Self::Until(_) | Self::Length(_)) {
+                reader.start.extend_from_slice(shown);
+                if store::is_error(&reader.start) {
+                    return Err(store::error_reply(&reader.start));
+                }
+            }
             reader.seen = 0;
             reader.start.clear();
         } else {
@@ -71,7 +92,7 @@ impl Reply for Raw {
         if reader.seen > BODY_BYTES_MAX {
             bail!("the reply is over the limit of 256 MiB; correct --reply-until");
         }
-        Ok(Checked { used, whole: end.is_some(), last: false })
+        Ok(Checked { used, whole: end.is_some(), ..counted })
     }
 
     fn closed(&self, reader: &mut Reader) -> anyhow::Result<Closed> {

@@ -6,6 +6,8 @@ use onecore_model::plan::Entry;
 use onecore_model::record::{Aged, Scheduled, Slice};
 use onecore_model::stats::median;
 
+use super::ready;
+use super::timing::warm_time;
 use crate::external::warmup::warm;
 use crate::hosts::calls::Freeze;
 use crate::measure::server::{Context, Halt, ServerProcess};
@@ -58,7 +60,7 @@ impl Studied {
         let frozen = profile.polls || profile.works_in_background || profile.follows_clock;
         cx.testbed.server.call(Freeze { id, frozen })?;
         let second =
-            ServerProcess::start(cx, 0, entry, Default::default()).and_then(|it| it.connect(cx, 0));
+            ready::start(cx, 0, cx.launch(entry), Some(profile)).and_then(|it| it.connect(cx, 0));
         cx.testbed.stop(0)?;
         match second {
             Ok(_) => Ok(Some(Self { process, scheduled: cx.scheduled.clone(), cost })),
@@ -71,7 +73,9 @@ impl Studied {
         cx.testbed.server.call(Freeze { id: self.process.id, frozen: false })?;
         self.process.connect(cx, 0)?;
         let age_ns = self.process.started_at.elapsed().as_nanos() as u64;
-        let cost = Cost::of(&warm(cx, &self.process, TRAFFIC)?.windows);
+        // New connections can make a runtime compile its code again.
+        let traffic = TRAFFIC.max(warm_time(cx.plan, &self.process.profile));
+        let cost = Cost::of(&warm(cx, &self.process, traffic)?.windows);
         cx.testbed.stop(self.process.id)?;
         Ok(Aged { age_ns, cost_ratio: cost.over(self.cost) })
     }

@@ -7,7 +7,7 @@ use onecore_model::record::{Profile, Slice};
 
 use super::timing::study_time;
 use crate::external::ageing::Cost;
-use crate::external::warmup::{Warmed, warm};
+use crate::external::warmup::{Warmed, learn};
 use crate::hosts::calls::{IDLE_STEP, IDLE_STEP_CPU_NS, LostChildren, WatchChildren, WatchIdle};
 use crate::measure::server::{Context, Halt, ServerProcess};
 use crate::process::{Problem, Refusal};
@@ -28,7 +28,7 @@ pub fn study(cx: &mut Context<'_>, process: &ServerProcess) -> Result<(Profile, 
     if cx.testbed.server.call(LostChildren {})? {
         return Err(Refusal::from(Problem::ChildrenNotCounted).into());
     }
-    let warmed = warm(cx, process, study_time(cx.plan).saturating_sub(duration))?;
+    let warmed = learn(cx, process, study_time(cx.plan).saturating_sub(duration))?;
     let profile = profile(cx, process, &warmed)?;
     process.confirm(cx)?;
     Ok((profile, Cost::of(&warmed.windows[warmed.settled_after..])))
@@ -39,9 +39,11 @@ fn profile(
     process: &ServerProcess,
     warmed: &Warmed,
 ) -> Result<Profile, Halt> {
-    let wall_ns = |windows: &[Slice]| windows.iter().sum::<Slice>().wall_ns;
+    let settling: Slice = warmed.windows[..warmed.settled_after].iter().sum();
     let mut profile = Profile {
-        settles_ns: wall_ns(&warmed.windows[..warmed.settled_after]),
+        settles_ns: settling.wall_ns,
+        settles_round_trips: settling.round_trips,
+        greets: process.profile.greets,
         ..Profile::default()
     };
 

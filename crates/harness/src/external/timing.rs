@@ -19,6 +19,7 @@ pub fn study_time(plan: &Plan) -> Duration {
     let studied = u64::from(studied(plan).max(1));
     let ns = match (plan.warmup_ns, plan.method) {
         (Some(by_hand_ns), _) => by_hand_ns.clamp(300_000_000, 3_000_000_000),
+        (None, _) if plan.until_decided => 3_000_000_000,
         (None, Method::Slices { budget_ns }) => {
             (budget_ns / 4 / studied).clamp(3_000_000_000, 30_000_000_000)
         }

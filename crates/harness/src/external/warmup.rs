@@ -16,6 +16,7 @@ const REWARM: Duration = Duration::from_millis(250);
 /// A warm-up goes on this much longer than its least, if the cost keeps moving.
 const EXTRA_MAX: Duration = Duration::from_secs(10);
 
+const LEARN_MAX: Duration = Duration::from_secs(30);
 /// A change of cost counts if it is this large, and this many standard errors.
 const CHANGE_MIN: f64 = 0.12;
 const CHANGE_ERRORS_MIN: f64 = 6.0;
@@ -40,14 +41,55 @@ pub fn before_cell(
     // Of varying length, so that the slices do not always meet the same part of a cycle.
     let spread = if process.profile.follows_clock { Duration::from_secs(1) } else { REWARM };
     let first = warm_time(cx.plan, &process.profile) + spread.mul_f64(rng.f64());
-    Ok(warm(cx, process, if process.warmed.is_zero() { first } else { REWARM })?.record())
+    let (least, round_trips) = if process.warmed.is_zero() {
+        (first, process.profile.settles_round_trips)
+    } else {
+        (REWARM, 0)
+    };
+    // On a busy machine the time alone would not be enough.
+    let is_enough = |it: &Warmed| {
+        it.is_settled() && it.windows.iter().sum::<Slice>().round_trips >= round_trips
+    };
+    Ok(drive(cx, process, least, least + EXTRA_MAX, is_enough)?.record())
 }
 
-/// As fast as the server answers, whatever the cell's rate: compilers and heaps go by the count.
+/// Traffic for `least`, and on until the cost has stopped moving.
 pub fn warm(
     cx: &mut Context<'_>,
     process: &ServerProcess,
     least: Duration,
+) -> Result<Warmed, Halt> {
+    drive(cx, process, least, least + EXTRA_MAX, Warmed::is_settled)
+}
+
+/// The same for a first process, from which all later ones learn how long to go on.
+pub fn learn(
+    cx: &mut Context<'_>,
+    process: &ServerProcess,
+    least: Duration,
+) -> Result<Warmed, Halt> {
+    if cx.plan.warmup_ns.is_some() {
+        return warm(cx, process, least);
+    }
+    drive(cx, process, least, least.max(LEARN_MAX), |it| {
+        is_past_plateaus(it.settled_after, it.windows.len())
+    })
+}
+
+/// A compiler that works beside the server holds its cost at one level for seconds, far above the
+/// last. So a server that has a warm-up at all must stay steady for as long as it took, and longer.
+fn is_past_plateaus(after: usize, windows: usize) -> bool {
+    let [settling, all] = [after, windows].map(|count| WINDOW * count as u32);
+    settling <= Duration::from_millis(500) || all >= (2 * settling).max(Duration::from_secs(9))
+}
+
+/// As fast as the server answers, whatever the cell's rate: compilers and heaps go by the count.
+fn drive(
+    cx: &mut Context<'_>,
+    process: &ServerProcess,
+    least: Duration,
+    most: Duration,
+    is_enough: impl Fn(&Warmed) -> bool,
 ) -> Result<Warmed, Halt> {
     let phase = Phase { duration: WINDOW, record: true, ..Phase::default() };
     let (began, mut windows, mut paused) = (Instant::now(), Vec::new(), Vec::new());
@@ -62,10 +104,12 @@ pub fn warm(
             continue;
         }
         let settled_after = last_change(&windows.iter().map(log_cost).collect::<Vec<_>>());
-        if is_settled(settled_after, windows.len()) || began.elapsed() > least + EXTRA_MAX {
-            let pauses = paused[settled_after..].iter().filter(|&&it| it).count();
-            return Ok(Warmed { windows, settled_after, pauses });
+        let pauses = paused[settled_after..].iter().filter(|&&it| it).count();
+        let warmed = Warmed { windows, settled_after, pauses };
+        if is_enough(&warmed) || began.elapsed() > most {
+            return Ok(warmed);
         }
+        windows = warmed.windows;
     }
 }
 
@@ -100,12 +144,16 @@ fn last_change(costs: &[f64]) -> usize {
 }
 
 impl Warmed {
+    fn is_settled(&self) -> bool {
+        is_settled(self.settled_after, self.windows.len())
+    }
+
     pub fn record(&self) -> Warmup {
         let parts = self.windows.chunks(self.windows.len().div_ceil(POINTS_MAX));
         let cost_ns = |part: &[Slice]| (part.iter().sum::<Slice>().server_cpu_us() * 1e3) as u64;
         Warmup {
             wall_ns: self.windows.iter().sum::<Slice>().wall_ns,
-            unsettled: !is_settled(self.settled_after, self.windows.len()),
+            unsettled: !self.is_settled(),
             cpu_ns_per_round_trip: parts.map(cost_ns).collect(),
         }
     }
@@ -129,5 +177,14 @@ mod tests {
         assert_eq!(found(|at| if at < 9 { 4.0 } else { 1.0 }), 9);
         assert_eq!(found(|at| [3.0, 1.0, 1.0, 1.0, 1.3, 1.3][at / 10]), 40);
         assert!(!is_settled(found(|at| 1.03f64.powi(at as i32)), 60));
+    }
+
+    #[test]
+    fn a_level_that_follows_a_warm_up_is_not_trusted_at_once() {
+        let cases = [(0, 60), (38, 60), (38, 180), (110, 180), (110, 220)];
+        assert_eq!(
+            cases.map(|(after, windows)| is_past_plateaus(after, windows)),
+            [true, false, true, false, true]
+        );
     }
 }

@@ -10,6 +10,7 @@ use onecore_linux::cgroup::Quota;
 
 use crate::hosts::fixtures::Fixtures;
 use crate::process::Server;
+use crate::process::tracer::Tracer;
 
 /// A number names a server, and the client that drives it. Dropping this stops the clients and
 /// then the servers.
@@ -19,6 +20,7 @@ pub struct Agent {
     /// The servers that run only in their own slices.
     pub(crate) frozen: HashSet<usize>,
     pub(crate) child_watch: Option<(Sender<()>, JoinHandle<bool>)>,
+    pub(crate) tracer: Option<Tracer>,
     pub(crate) fixtures: Fixtures,
     pub(crate) quota: Option<Quota>,
 }
@@ -31,6 +33,7 @@ impl Agent {
             servers: HashMap::new(),
             frozen: HashSet::new(),
             child_watch: None,
+            tracer: None,
             fixtures: Fixtures::default(),
             quota: Quota::find(),
         }

@@ -8,13 +8,13 @@ use crate::hosts::calls::Call;
 use crate::hosts::link::Link;
 
 pub enum Machine {
-    Local(Agent),
+    Local(Box<Agent>),
     Remote(Link),
 }
 
 impl Machine {
     pub(crate) fn local() -> Self {
-        Self::Local(Agent::new())
+        Self::Local(Agent::new().into())
     }
 
     pub fn call<C: Call>(&mut self, call: C) -> anyhow::Result<C::Reply> {

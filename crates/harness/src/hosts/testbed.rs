@@ -104,6 +104,7 @@ impl Testbed {
                 },
                 cpus: cpus[index].clone(),
                 seed: seed.wrapping_add(index as u64),
+                first_seq: onecore_client::next_seq_block(),
                 ..whole.options.clone()
             };
             Connect { options, ..whole.clone() }

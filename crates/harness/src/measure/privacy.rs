@@ -24,7 +24,8 @@ const KEPT_BYTES_MAX: usize = 1 << 20;
 /// Makes guessing at a short value slow, and costs a few milliseconds for each.
 const DIGEST_ROUNDS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 /// Flags whose values say where other machines and folders are, or may be secret.
-const PRIVATE_FLAGS: [&str; 9] = [
+const PRIVATE_FLAGS: [&str; 10] = [
+    "--on-connect",
     "-H",
     "--header",
     "--attach",
@@ -48,12 +49,17 @@ pub fn of(plan: &Plan, remote: &Remote, ip: IpAddr) -> Privacy {
     privacy
 }
 
-/// What the terminal may not show either: header and environment values.
+/// What the terminal may not show either: header and environment values, and a login.
 pub fn secrets(plan: &Plan) -> Vec<String> {
     let headers =
         onecore_model::private::header_secrets(plan.mix.iter().flat_map(|it| it.headers()));
     let values = plan.servers.iter().flat_map(|it| it.env.values()).filter(|it| it.len() > 2);
-    headers.into_iter().chain(values.cloned()).collect()
+    let logins =
+        plan.mix.iter().flat_map(|it| &it.opening).map(|it| String::from_utf8_lossy(&it.send.0));
+    let words = logins.flat_map(|it| {
+        Vec::from_iter(it.split_whitespace().filter(|it| it.len() > 5).map(String::from))
+    });
+    headers.into_iter().chain(values.cloned()).chain(words).collect()
 }
 
 pub fn plan(privacy: &Privacy, plan: &Plan, record_commands: bool) -> Plan {

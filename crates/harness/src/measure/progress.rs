@@ -49,6 +49,9 @@ pub fn estimate(plan: &Plan, draft: &[Scheduled], preparing: Duration) -> Durati
 /// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
 pub fn outline(run: &Run, schedule: &[Scheduled], estimate: Duration, in_full: bool) -> String {
     let estimate = match run.plan.method {
+        _ if run.plan.until_decided => {
+            format!("{} at most, and less once the gate has decided", show_time(estimate))
+        }
         Method::Slices { budget_ns } if estimate > Duration::from_nanos(budget_ns) => {
             format!(
                 "{}, since six restarts of every cell do not fit the budget",

@@ -14,7 +14,8 @@ use onecore_model::workload::{Exchange, floor, recipe};
 
 use super::disturbance::Watch;
 use crate::hosts::calls::{
-    BeginSlice, Confirm, Connect, Extras, Freeze, Measured, Memory, PostMortem, RunSlice, Start,
+    BeginSlice, Confirm, Connect, Extras, Freeze, HasEnded, Measured, Memory, PostMortem, RunSlice,
+    Start,
 };
 use crate::hosts::{Testbed, Watched};
 use crate::process::{Launch, Refusal};
@@ -153,20 +154,24 @@ pub struct ServerProcess {
     pub started_at: Instant,
     /// It is attached to, and was not seen to hold its port.
     pub may_be_forwarded: bool,
+    /// The start of its first right reply, as a quotation.
+    pub first_reply: Option<String>,
     role: Role,
     is_attached: bool,
-    address: SocketAddr,
+    pub address: SocketAddr,
     watched: Watched,
 }
 
 impl ServerProcess {
-    pub fn start(
+    /// Returns once it listens.
+    pub fn launch(
         cx: &mut Context<'_>,
         id: usize,
-        entry: &Entry,
+        launch: Launch,
         profile: Profile,
     ) -> Result<Self, Halt> {
-        let started = cx.testbed.server.call(Start { id, launch: cx.launch(entry) })??;
+        let entry = &launch.entry;
+        let started = cx.testbed.server.call(Start { id, launch: launch.clone() })??;
         let is_on =
             |key: &str| started.settings.get(key).is_some_and(|it| it.is_number() || it == true);
         Ok(Self {
@@ -179,6 +184,7 @@ impl ServerProcess {
             warmed: Duration::ZERO,
             started_at: Instant::now(),
             may_be_forwarded: started.may_be_forwarded,
+            first_reply: None,
             role: entry.role,
             is_attached: entry.attached.is_some(),
             address: started.address,
@@ -186,16 +192,45 @@ impl ServerProcess {
         })
     }
 
+    pub fn exchange(&self, cx: &Context<'_>) -> Option<Exchange> {
+        match cx.exchange(self.role)? {
+            Exchange::Own(mix) if self.profile.greets => mix.with_greeting().map(Exchange::Own),
+            other => Some(other),
+        }
+    }
+
+    /// One request on a connection of its own.
+    pub fn probe(
+        &self,
+        cx: &mut Context<'_>,
+        exchange: Exchange,
+        timeout: Option<Duration>,
+    ) -> anyhow::Result<onecore_client::Outcome> {
+        let timeout = timeout.unwrap_or(Duration::from_nanos(cx.plan.timeout_ns));
+        let options =
+            Options { timeout, ..Options::new(self.address, Cell::new(Placement::Split, 1, 0)) };
+        let cpus = Layout::of(cx.testbed).client_cpus(&cx.scheduled.cpus.client);
+        let outcome =
+            match cx.testbed.connect(&Connect { id: self.id, options, exchange }, &cpus)? {
+                problems if problems.is_empty() => {
+                    cx.testbed.drive(self.id, Phase { greet: true, ..Phase::default() })?
+                }
+                problems => onecore_client::Outcome::failed(problems),
+            };
+        cx.testbed.disconnect(self.id).map(|()| outcome)
+    }
+
+    pub fn has_ended(&self, cx: &mut Context<'_>) -> anyhow::Result<bool> {
+        cx.testbed.server.call(HasEnded { id: self.id })
+    }
+
     /// Opens the cell's connections, and makes a round trip on each.
     pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
         let Scheduled { cell, cpus, client_engine, client_wait, .. } = cx.scheduled;
-        let Some(exchange) = cx.exchange(self.role) else { return Ok(None) };
+        let Some(exchange) = self.exchange(cx) else { return Ok(None) };
         let options = Options {
-            target: self.address,
-            cell: *cell,
             engine: *client_engine,
             threads: cpus.client_threads,
-            cpus: Vec::new(),
 
             wait: *client_wait,
             held_cpu: (cell.placement == Placement::Burst).then(|| cpus.server[0]),
@@ -203,6 +238,7 @@ impl ServerProcess {
             timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
 
             seed,
+            ..Options::new(self.address, *cell)
         };
         let client_cpus = Layout::of(cx.testbed).client_cpus(&cpus.client);
         let connect = Connect { id: self.id, options, exchange };

@@ -173,9 +173,12 @@ pub struct Choices {
     /// The seed for the order of the slices [default: random]
     #[arg(long, value_name = "N", help_heading = "Length of the run")]
     pub seed: Option<u32>,
-    /// Exit with 1 if a server is confidently worse than the baseline by more than this, or invalid
+    /// PASS, or FAIL with exit code 1 if a server is worse than the baseline by more than this. With no --budget it measures until it can tell, for up to 5 minutes; INCONCLUSIVE exits with 4
     #[arg(long, value_name = "PERCENT", value_parser = units::percent, help_heading = "Verdicts")]
     pub fail_if_worse: Option<f64>,
+    /// Exit with 0 where --fail-if-worse cannot tell
+    #[arg(long, help_heading = "Verdicts")]
+    pub allow_inconclusive: bool,
     /// The folder for the records [default: a new one under results/]
     #[arg(long, value_name = "DIR", help_heading = "Files and output")]
     pub out: Option<PathBuf>,
@@ -219,12 +222,13 @@ impl Choices {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
             client_wait,            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
-            server, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
+            server, allow_inconclusive, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
         });
         overlay!(Remote, self.remote, remote, {
             server_host, client_host, server_address, ssh, remote_onecore
         });
         self.server.extend(server.iter().cloned());
+        self.allow_inconclusive |= allow_inconclusive;
         self.no_check |= no_check;
         self.counters |= counters;
         self.record_commands |= record_commands;
@@ -238,28 +242,10 @@ impl Choices {
 
     /// Whether anything here would change the plan.
     pub fn shapes_plan(&self) -> bool {
-        let Self {
-            record_commands,
-            resume,
-            dry_run,
-            verbose,
-            fail_if_worse,
-            out,
-            scratch,
-            remote,
-            ..
-        } = self.clone();
-        *self
-            != Self {
-                record_commands,
-                resume,
-                dry_run,
-                verbose,
-                fail_if_worse,
-                out,
-                scratch,
-                remote,
-                ..Self::default()
-            }
+        let mut rest = self.clone();
+        (rest.record_commands, rest.resume, rest.dry_run, rest.verbose) = Default::default();
+        (rest.fail_if_worse, rest.allow_inconclusive) = Default::default();
+        (rest.out, rest.scratch, rest.remote) = Default::default();
+        rest != Self::default()
     }
 }

@@ -11,18 +11,29 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::choices::{Axes, Choices};
-use super::entries::{check_entry, words};
+use super::entries::{check_entry, set_command};
 use super::requests::check_mix_size;
 
 const ABOVE: &str = "keys for the whole plan go above the first table";
 const SERVER_KEYS: [&str; 4] = ["name", "command", "env", "dir"];
 
 /// Keys whose values are free text, where a comma is only a comma.
-const TEXT_KEYS: [&str; 7] =
-    ["server", "server-cpus", "client-cpus", "header", "attach", "prepare", "upstream"];
+const TEXT_KEYS: [&str; 10] = [
+    "redis",
+    "memcached",
+    "on-connect",
+    "server",
+    "server-cpus",
+    "client-cpus",
+    "header",
+    "attach",
+    "prepare",
+    "upstream",
+];
 
 /// Keys whose values may be `@FILE`.
-const FILE_KEYS: [&str; 6] = ["body", "expect-body", "send", "reply", "reply-until", "header"];
+const FILE_KEYS: [&str; 7] =
+    ["on-connect", "body", "expect-body", "send", "reply", "reply-until", "header"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PlanFile {
@@ -158,7 +169,9 @@ fn flags<T: Args>(
         Some(path) if FILE_KEYS.contains(&name.as_str()) => {
             format!("@{}", folder.join(path).display())
         }
-        _ if name == "ca" => folder.join(text).display().to_string(),
+        _ if ["ca", "cert", "key"].contains(&name.as_str()) => {
+            folder.join(text).display().to_string()
+        }
         _ => text,
     };
     let values =
@@ -199,10 +212,8 @@ fn server(span: Range<usize>, table: &DeTable<'_>, folder: &Path) -> Result<Entr
             ("command", DeValue::Array(array)) => {
                 entry.command = array.iter().map(scalar).collect::<Result<_, _>>()?;
             }
-            ("command", _) => {
-                entry.command =
-                    words(&scalar(value)?).map_err(|it| (value.span(), it.to_string()))?
-            }
+            ("command", _) => set_command(&mut entry, &scalar(value)?)
+                .map_err(|it| (value.span(), it.to_string()))?,
             ("env", DeValue::Table(env)) => {
                 for (name, value) in env {
                     entry.env.insert(name.get_ref().to_string(), scalar(value)?);

@@ -22,7 +22,11 @@ use onecore_model::{input, store};
 
 pub use self::choices::{AUTO_WARMUP, Choices};
 use self::choices::{Axes, EngineChoice};
+pub use self::entries::set_command;
 use self::file::PlanFile;
+
+/// How long a gate with no budget may measure, unless its preset takes longer.
+const GATE_CAP: Duration = Duration::from_secs(300);
 
 /// Takes each field from `$over` if it is set there. Every field of the type must be named, so
 /// that a new flag cannot be parsed and then forgotten; those after the `;` are left to the caller.
@@ -118,11 +122,19 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
             "--traffic and --sizes do not apply to your own requests; leave them out",
         ));
     }
-    let name =
-        user.preset.as_deref().or(service.preset(mix.is_some())).unwrap_or("quick").to_owned();
+    let has_length = user.budget.is_some() || user.runs.is_some() || user.duration.is_some();
+    let is_gate = user.fail_if_worse.is_some();
+    let until_decided = is_gate && !has_length;
+    let name = user
+        .preset
+        .as_deref()
+        .or(service.preset(mix.is_some(), is_gate))
+        .unwrap_or("quick")
+        .to_owned();
     let PlanFile { mut choices, grids: preset_grids } = presets::load(&name)?;
     // Our servers are no match for a user's own requests, or for a proxy.
-    if !service.attach.is_empty() {
+    // A gate's error rate needs no control, which would take a third of the time.
+    if !service.attach.is_empty() || (mix.is_some() && is_gate) {
         choices.servers = Some(Vec::new());
     } else if mix.is_some()
         || service.upstream.is_some()
@@ -134,6 +146,9 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     choices.axes.traffic = choices.axes.traffic.or(upstream_traffic.map(|it| vec![it]));
     let (offered, preset_axes) = (std::mem::take(&mut choices.server), choices.axes.clone());
     choices.overlay(&user);
+    if until_decided {
+        choices.budget = choices.budget.map(|it| it.max(GATE_CAP));
+    }
 
     // A grid outranks its own file's top level, and nothing else.
     let layers = |grid: &Axes, own: bool| {
@@ -169,6 +184,9 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     if choices.fail_if_worse.is_some() && choices.runs.as_ref().is_some_and(too_few) {
         return Err(usage("--fail-if-worse needs verdicts, and those need --runs 3 or more"));
     }
+    if choices.allow_inconclusive && choices.fail_if_worse.is_none() && !choices.resume {
+        return Err(usage("--allow-inconclusive goes with --fail-if-worse; add that"));
+    }
     let recipe = recipe(&cells[0]);
     let disk_file_bytes = choices.disk_file_size.unwrap_or(1 << 30);
     if disk_file_bytes < *onecore_model::units::MESSAGE_BYTES.end() {
@@ -201,6 +219,8 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         client_wait,
         warmup_ns: warmup.map(|it| it.as_nanos() as u64),
         start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
+        until_decided: until_decided && choices.runs.is_none(),
+        trace_attached: service.trace,
         no_check: choices.no_check,
         counters: choices.counters,
         mix,
@@ -336,7 +356,7 @@ mod tests {
             (mine, "request = '/'\nserver-name = 'a'", "add --tls"),
             (mine, "request = '/'\nsizes = 9", "do not apply"),
             (mine, "upstream = 'http'", "put {upstream_port}"),
-            (mine, "headroom = true\nplacements = 'split'", "fixed --rates"),
+            (mine, "headroom = true\nplacements = 'split'\nrates = 'max'", "fixed --rates"),
             ("server = 'a=a {port} {upstream_port}'", "", "add --upstream"),
             ("request = '/'", "", "no server to measure"),
             (running, "server = 'b=b {port}'", "attach both"),

@@ -20,7 +20,7 @@ const PRESETS: &[(&str, &str)] = &presets![
 
 /// The defaults of the jobs for a user's own service, which are no plans without a server.
 const JOBS: &[(&str, &str)] =
-    &presets!["service", "upstream", "attached", "headroom", "attached-headroom"];
+    &presets!["service", "gate", "upstream", "attached", "headroom", "attached-headroom"];
 
 pub fn load(name: &str) -> anyhow::Result<PlanFile> {
     let Some((_, text)) = PRESETS.iter().chain(JOBS).find(|(known, _)| *known == name) else {

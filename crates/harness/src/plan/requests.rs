@@ -1,9 +1,10 @@
 //! From the flags and the `[[request]]` tables that describe a user's own requests to a [`Mix`].
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use onecore_client::request_args::{
     HttpArgs, MixArgs, {self},
 };
+use onecore_model::commands;
 use onecore_model::mix::{
     Bytes, ExpectBody, Header, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests, Statuses,
 };
@@ -46,6 +47,12 @@ pub struct RequestArgs {
     /// The reply is any so many bytes
     #[arg(long, value_name = "SIZE", value_parser = units::message_size)]
     pub reply_bytes: Option<u64>,
+    /// Send this Redis command; repeatable, for an even mix. Error replies fail, and misses are counted
+    #[arg(long, value_name = "COMMAND", value_parser = commands::redis)]
+    pub redis: Vec<RawRequest>,
+    /// The same for memcached. A value follows its command after \r\n
+    #[arg(long, value_name = "COMMAND", value_parser = commands::memcached)]
+    pub memcached: Vec<RawRequest>,
 }
 
 /// A `[[request]]` table.
@@ -68,6 +75,15 @@ pub struct OwnRequests {
     /// Send them over TLS. With --churn, each makes a full handshake
     #[arg(long)]
     pub tls: bool,
+    /// Send this on each new connection and await its reply, as for a login; repeatable
+    #[arg(long, value_name = "BYTES|@FILE", allow_hyphen_values = true, value_parser = request_args::bytes)]
+    pub on_connect: Vec<Bytes>,
+    /// The server speaks first on each connection, up to and with these bytes
+    #[arg(long, value_name = "BYTES", allow_hyphen_values = true, value_parser = request_args::bytes)]
+    pub greeting_until: Option<Bytes>,
+    /// After each start, wait until this HTTP request gets a 2xx
+    #[arg(long, value_name = "METHOD /PATH", value_parser = request_line)]
+    pub ready: Option<(String, String)>,
     #[command(flatten)]
     pub mix: MixArgs,
 }
@@ -87,7 +103,9 @@ impl RequestArgs {
         if over.replies().next().is_some() {
             (self.reply, self.reply_until, self.reply_bytes) = (None, None, None);
         }
-        overlay!(Self, self, over, { request, send, reply, reply_until, reply_bytes; http });
+        overlay!(Self, self, over, { request, send, reply, reply_until, reply_bytes; http, redis, memcached });
+        self.redis.extend(redis.iter().cloned());
+        self.memcached.extend(memcached.iter().cloned());
         overlay!(HttpArgs, self.http, http, { body, expect_status, expect_body; header });
         let is_replaced = |old: &Header| {
             header.iter().flatten().any(|new| new.name.eq_ignore_ascii_case(&old.name))
@@ -106,7 +124,11 @@ impl RequestArgs {
     }
 
     fn is_request(&self) -> bool {
-        self.request.is_some() || self.send.is_some()
+        self.request.is_some() || self.send.is_some() || self.commands().next().is_some()
+    }
+
+    fn commands(&self) -> impl Iterator<Item = &RawRequest> {
+        self.redis.iter().chain(&self.memcached)
     }
 
     fn replies(&self) -> impl Iterator<Item = Reply> {
@@ -120,14 +142,18 @@ impl RequestArgs {
 impl OwnRequests {
     /// A request of `over`'s replaces our tables.
     pub fn overlay(&mut self, over: &Self) {
-        let Self { one, tables, tls, mix } = over;
+        overlay!(Self, self, over, { greeting_until, ready; one, tables, tls, on_connect, mix });
+        if !on_connect.is_empty() {
+            self.on_connect.clone_from(on_connect);
+        }
         if one.is_request() {
             self.tables.clear();
+            (self.one.redis, self.one.memcached) = Default::default();
         }
         self.one.overlay(one);
         self.tables.extend(tables.iter().cloned());
         self.tls |= tls;
-        overlay!(MixArgs, self.mix, mix, { keys, ca, server_name; insecure });
+        overlay!(MixArgs, self.mix, mix, { keys, ca, cert, key, server_name; insecure });
         self.mix.insecure |= insecure;
     }
 
@@ -137,7 +163,7 @@ impl OwnRequests {
             [] if *self == Self::default() => return Ok(None),
             [] => &alone,
             _ if self.one.is_request() => {
-                bail!("`send` belongs in a [[request]] table where there are any");
+                bail!("a request belongs in a [[request]] table where there are any");
             }
             tables => tables,
         };
@@ -147,6 +173,15 @@ impl OwnRequests {
         for table in tables {
             let (mut args, weight) = (self.one.clone(), table.weight.unwrap_or(1));
             args.overlay(&table.args);
+            let kinds = [
+                args.request.is_some() || args.send.is_some(),
+                !args.redis.is_empty(),
+                !args.memcached.is_empty(),
+            ];
+            ensure!(
+                kinds.iter().filter(|it| **it).count() < 2,
+                "--redis and --memcached go with no other request; keep to one kind"
+            );
             match (&args.request, &args.send, &Vec::from_iter(args.replies())[..]) {
                 (Some((method, target)), None, []) => {
                     let mut request = args.http.request(
@@ -160,8 +195,13 @@ impl OwnRequests {
                 (None, Some(send), [reply]) if args.http == HttpArgs::default() => {
                     raw.push(RawRequest { weight, send: send.clone(), reply: reply.clone() });
                 }
-                (None, None, _) => {
-                    bail!("say what to send, with --request 'GET /path' or --send BYTES");
+                (None, None, []) if args.is_request() && args.http == HttpArgs::default() => {
+                    raw.extend(args.commands().map(|it| RawRequest { weight, ..it.clone() }));
+                }
+                (None, None, _) if !args.is_request() => {
+                    bail!(
+                        "say what to send, with --request 'GET /path', --redis, --memcached or --send BYTES"
+                    );
                 }
                 (None, Some(_), [] | [_, _, ..]) => {
                     bail!("--send needs one of --reply, --reply-until and --reply-bytes");
@@ -173,17 +213,70 @@ impl OwnRequests {
                 }
             }
         }
-        let mut headers = http.iter().flat_map(|it| &it.headers);
-        let host = headers
-            .find(|it| it.name.eq_ignore_ascii_case("host"))
-            .and_then(|it| it.value.as_deref());
-        let name = host.map_or("localhost", |host| host.rsplit_once(':').map_or(host, |it| it.0));
+        check_mix_size(http.len() + raw.len(), 0)?;
+        let name =
+            request_args::host_name(http.iter().flat_map(|it| &it.headers)).unwrap_or("localhost");
+        let (opening, ready) = (self.opening(raw.first())?, self.ready(raw.first())?);
         let tls = self.mix.tls(self.tls.then_some(name), "add --tls")?;
         let requests = match (http.is_empty(), raw.is_empty()) {
             (false, false) => bail!("a mix is all `request` or all `send`"),
             (false, true) => Requests::Http(http),
             (true, _) => Requests::Raw(raw),
         };
-        Ok(Some(Mix { requests, keys: self.mix.keys.unwrap_or(KEYS_DEFAULT), tls }))
+        Ok(Some(Mix { requests, keys: self.mix.keys.unwrap_or(KEYS_DEFAULT), tls, opening, ready }))
+    }
+
+    /// `first` is the first request, unless they are HTTP.
+    fn opening(&self, first: Option<&RawRequest>) -> anyhow::Result<Vec<RawRequest>> {
+        let greeting = self
+            .greeting_until
+            .iter()
+            .map(|end| Ok(RawRequest::new(Vec::new(), Reply::Until(end.clone()))));
+        let Some(first) = first else {
+            ensure!(
+                self.on_connect.is_empty() && greeting.len() == 0,
+                "--on-connect and --greeting-until are not for HTTP; log in with -H"
+            );
+            return Ok(Vec::new());
+        };
+        let step = |bytes: &Bytes| match first.reply {
+            Reply::Redis { .. } if !bytes.0.starts_with(b"*") => {
+                commands::redis(&Bytes(bytes.0.trim_ascii().into()).to_string())
+            }
+            Reply::Redis { .. } => {
+                Ok(RawRequest::new(bytes.0.clone(), Reply::Redis { lookup: false }))
+            }
+            Reply::Memcached { .. } => commands::memcached(&bytes.to_string()),
+            _ => Ok(RawRequest::new(bytes.0.clone(), first.line_end())),
+        };
+        greeting
+            .chain(
+                self.on_connect
+                    .iter()
+                    .map(|it| step(it).map_err(|it| anyhow!("--on-connect: {it}"))),
+            )
+            .collect()
+    }
+
+    /// Redis answers even `PING` with `-LOADING`, so `--prepare` can wait for that.
+    fn ready(&self, first: Option<&RawRequest>) -> anyhow::Result<Option<Requests>> {
+        Ok(match (&self.ready, first.map(|it| &it.reply)) {
+            (Some((method, target)), None) => {
+                let shared =
+                    HttpArgs { header: self.one.http.header.clone(), ..HttpArgs::default() };
+                Some(Requests::Http(vec![shared.request(
+                    method,
+                    target,
+                    (Statuses::successful(), ExpectBody::Any),
+                )?]))
+            }
+            (Some(_), Some(_)) => bail!(
+                "--ready is for HTTP; leave it out, since any server is given time for a first right reply"
+            ),
+            (None, Some(Reply::Redis { .. })) => {
+                Some(Requests::Raw(vec![commands::redis("PING")?]))
+            }
+            (None, _) => None,
+        })
     }
 }

@@ -58,7 +58,7 @@ pub fn choose(
         *control = Entry { name: CONTROL.into(), ..baseline.clone() };
     }
     service.check(&servers, cells).map_err(usage)?;
-    servers.extend(service.references(cells));
+    servers.extend(service.references());
     check(&servers)?;
     Ok((servers, baseline.name))
 }

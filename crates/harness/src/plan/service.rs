@@ -5,7 +5,7 @@ use onecore_model::cell::{Cell, Placement, Traffic};
 use onecore_model::plan::{Attached, CONTROL, Entry, Role};
 use onecore_model::workload::{floor, own, recipe};
 
-use super::entries::{check_entry, check_name, split_name, words};
+use super::entries::{check_entry, check_name, set_command, split_name};
 use super::overlay;
 
 const UPSTREAM_PORT: &str = "{upstream_port}";
@@ -22,9 +22,12 @@ pub struct Service {
     /// Measure a server that is running; repeatable. It is never signalled, pinned or restarted
     #[arg(long, value_name = "NAME=HOST:PORT,pid=N", value_parser = attached)]
     pub attach: Vec<Entry>,
-    /// Bound the CPU that a move to io_uring could save each server
+    /// Say what a move to io_uring would save each server, and what can be saved without it
     #[arg(long)]
     pub headroom: bool,
+    /// With --headroom, count the system calls of attached servers too, which slows them for a second
+    #[arg(long)]
+    pub trace: bool,
 }
 
 /// An alias, so that clap takes it for one value.
@@ -38,14 +41,20 @@ pub struct Upstream {
 }
 
 fn command(text: &str) -> anyhow::Result<Words> {
-    Some(words(text)?).filter(|words| !words.is_empty()).context("the command is empty")
+    let mut entry = Entry::default();
+    set_command(&mut entry, text)?;
+    ensure!(!entry.command.is_empty(), "the command is empty");
+    ensure!(
+        entry.env.is_empty(),
+        "set variables for the whole sweep, or write `env NAME=VALUE COMMAND`"
+    );
+    Ok(entry.command)
 }
 
 fn upstream(text: &str) -> anyhow::Result<Upstream> {
     let known = own::UPSTREAMS.iter().find(|(it, _)| it.name == text.trim());
-    let command = command(known.map_or(text, |(it, _)| it.command))?;
-    let mut entry =
-        Entry { name: "direct".into(), command, role: Role::Direct, ..Entry::default() };
+    let mut entry = Entry { name: "direct".into(), role: Role::Direct, ..Entry::default() };
+    set_command(&mut entry, known.map_or(text, |(it, _)| it.command))?;
     check_entry(&mut entry).map_err(|problem| anyhow!("{problem}, or write echo or http"))?;
     Ok(Upstream { entry, traffic: known.map(|(_, traffic)| *traffic) })
 }
@@ -66,25 +75,26 @@ fn attached(text: &str) -> anyhow::Result<Entry> {
 
 impl Service {
     pub fn overlay(&mut self, over: &Self) {
-        overlay!(Self, self, over, { prepare, upstream; attach, headroom });
+        overlay!(Self, self, over, { prepare, upstream; attach, headroom, trace });
         self.attach.extend(attach.iter().cloned());
         self.headroom |= headroom;
+        self.trace |= trace;
     }
 
     /// The preset for this job, where the user names none.
-    pub fn preset(&self, has_mix: bool) -> Option<&'static str> {
+    pub fn preset(&self, has_mix: bool, is_gate: bool) -> Option<&'static str> {
         match (self.attach.is_empty(), self.headroom) {
             (false, true) => Some("attached-headroom"),
             (false, false) => Some("attached"),
             (true, true) => Some("headroom"),
             (true, false) if self.upstream.is_some() => Some("upstream"),
-            (true, false) => has_mix.then_some("service"),
+            (true, false) => has_mix.then_some(if is_gate { "gate" } else { "service" }),
         }
     }
 
     /// The servers that are measured only to explain the others.
-    pub fn references(&self, cells: &[Cell]) -> impl Iterator<Item = Entry> {
-        let floors = self.headroom.then(|| floor::entries(cells)).into_iter().flatten();
+    pub fn references(&self) -> impl Iterator<Item = Entry> {
+        let floors = self.headroom.then(floor::entries).into_iter().flatten();
         self.upstream.iter().map(|it| it.entry.clone()).chain(floors)
     }
 
@@ -136,6 +146,7 @@ impl Service {
                 "server `{name}` is never told of the upstream; put {UPSTREAM_PORT} in its command or its {{config:FILE}}"
             );
         }
+        ensure!(self.headroom || !self.trace, "--trace goes with --headroom; add that");
         let has_floor = !has(Placement::Alone) && cells.iter().any(floor::applies);
         ensure!(
             has_floor || !self.headroom,

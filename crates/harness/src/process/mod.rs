@@ -6,6 +6,7 @@ pub(crate) mod problem;
 pub(crate) mod processes;
 pub(crate) mod program;
 pub(crate) mod server;
+pub(crate) mod tracer;
 mod usage;
 
 pub use paths::sibling;

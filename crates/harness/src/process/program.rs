@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::paths::{from_home, sibling, working_folder};
+use super::tracer::strace;
 use crate::external::config;
 use crate::process::problem::Problem;
 
@@ -44,6 +45,8 @@ pub struct Launch {
     pub upstream: Option<Box<Launch>>,
     /// A command to run once it listens.
     pub prepare: Option<Entry>,
+    /// Run it under strace, which writes to this file.
+    pub trace_to: Option<PathBuf>,
 }
 
 impl Launch {
@@ -61,6 +64,7 @@ impl Launch {
             start_timeout: Duration::from_secs(10),
             upstream: None,
             prepare: None,
+            trace_to: None,
         }
     }
 
@@ -118,7 +122,11 @@ impl Launch {
                 &configs.iter().fold(word.clone(), |word, (name, path)| word.replace(name, path)),
             ))
         };
-        let mut command = Command::new(locate(&self.entry)?);
+        let program = locate(&self.entry)?;
+        let mut command = self.trace_to.as_deref().map_or_else(|| Command::new(&program), strace);
+        if self.trace_to.is_some() {
+            command.arg("--").arg(program);
+        }
         command.args(self.entry.command[1..].iter().map(fill));
         command.envs(self.entry.env.iter().map(|(name, value)| (name, fill(value))));
         if let Some(dir) = &self.entry.dir {

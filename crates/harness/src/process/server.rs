@@ -13,7 +13,6 @@ use onecore_linux::process::{
 };
 use onecore_linux::{cpu, interrupt, net, perf};
 use onecore_model::exit;
-use onecore_model::plan::Entry;
 use onecore_model::status::{Counter, Settings, Status};
 use onecore_model::units::CpuList;
 use tempfile::TempDir;
@@ -59,8 +58,9 @@ fn spawn(
     Ok((processes, stderr, folder))
 }
 
-/// Runs the launch's `prepare` command against the server on `port`.
-fn prepare(launch: &Launch, entry: Entry, port: u16) -> Result<(), Refusal> {
+/// Runs the launch's `prepare` command, if it has one, against the server on `port`.
+pub fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
+    let Some(entry) = launch.prepare.clone() else { return Ok(()) };
     let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
     let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
         .map_err(|refusal| format!("--prepare: {}", refusal.problem))?;
@@ -113,7 +113,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the server accepts connections, and has been prepared.
+    /// Returns once the server accepts connections.
     pub fn start(launch: &Launch) -> Result<Self, Refusal> {
         if let Some(attached) = &launch.entry.attached {
             return attach(launch, attached);
@@ -129,9 +129,7 @@ impl Server {
         let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
         (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
         server.await_listening(launch)?;
-        if let Some(entry) = &launch.prepare {
-            prepare(launch, entry.clone(), server.address.port())?;
-        }
+
         server.look_for_children();
         Ok(server)
     }

@@ -34,8 +34,14 @@ impl Pilot {
         (self.setup_ns / 8 / self.round_ns).max(1)
     }
 
+    /// For a run that looks after every restart: many of them, with half of each spent on rounds.
+    pub fn fit_for_looks(&self, share_ns: u64) -> (u64, u64) {
+        let rounds = (self.setup_ns / self.round_ns).clamp(8, 24);
+        ((share_ns / self.restart_ns(rounds)).max(RESTARTS_MIN), rounds)
+    }
+
     /// The restarts and rounds that give the narrowest interval in this time.
-    fn fit(&self, share_ns: u64) -> (u64, u64) {
+    pub fn fit(&self, share_ns: u64) -> (u64, u64) {
         let rounds = |restarts: u64| {
             ((share_ns / restarts).saturating_sub(self.setup_ns) + self.round_ns / 3)
                 / self.round_ns
@@ -54,7 +60,11 @@ impl Pilot {
 }
 
 /// Returns restarts and rounds for each pilot. Each first gets the fewest.
-pub fn allocate(pilots: &[Pilot], budget_ns: u64) -> Vec<(u64, u64)> {
+pub fn allocate(
+    pilots: &[Pilot],
+    budget_ns: u64,
+    fit: fn(&Pilot, u64) -> (u64, u64),
+) -> Vec<(u64, u64)> {
     let weight = |it: &Pilot| it.worth * it.restart_ns(4) as f64;
     let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(it.rounds_min());
     let mut spare_ns = budget_ns.saturating_sub(pilots.iter().map(least_ns).sum());
@@ -67,7 +77,7 @@ pub fn allocate(pilots: &[Pilot], budget_ns: u64) -> Vec<(u64, u64)> {
     for at in order {
         let pilot = &pilots[at];
         let (restarts, rounds) =
-            pilot.fit(least_ns(pilot) + (spare_ns as f64 * weight(pilot) / weight_left) as u64);
+            fit(pilot, least_ns(pilot) + (spare_ns as f64 * weight(pilot) / weight_left) as u64);
         spare_ns = spare_ns.saturating_sub(restarts * pilot.restart_ns(rounds) - least_ns(pilot));
         weight_left -= weight(pilot);
         found[at] = (restarts, rounds);
@@ -82,7 +92,7 @@ mod tests {
 
     /// Each pilot's rounds in all, and the seconds that all of them take.
     fn allocated(pilots: &[Pilot], seconds: u64) -> (Vec<u64>, u64) {
-        let found = allocate(pilots, seconds * 1000 * MS);
+        let found = allocate(pilots, seconds * 1000 * MS, Pilot::fit);
         let ns = found.iter().zip(pilots).map(|(it, pilot)| it.0 * pilot.restart_ns(it.1));
         (found.iter().map(|it| it.0 * it.1).collect(), ns.sum::<u64>() / MS / 1000)
     }
@@ -101,9 +111,10 @@ mod tests {
     #[test]
     fn slow_starts_get_more_rounds_and_no_budget_buys_fewer_than_six_restarts() {
         let pilot = |setup_ms| Pilot { setup_ns: setup_ms * MS, round_ns: 100 * MS, worth: 1.0 };
-        let [cheap, slow] = [20, 3000].map(|setup_ms| allocate(&[pilot(setup_ms)], 45_000 * MS)[0]);
+        let [cheap, slow] =
+            [20, 3000].map(|setup_ms| allocate(&[pilot(setup_ms)], 45_000 * MS, Pilot::fit)[0]);
         assert!(cheap.0 > 30 && slow.0 < 12 && slow.1 > cheap.1, "{cheap:?} {slow:?}");
-        assert_eq!(allocate(&[pilot(20)], 0), [(6, 1)]);
-        assert_eq!(allocate(&[pilot(16_000)], 45_000 * MS), [(6, 20)]);
+        assert_eq!(allocate(&[pilot(20)], 0, Pilot::fit), [(6, 1)]);
+        assert_eq!(allocate(&[pilot(16_000)], 45_000 * MS, Pilot::fit), [(6, 20)]);
     }
 }

@@ -60,7 +60,7 @@ impl Drafter<'_> {
     /// its timers may not cost the others their slices.
     fn profiles(&self) -> Vec<Profile> {
         let of = |(entry, it): (_, &record::Server)| {
-            profile_of(entry, it)
+            profile_of(entry, it, self.servers)
                 .map(|own| if it.failed_checks.is_empty() { own } else { Profile::default() })
         };
         self.plan.servers.iter().zip(self.servers).filter_map(of).collect()

@@ -1,5 +1,5 @@
-//! Dividing the time among the cells. It is settled before measuring and never revised, so no
-//! result can decide when to stop.
+//! Dividing the time among the cells. It is settled before measuring, and only a gate,
+//! whose intervals allow for that, may stop early.
 
 mod allocate;
 mod cpus;

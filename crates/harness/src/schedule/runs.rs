@@ -28,7 +28,8 @@ pub fn draft(plan: &Plan, it: &mut Scheduled, runs: u32, duration_ns: u64, warmu
 
 /// Runs that take `share_ns` in all, where each needs `setup_ns` before it begins.
 pub fn fit(plan: &Plan, it: &mut Scheduled, profiles: &[Profile], share_ns: u64, setup_ns: u64) {
-    let restarts = (share_ns / (1000 * MS + 2 * setup_ns)).clamp(RESTARTS_MIN, 12);
+    let most = if plan.until_decided { 100 } else { 12 };
+    let restarts = (share_ns / (1000 * MS + 2 * setup_ns)).clamp(RESTARTS_MIN, most);
     let mut duration =
         fit_run(Duration::from_nanos((share_ns / restarts).saturating_sub(setup_ns)));
     // Most timers divide a second.

@@ -1,5 +1,5 @@
-//! `--headroom`: what our own io_uring loops are sent, so that they pay no more in the kernel than
-//! a port of the user's server would.
+//! `--headroom`: our own loops get a load like that of the user's server. What they pay in the
+//! kernel a port would pay too, and what io_uring saves them it would likely save the server.
 
 use crate::cell::{Cell, Placement, Traffic};
 use crate::mix::{Bytes, Mix, RawRequest, Reply, Requests};
@@ -7,16 +7,20 @@ use crate::plan::{Entry, Role};
 use crate::units::MESSAGE_BYTES;
 use crate::workload::{BuiltIn, Exchange};
 
-const TUNED: BuiltIn =
+pub const TUNED: BuiltIn =
     BuiltIn { name: "floor-tuned", title: "Tuned io_uring", command: "echo-uring --mode tuned" };
-const PLAIN: BuiltIn =
+pub const PLAIN: BuiltIn =
     BuiltIn { name: "floor-plain", title: "Plain io_uring", command: "echo-uring" };
 
-/// With one message for each wake-up, the plain loop can be the cheaper.
-pub fn entries(cells: &[Cell]) -> impl Iterator<Item = Entry> + use<> {
-    let plain = cells.iter().any(Cell::is_paced).then_some(PLAIN);
-    [TUNED].into_iter().chain(plain).map(|it| Entry { role: Role::Floor, ..it.entry() })
+pub const EPOLL: BuiltIn = BuiltIn { name: "floor-epoll", title: "epoll", command: "echo-epoll" };
+
+pub fn entries() -> [Entry; 3] {
+    [TUNED, PLAIN, EPOLL].map(|it| Entry { role: Role::Floor, ..it.entry() })
 }
+
+/// At a fixed rate, a server that is busier than this gets its requests in batches. Our idle loops
+/// do not, so their cost is then no floor for it.
+pub const UNBATCHED_CORES_MAX: f64 = 0.6;
 
 /// In a closed loop on a CPU of its own, a fast loop idles and pays for wake-ups that a slower
 /// server is spared, so its cost is no floor.
@@ -41,5 +45,5 @@ pub fn exchange(like: &Cell, size_bytes: u64) -> Exchange {
     }
     let send = Bytes((b'a'..=b'z').cycle().take(size_bytes as usize).collect());
     let request = RawRequest { weight: 1, reply: Reply::Exactly(send.clone()), send };
-    Exchange::Own(Mix { requests: Requests::Raw(vec![request]), keys: 1, tls: None })
+    Exchange::Own(Mix::of(Requests::Raw(vec![request])))
 }

@@ -204,6 +204,41 @@ fn the_request_is_sent_as_curl_would_send_it() {
 }
 
 #[test]
+fn a_browser_s_copy_as_curl_is_sent_as_curl_would_send_it_or_is_told_what_to_change() {
+    let sent = |flags: &str| {
+        let (address, requests) = always(OK, Closing::default());
+        load(address, &format!("-H Host:a {flags}")).exits(0);
+        requests.lock().unwrap()[0].replace("\r\n", "|")
+    };
+    assert_eq!(
+        sent(
+            "-sS -b 'a=1; b=2' -u ann:pass -A Fox --compressed -H 'Content-Type: text/plain' --data-raw @x --http1.1"
+        ),
+        "POST / HTTP/1.1|Content-Length: 2|Host: a|Content-Type: text/plain|Authorization: Basic YW5uOnBhc3M=|\
+User-Agent: Fox|Accept-Encoding: deflate, gzip, br, zstd|Cookie: a=1; b=2||@x"
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "b=2\r\n").unwrap();
+    let file = quoted(file.path());
+    assert!(sent(&format!("-d a=1 -d @{file}")).ends_with("||a=1&b=2"));
+    assert!(sent(&format!("--data-binary @{file}")).ends_with("||b=2|"));
+    assert!(
+        sent("--json-body {}")
+            .ends_with("Content-Type: application/json|Accept: application/json||{}")
+    );
+    for (flags, advice) in [
+        ("-L", "give the final URL"),
+        ("-F a=b", "--data-binary"),
+        ("--http2", "leave it out"),
+        ("-b jar.txt", "a=1; b=2"),
+        ("-d a --data-raw b", "--body"),
+    ] {
+        load("127.0.0.1:1", flags).exits(2).says(advice);
+    }
+    run("http-load 127.0.0.1:1 --json {}").exits(2).says("--json-body");
+}
+
+#[test]
 fn large_pipelined_bodies_arrive_whole() {
     let (running, file) =
         (Running::start("http-serve --backend epoll"), tempfile::NamedTempFile::new().unwrap());

@@ -3,10 +3,12 @@
 
 mod allocations;
 mod bursts;
+mod certificates;
 mod commands;
 mod disk;
 mod failures;
 mod gate;
+mod headroom;
 mod http;
 mod http_limits;
 mod kernels;
@@ -15,6 +17,7 @@ mod planted;
 mod privacy;
 mod processes;
 mod profiles;
+mod protocols;
 mod proxy;
 mod recipes;
 mod remote;

@@ -15,11 +15,12 @@ fn follow(heading: &str, rows_wanted: usize) -> Ran {
     let section = PAGE.split_once(&format!("## {heading}\n")).unwrap().1;
     let recipe = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let root = tempfile::tempdir().unwrap();
-    let brief = "[ $1 != sweep ] || set -- \"$@\" --budget 3s --warmup 50ms --timeout 30s";
+    // So short a run may leave a gate undecided, or no bound; the rows are checked below.
+    let brief = r#"case $1 in sweep) set -- "$@" --budget 3s --warmup 50ms --timeout 30s ;; esac"#;
     let wrapper = root.path().join("onecore");
     fs::write(
         &wrapper,
-        format!("#!/bin/sh\n{brief}\nexec {} \"$@\"\n", quoted(&binary("onecore"))),
+        format!("#!/bin/sh\n{brief}\n{} \"$@\" || case \"$? $*\" in [14]*--fail-if-worse* | 1*--headroom*) ;; *) exit 1 ;; esac\n", quoted(&binary("onecore"))),
     )
     .unwrap();
     fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
@@ -57,7 +58,7 @@ macro_rules! recipes {
     ($($name:ident: $heading:literal, $rows:literal, $says:literal;)*) => {
         $(
             #[test]
-            #[ignore = "needs Node, Redis, memcached, nginx, HAProxy, openssl, curl and git"]
+            #[ignore = "needs Go, Node, strace, Redis, memcached, nginx, HAProxy, openssl, curl and git"]
             fn $name() {
                 follow($heading, $rows).says($says);
             }
@@ -71,13 +72,14 @@ macro_rules! recipes {
 }
 
 recipes! {
-    api: "Did this change make my API more expensive?", 6, "32 connections";
+    gate: "Did this change make my service more expensive?", 3, "limit of 10%";
+    pull_request: "Two builds in a pull request", 3, "| workload | base | change |";
+    headroom: "What would io_uring save?", 4, "system calls a request";
+    requests: "Your own requests", 6, "32 connections";
     mix: "A mix of requests", 6, "32 connections";
-    redis: "What does a Redis setting cost?", 6, "16 in flight";
+    redis: "What does a Redis setting cost?", 6, "0% of the lookups";
     memcached: "Or a memcached setting?", 6, "four-threads";
     tls: "The same over TLS", 6, "churn";
     proxy: "What does my proxy cost?", 6, "direct";
     attach: "Measure what is already running", 1, "blocks of time";
-    headroom: "What could io_uring save?", 2, "io_uring could save";
-    pull_request: "Two builds in a pull request", 3, "| workload | base | change |";
 }

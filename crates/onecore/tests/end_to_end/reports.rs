@@ -170,14 +170,12 @@ fn trials_set_aside_are_counted_and_earn_no_verdict() {
 
 #[test]
 fn only_a_confident_regression_past_the_margin_fails() {
-    let failing = |factor, margin| {
-        let records =
-            onecore_model::store::Records::read(&staged(factor, 0.95, |_| {}).out).unwrap();
-        onecore_report::Report::new(&records).regressions(margin).count()
+    let judged = |factor, limit| {
+        staged(factor, 0.95, |_| {}).report(&format!("--fail-if-worse {limit}")).code.unwrap()
     };
     assert_eq!(
-        [failing(1.25, 0.05), failing(1.25, 0.3), failing(1.04, 0.05), failing(0.5, 0.0)],
-        [2, 0, 0, 0]
+        [judged(1.25, "5%"), judged(1.25, "30%"), judged(1.04, "5%"), judged(0.5, "1%")],
+        [1, 0, 0, 0]
     );
 }
 

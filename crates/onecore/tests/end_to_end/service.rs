@@ -131,28 +131,6 @@ fn attached_servers_are_compared_and_left_as_they_were() {
     }
 }
 
-#[test]
-fn headroom_sends_our_loop_like_messages_and_names_the_interface() {
-    if can_run("uring") {
-        let sweep = Sweep::new();
-        sweep
-            .run(&format!(
-                "{BRIEF} {HTTP} --request 'POST /echo' -d {} --headroom",
-                "x".repeat(5000)
-            ))
-            .exits(0)
-            .says("io_uring could save");
-        let report = sweep.report("--format json").json();
-        assert_eq!(
-            [&report["servers"][0]["interface"], &report["references"][0]["server"]],
-            ["epoll", "floor-tuned"]
-        );
-        let floor = sweep.trials().into_iter().find(|it| it["server"] == "floor-tuned").unwrap();
-        assert!((5050.0..5200.0).contains(&number(&floor["wire_bytes"][1])), "{floor}");
-        assert_eq!(sweep.cells().len(), 2);
-    }
-}
-
 /// Made-up records in which the control has become a reference.
 fn with_reference(role: &str, cell: serde_json::Value, change: impl Fn(&mut Made)) -> Sweep {
     let sweep = synthetic(cell, change);
@@ -167,23 +145,6 @@ fn with_reference(role: &str, cell: serde_json::Value, change: impl Fn(&mut Made
         .unwrap();
     }
     sweep
-}
-
-#[test]
-fn the_bound_is_the_kernel_time_that_our_loop_does_not_pay_and_needs_like_batches() {
-    let run = |cell| {
-        with_reference("floor", cell, |it| {
-            let (cpu_us, kernel_us) = if it.server == "control" { (5.5, 5.2) } else { (41.0, 8.0) };
-            it.scale_cost(cpu_us / 10.0);
-            it.trial["usage"]["kernel"] = json!({"user_ns": ((cpu_us - kernel_us) * 1e6) as u64, "system_ns": (kernel_us * 1e6) as u64});
-        })
-    };
-    let shared = run(cell("shared"));
-    shared.report("--section summary").says("new: 41.0 µs a request, 8.00 of them in the kernel; io_uring could save at most 7% here.").says("The bound assumes");
-    assert!((0.0682..0.07).contains(&number(&shared.row("new")["io_uring_saving_max"])));
-    for cell in [cell("split"), paced()] {
-        assert!(run(cell).row("new")["io_uring_saving_max"].is_null());
-    }
 }
 
 #[test]

@@ -248,7 +248,7 @@ pub fn with_profile(behaviour: &str) -> String {
 }
 
 /// `cargo test` builds the examples.
-fn example(name: &str, arguments: &str) -> String {
+pub fn example(name: &str, arguments: &str) -> String {
     let path = binary("onecore").with_file_name("examples").join(name);
     assert!(path.exists(), "run `cargo build --examples` first, or plain `cargo test`");
     format!("{} {arguments} {{port}}", quoted(&path))

@@ -238,7 +238,7 @@ fn broken_servers_get_their_rows_and_the_others_go_on() {
         );
     }
     assert!(number(&sweep.row("floods-stderr")["ratio"]) > 0.0);
-    sweep.run("--resume --fail-if-worse 5%").exits(1).says("crashes at 4 x 77 B shared: invalid");
+    sweep.run("--resume --fail-if-worse 5%").exits(1).says("FAIL: crashes is invalid");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::support::Ran;
 use crate::sweep::Sweep;
 
 pub fn cell(placement: &str) -> Value {
@@ -58,10 +59,16 @@ impl Made {
 }
 
 pub fn synthetic(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
+    synthetic_of(&["epoll", "new", "control"], cell, change)
+}
+
+/// All but `new` are built in.
+pub fn synthetic_of(servers: &[&'static str], cell: Value, change: impl Fn(&mut Made)) -> Sweep {
     let mut run: Value = serde_json::from_str(include_str!("../runs/format-2/run.json")).unwrap();
-    let commands = [("epoll", "echo-epoll"), ("new", "./new {port}"), ("control", "echo-epoll")];
-    let entry = |(name, command): (_, &str)| json!({"name": name, "command": Vec::from_iter(command.split(' '))});
-    run["plan"]["servers"] = commands.map(entry).into_iter().collect();
+    let command =
+        |name| if name == "new" { json!(["./new", "{port}"]) } else { json!(["echo-epoll"]) };
+    run["plan"]["servers"] =
+        servers.iter().map(|&name| json!({"name": name, "command": command(name)})).collect();
     (run["plan"]["cells"], run["servers"]) = (json!([cell]), json!([]));
     run["plan"]["method"]["budget_ns"] = 3_000_000_000u64.into();
     let mut scheduled = run["schedule"][0].take();
@@ -70,7 +77,8 @@ pub fn synthetic(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
     run["schedule"] = json!([scheduled]);
 
     let mut lines = String::new();
-    for (restart, (server, _)) in (0..8).flat_map(|restart| commands.map(|it| (restart, it))) {
+    for (restart, &server) in (0..8).flat_map(|restart| servers.iter().map(move |it| (restart, it)))
+    {
         let ns = (1e7 + 2e4 * ((restart * server.len()) as f64).sin()) as u64;
         let slice = json!({"round_trips": 1000, "wall_ns": ns, "server_cpu_ns": ns, "client_cpu_ns": ns / 2, "client_busy_ns": ns / 2, "p50_ns": ns / 100});
         let usage = json!({"round_trips": 8000, "kernel": {}});
@@ -96,7 +104,6 @@ pub fn with_new(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
 }
 
 /// What `--fail-if-worse 5%` makes of a run.
-pub fn gate(sweep: &Sweep) -> onecore_report::Gate {
-    onecore_report::Report::new(&onecore_model::store::Records::read(&sweep.out).unwrap())
-        .gate(0.05)
+pub fn gate(sweep: &Sweep) -> Ran {
+    sweep.report("--fail-if-worse 5%")
 }

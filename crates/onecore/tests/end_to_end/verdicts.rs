@@ -18,7 +18,7 @@ fn is_withheld(sweep: &Sweep, doubt: &str, words: &str) {
     let row = sweep.row("new");
     assert_eq!((&row["verdict"], &row["doubts"]), (&json!("unclear"), &json!([doubt])));
     sweep.report("--section summary").says("No verdict on new").says(words);
-    assert!(gate(sweep).warnings[0].contains(words), "{:?}", gate(sweep));
+    gate(sweep).exits(4).says(words);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
     let behind = run(2.7, 0.0, 1.0);
     is_worse(&behind, 0.37);
     assert_eq!(behind.row("new")["bound"], "at-most");
-    assert!(gate(&behind).failures[0].contains("at most 0.37x"));
+    gate(&behind).exits(1).says("% fewer round trips than epoll");
     let ahead = run(1.0 / 1.27, 1.0, 0.1);
     assert_eq!(ahead.row("new")["bound"], "at-least");
     ahead.report("--section summary").says("new serves at least 27% more round trips than epoll.");
@@ -86,7 +86,7 @@ fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
     assert!(run(0.8, 0.1, 0.1).row("new")["bound"].is_null());
     let both = run(0.8, 1.0, 1.0);
     assert_eq!(both.row("new")["verdict"], "client-bound");
-    assert!(gate(&both).warnings[0].contains("the client was the limit"));
+    gate(&both).exits(4).says("the client hides the result");
 }
 
 #[test]
@@ -140,9 +140,7 @@ fn a_control_that_differs_flags_the_cell_and_widens_its_noise() {
         (&json!("unclear"), &json!(["control-differs"]))
     );
     near.report("--section answer").says("the control differed");
-    assert!(
-        gate(&near).failures.is_empty() && gate(&near).warnings[0].contains("the control differed")
-    );
+    gate(&near).says("the control differed");
     assert_eq!(run(0.8).row("new")["verdict"], "better");
 }
 
@@ -158,7 +156,7 @@ fn falling_behind_a_rate_earns_no_verdict_and_fails_the_gate() {
         [&row["verdict"], &row["p99_verdict"], &row["doubts"][0]],
         ["unclear", "unclear", "saturated"]
     );
-    assert!(gate(&sweep).failures[0].contains("fell behind"));
+    gate(&sweep).exits(1).says("fell behind");
 }
 
 #[test]
@@ -250,7 +248,7 @@ fn a_reply_that_waits_for_a_delayed_acknowledgement_is_the_finding() {
         .report("--section summary")
         .says("new stalls, and serves 800 round trips a second")
         .says("TCP_NODELAY");
-    assert!(!gate(&sweep).failures.is_empty());
+    gate(&sweep).exits(1);
 }
 
 #[test]

@@ -3,12 +3,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use onecore_model::cell::{Cell, ClientWait, Placement};
-use onecore_model::plan::{CONTROL, Entry, Method, Metric, Role};
-use onecore_model::record::{Aged, CLIENT_BUSY_MAX, Outcome, Run, Sampling, Scheduled, Trial};
-use onecore_model::stats::{Estimate, SAMPLES_MIN, Verdict, median};
+use onecore_model::cell::{Cell, ClientWait, Placement, Traffic};
+use onecore_model::mix::ERROR_REPLY;
+use onecore_model::plan::{CONTROL, Method, Metric, Role};
+use onecore_model::record::{Run, Sampling, Scheduled, Trial};
+use onecore_model::stats::{Estimate, Verdict, median};
 use onecore_model::workload::{floor, recipe};
 
+use super::gate::Loss;
+use super::limit;
+use super::series::Series;
+use super::service::NoBound;
 use crate::analysis::doubt::Doubt;
 use crate::analysis::evidence::{
     ControlVariate, Pairs, Sensitivity, charged, counts, cpu_us, is_late,
@@ -16,18 +21,13 @@ use crate::analysis::evidence::{
 use crate::analysis::judge::{
     Evidence, Limited, judge, {self},
 };
-use crate::analysis::row::{Causes, Row, Speed};
+use crate::analysis::row::Row;
 
 /// A server whose speed is confidently under this share of the baseline's is remarked on.
 const SLOWER_BELOW: f64 = 0.9;
 
-/// A round trip that takes this long, with both sides idle, has waited for a delayed acknowledgement.
-const DELAYED_ACK_US: std::ops::Range<f64> = 30e3..50e3;
 /// A server whose cost changes with age by more than this factor, beyond the baseline's change, drifts.
 const AGEING_MAX: f64 = 1.25;
-/// At a fixed rate, a server that is busier than this gets its requests in batches. Our idle loops
-/// do not, so their cost is then no floor for it.
-const UNBATCHED_CORES_MAX: f64 = 0.6;
 
 pub struct Analysis<'a> {
     pub run: &'a Run,
@@ -35,112 +35,21 @@ pub struct Analysis<'a> {
     pub trials: HashMap<(Cell, &'a str), Vec<&'a Trial>>,
 }
 
-/// One server's trials in one cell, and what they show without a comparison.
-struct Series<'a> {
-    entry: &'a Entry,
-    trials: &'a [&'a Trial],
-    /// Those that the figures come from.
-    kept: Vec<&'a Trial>,
-    /// The verdict of one that failed or could not run, and why.
-    problem: Option<(Verdict, String)>,
-    /// Those that bear on every comparison with it.
-    doubts: BTreeSet<Doubt>,
-    client_is_busy: bool,
-    /// It is idle for most of the time, and the server is not.
-    client_waits: bool,
-    /// Server and client each wait for the other, as on a single connection.
-    take_turns: bool,
-    client_is_late: bool,
-    aged: Option<Aged>,
-}
-
 impl Analysis<'_> {
-    fn series<'a>(&'a self, scheduled: &Scheduled, entry: &'a Entry) -> Series<'a> {
-        let cell = &scheduled.cell;
-        let trials = self.trials.get(&(*cell, entry.name.as_str())).map_or(&[][..], Vec::as_slice);
-        let checked = if entry.name == CONTROL { &self.run.plan.baseline } else { &entry.name };
-        let server = |name: &str| self.run.server(name);
-        let failed_check = server(checked)
-            .and_then(|it| it.failed_checks.first())
-            .map(|failure| format!("it fails `onecore check`, in {failure}"));
-        let failed_trial = trials
-            .iter()
-            .find(|it| it.outcome != Outcome::Valid)
-            .map(|it| (it.outcome, &it.problems));
-        let failure = server(&entry.name)
-            .and_then(|it| it.failure_in(*cell))
-            .map(|it| (it.outcome, &it.problems));
-        let failed = failure.or(failed_trial);
-        let problem = match (failed, &scheduled.skipped) {
-            (Some((Outcome::Invalid, problems)), _) => {
-                Some((Verdict::Invalid, failed_check.unwrap_or(problems.join("; "))))
-            }
-            (_, Some(reason)) => Some((Verdict::Unsupported, reason.clone())),
-            (Some((_, problems)), None) => Some((Verdict::Unsupported, problems.join("; "))),
-            (None, None) => failed_check.map(|problem| (Verdict::Invalid, problem)),
-        };
-        let valid = if failed.is_some() { &[] } else { trials };
-        let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
-        let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
-        let kept = if disturbed { valid.to_vec() } else { undisturbed };
-        let client_is_late =
-            trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
-        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None, None));
-        let from_device = recipe(cell).from_device_min.zip(causes.from_device);
-        let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
-        let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
-        let is_capacity = self.run.plan.metric_of(cell) == Metric::Throughput;
-        let held_back =
-            kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
-        let waited_us = match cell.is_paced() {
-            true => median(&Vec::from_iter(
-                kept.iter().flat_map(|it| &it.slices).map(|it| it.p50_ns as f64 / 1e3),
-            )),
-            false => speed.round_trips_per_second.map(|rate| 1e6 * cell.in_flight() as f64 / rate),
-        };
-        let all_idle = speed
-            .server_cores
-            .zip(speed.client_busy)
-            .is_some_and(|(server, client)| server + client < 0.5);
-        let stalls = all_idle
-            && !entry.is_built_in()
-            && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
-        let doubts = [
-            (Doubt::Stalls, stalls),
-            (Doubt::UpstreamBound, is_capacity && held_back.count() * 2 > kept.len()),
-            (Doubt::Attached, entry.attached.is_some()),
-            (Doubt::StillWarming, unsettled.count() * 3 > kept.len()),
-            (Doubt::BackgroundWork, kept.iter().any(|it| it.never_quiet)),
-            (Doubt::Saturated, speed.saturated == Some(true)),
-            (Doubt::PageCache, from_device.is_some_and(|(least, share)| share < least)),
-            (Doubt::Disturbed, disturbed && !client_is_late),
-            (
-                Doubt::NotWarmed,
-                self.run.format_version == 1
-                    && !entry.is_built_in()
-                    && scheduled.sampling == Sampling::Slices,
-            ),
-        ];
-        Series {
-            entry,
-            trials,
-            problem,
-            doubts: doubts
-                .into_iter()
-                .filter_map(|(doubt, holds)| holds.then_some(doubt))
-                .collect(),
-            client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
-            client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
-            take_turns: !server_is_busy && speed.client_busy.is_some_and(|busy| busy > 0.25),
-            client_is_late,
-            aged: server(checked).and_then(|it| it.aged),
-            kept,
-        }
-    }
-
     pub fn cell(&self, scheduled: &Scheduled) -> Vec<Row> {
         let plan = &self.run.plan;
-        let all: Vec<_> = plan.servers.iter().map(|entry| self.series(scheduled, entry)).collect();
+        let all: Vec<_> = plan
+            .servers
+            .iter()
+            .map(|entry| {
+                Series::of(
+                    self.run,
+                    scheduled,
+                    entry,
+                    self.trials.get(&(scheduled.cell, &entry.name)).map_or(&[], Vec::as_slice),
+                )
+            })
+            .collect();
         let find = |name: &str| all.iter().find(|it| it.entry.name == name && it.problem.is_none());
         let cell = Comparisons {
             run: self.run,
@@ -163,12 +72,24 @@ impl Analysis<'_> {
                 Some(baseline) => cell.compare(&mut row, series, baseline),
                 None => {}
             }
-            for reference in all.iter().filter(|it| it.problem.is_none()) {
-                cell.explain(&mut row, series, reference);
-            }
+            let references =
+                all.iter().filter(|it| it.entry.role != Role::Ranked && it.problem.is_none());
+            cell.explain(&mut row, series, &Vec::from_iter(references));
             row
         };
-        all.iter().map(row).collect()
+        let mut rows: Vec<_> = all.iter().map(row).collect();
+        let base = all.iter().position(|it| it.entry.name == self.baseline);
+        if let Some((limit, base)) = self.run.fail_if_worse.zip(base) {
+            for (at, series) in all.iter().enumerate().filter(|it| it.1.entry.role == Role::Ranked)
+            {
+                let is_judged = (at != base && series.entry.name != CONTROL)
+                    || rows[at].verdict == Verdict::Invalid;
+                let (own, speed) = cell.losses(series, &all[base]);
+                let reason = limit::judge(&rows[at], &rows[base], own, speed, limit);
+                rows[at].set_gate(is_judged.then_some(reason));
+            }
+        }
+        rows
     }
 }
 
@@ -192,7 +113,9 @@ impl Comparisons<'_> {
             Scheduled { cell, .. } if cell.placement == Placement::Shared => ControlVariate::Client,
             _ => ControlVariate::None,
         };
-        Pairs::new(baseline.trials, contender.trials, variate)
+        let mut pairs = Pairs::new(baseline.trials, contender.trials, variate);
+        pairs.is_sequential = self.run.plan.until_decided;
+        pairs
     }
 
     fn control(&self, metric: Metric) -> Option<Estimate> {
@@ -238,12 +161,16 @@ impl Comparisons<'_> {
     fn figures(&self, series: &Series<'_>) -> Row {
         let (cell, trials) = (self.scheduled.cell, series.trials);
         let mut row = Row::empty(&series.entry.name, cell, self.metric);
+        let trace = self.run.server(&row.server).and_then(|it| it.trace.as_ref()?.as_ref().ok());
+        row.calls_per_request = trace.map(|it| it.per_request().into_iter().collect());
         row.trials = trials.len();
         row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
         row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
         if let Some((verdict, problem)) = &series.problem {
             (row.verdict, row.problem) = (*verdict, Some(problem.clone()));
         }
+        row.error_replies = (cell.traffic == Traffic::Send)
+            .then(|| row.problem.as_ref().map_or(0, |it| it.matches(ERROR_REPLY).count()));
         if !series.kept.is_empty() {
             row.measure(&series.kept, self.run.host.tick_ns);
             let age_ns =
@@ -289,33 +216,58 @@ impl Comparisons<'_> {
         }
     }
 
-    /// Sets a server beside another, if that is a reference. Neither may have a grave doubt.
-    fn explain(&self, row: &mut Row, series: &Series<'_>, reference: &Series<'_>) {
-        let (cell, both) = (&self.scheduled.cell, [series, reference]);
-        if row
-            .doubts
-            .iter()
-            .chain(&reference.doubts)
-            .any(|it| it.withholds() || *it == Doubt::Stalls)
-            || both.iter().any(|it| it.client_is_late)
-        {
-            return;
-        }
+    /// Sets a server beside the references. None may have a grave doubt.
+    fn explain(&self, row: &mut Row, series: &Series<'_>, references: &[&Series<'_>]) {
+        let (cell, all) = (&self.scheduled.cell, || references.iter().copied().chain([series]));
+        let mut doubts = row.doubts.iter().chain(references.iter().flat_map(|it| &it.doubts));
+        let doubt = doubts.find(|it| it.withholds() || **it == Doubt::Stalls).copied();
+        let is_late = all().any(|it| it.client_is_late);
+        let pairs = |name: &str| {
+            Some(self.pairs(references.iter().find(|it| it.entry.name == name)?, series))
+        };
+
         // Otherwise latency is mostly the wait behind other messages.
         let is_unqueued =
-            cell.in_flight() == 1 || (cell.is_paced() && !both.iter().any(|it| it.client_is_busy));
-        let is_batched = cell.is_paced()
-            && row
-                .speed
-                .server_cores
-                .is_some_and(|it| it > UNBATCHED_CORES_MAX * cell.workers as f64);
-        match reference.entry.role {
-            Role::Direct if is_unqueued => row.service.add_latency(&self.pairs(reference, series)),
-            Role::Floor if floor::applies(cell) && !is_batched => {
-                row.service.add_floor(&self.pairs(reference, series))
-            }
-            _ => {}
+            cell.in_flight() == 1 || (cell.is_paced() && !all().any(|it| it.client_is_busy));
+        if let Some(direct) = self.run.plan.upstream().and_then(|it| pairs(&it.name))
+            && is_unqueued
+            && doubt.is_none()
+            && !is_late
+        {
+            row.service.add_latency(&direct);
         }
+        if !self.run.plan.has_headroom() || !floor::applies(cell) {
+            return;
+        }
+        let busy = row.speed.server_cores.map(|it| it / cell.workers as f64);
+        let rings =
+            Vec::from_iter([floor::PLAIN, floor::TUNED].iter().filter_map(|it| pairs(it.name)));
+        row.service.no_bound =
+            match (doubt, busy.filter(|it| cell.is_paced() && *it > floor::UNBATCHED_CORES_MAX)) {
+                _ if rings.is_empty() => Some(NoBound::NoFloor),
+                _ if is_late => Some(NoBound::ClientLate),
+                (Some(doubt), _) => Some(NoBound::Doubted(doubt)),
+                (None, Some(busy)) => Some(NoBound::TooBusy(busy)),
+                (None, None) => {
+                    row.service.add_headroom(&rings, pairs(floor::EPOLL.name).as_ref()).err()
+                }
+            };
+    }
+
+    /// For the gate: the change in the cell's metric and, where that is CPU, in speed.
+    fn losses(&self, series: &Series<'_>, baseline: &Series<'_>) -> (Option<Loss>, Option<Loss>) {
+        let pairs = self.pairs(baseline, series).with_disturbed();
+        let loss = |metric| Some(Loss { metric, ratio: pairs.ratio(metric)? });
+        let is_known =
+            |&metric: &Metric| self.evidence(series, baseline, metric).limited == Limited::Neither;
+        (loss(self.metric), self.speed_metric().filter(is_known).and_then(loss))
+    }
+
+    /// CPU says nothing of a server that has become slower by sleeping, so this is looked at too.
+    fn speed_metric(&self) -> Option<Metric> {
+        let speed =
+            if self.scheduled.cell.is_paced() { Metric::LatencyP50 } else { Metric::Throughput };
+        (self.metric == Metric::ServerCpu).then_some(speed)
     }
 
     fn compare(&self, row: &mut Row, series: &Series<'_>, baseline: &Series<'_>) {
@@ -351,19 +303,12 @@ impl Comparisons<'_> {
             row.p99_ratio = p99.ratio.map(|it| it.value);
         }
 
-        // CPU says nothing of a server that has become slower by sleeping.
-        if self.metric == Metric::ServerCpu {
-            let metric = if cell.is_paced() { Metric::LatencyP50 } else { Metric::Throughput };
-            let speed = self.evidence(series, baseline, metric);
-            row.slowdown = speed
-                .ratio
-                .filter(|_| judge(speed, &row.doubts).0 == Verdict::Worse)
-                .map(|it| (metric, it));
-            if row.verdict != Verdict::Worse
-                && row.slowdown.is_some_and(|(_, it)| it.value < SLOWER_BELOW)
-            {
-                row.doubts.push(Doubt::Slower);
-            }
+        if let Some(speed) = self.speed_metric().map(|it| self.evidence(series, baseline, it))
+            && speed.ratio.is_some_and(|it| it.value < SLOWER_BELOW)
+            && judge(speed, &row.doubts).0 == Verdict::Worse
+            && row.verdict != Verdict::Worse
+        {
+            row.doubts.push(Doubt::Slower);
         }
     }
 }

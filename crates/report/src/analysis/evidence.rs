@@ -4,7 +4,10 @@ use onecore_model::cell::Placement;
 use onecore_model::latency;
 use onecore_model::plan::Metric;
 use onecore_model::record::{Outcome, Slice, Trial};
-use onecore_model::stats::{Estimate, SAMPLES_MIN, median, midmean, pooled_samples, sample, slope};
+use onecore_model::stats::{
+    Estimate, SAMPLES_MIN, margin_factor, median, midmean, pooled_samples, sample,
+    sequential_margin_factor, slope,
+};
 
 /// A client is the limit if more than this share of its slowing may show in the rate.
 const SENSITIVITY_MAX: f64 = 0.5;
@@ -54,6 +57,10 @@ pub enum ControlVariate {
 pub struct Pairs<'a> {
     pairs: Vec<(&'a Trial, &'a Trial)>,
     variate: ControlVariate,
+    /// The run looked at its results as they came, so its intervals must allow for that.
+    pub is_sequential: bool,
+    /// Disturbed trials count too.
+    takes_disturbed: bool,
 }
 
 impl<'a> Pairs<'a> {
@@ -61,24 +68,44 @@ impl<'a> Pairs<'a> {
         let by_restart: std::collections::HashMap<_, _> =
             baseline.iter().map(|it| (it.restart, *it)).collect();
         let pairs = contender.iter().filter_map(|it| Some((*by_restart.get(&it.restart)?, *it)));
-        Self { pairs: pairs.collect(), variate }
+        Self { pairs: pairs.collect(), variate, is_sequential: false, takes_disturbed: false }
+    }
+
+    /// Where most trials were disturbed. Other work meets both servers alike, in shuffled slices, and
+    /// is not in their CPU time, so it widens the interval and leaves its middle.
+    pub fn with_disturbed(mut self) -> Self {
+        self.takes_disturbed = self.kept().count() < SAMPLES_MIN.max(self.pairs.len() / 2);
+        self
+    }
+
+    fn both_count(&self, (baseline, contender): &(&Trial, &Trial)) -> bool {
+        let is_taken =
+            |it: &Trial| self.takes_disturbed && it.outcome == Outcome::Valid && !is_late(it);
+        [baseline, contender].into_iter().all(|it| counts(it) || is_taken(it))
+    }
+
+    fn estimate_from(&self, samples: &[f64]) -> Option<Estimate> {
+        Estimate::with_margin(
+            samples,
+            if self.is_sequential { sequential_margin_factor } else { margin_factor },
+        )
     }
 
     fn kept(&self) -> impl Iterator<Item = &(&'a Trial, &'a Trial)> {
-        self.pairs.iter().filter(|(baseline, contender)| counts(baseline) && counts(contender))
+        self.pairs.iter().filter(|pair| self.both_count(pair))
     }
 
     /// From the restarts in which both trials count. With too few of those it takes them all and
     /// gives no interval, so that there is a figure but never a verdict.
     fn estimate(&self, sample: impl Fn(&Trial, &Trial) -> Option<f64>) -> Option<Estimate> {
         let (mut all, mut kept) = (Vec::new(), Vec::new());
-        for (baseline, contender) in &self.pairs {
-            let sample = sample(baseline, contender);
+        for pair in &self.pairs {
+            let sample = sample(pair.0, pair.1);
             all.extend(sample);
-            kept.extend(sample.filter(|_| counts(baseline) && counts(contender)));
+            kept.extend(sample.filter(|_| self.both_count(pair)));
         }
         match kept.len() >= SAMPLES_MIN {
-            true => Estimate::from_logs(&kept),
+            true => self.estimate_from(&kept),
             false => {
                 Estimate::from_logs(&all).map(|estimate| Estimate { interval: None, ..estimate })
             }
@@ -100,7 +127,7 @@ impl<'a> Pairs<'a> {
         };
         let has_variate = metric != Metric::LatencyP99 && self.variate != ControlVariate::Format1;
         match has_variate.then(|| self.steadied(metric, &self.samples(whole))).flatten() {
-            Some(samples) => Estimate::from_logs(&samples),
+            Some(samples) => self.estimate_from(&samples),
             None => self.estimate(whole),
         }
     }

@@ -4,21 +4,28 @@ pub mod capacity;
 pub mod comparisons;
 pub mod doubt;
 mod evidence;
+pub mod gate;
 pub mod judge;
+mod limit;
 pub mod metrics;
 pub mod row;
-mod service;
+mod series;
+pub mod service;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use onecore_model::cell::Cell;
+use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::CONTROL;
 use onecore_model::record::{Run, Scheduled, Trial, Warmup};
 use onecore_model::store::Records;
 use onecore_model::workload::recipe;
 
+use self::gate::{Decision, Reason};
 use crate::analysis::comparisons::Analysis;
 use crate::analysis::row::Row;
+
+/// A doubt that is still there after this many restarts will not go away.
+const DOUBTED_RESTARTS_MAX: usize = 12;
 
 pub struct Report {
     pub run: Run,
@@ -50,8 +57,9 @@ impl Report {
         let schedule = &records.run.schedule;
         let ranked = records.run.plan.ranked();
         let all = schedule.iter().flat_map(|scheduled| analysis.cell(scheduled));
-        let (rows, references): (Vec<_>, _) =
+        let (mut rows, references): (Vec<_>, _) =
             all.partition(|row| ranked.clone().any(|it| it.name == row.server));
+        excuse_client_bound(&mut rows);
         let short = |(scheduled, rows): (&Scheduled, &[Row])| {
             rows.iter().any(|row| !row.has_problem() && row.trials < scheduled.restarts as usize)
         };
@@ -65,6 +73,35 @@ impl Report {
             rows,
             references,
         }
+    }
+
+    /// `None` where the run has no limit.
+    pub fn gate(&self) -> Option<Decision> {
+        let worst =
+            self.rows.iter().filter_map(|row| row.gate).max().unwrap_or(Decision::Inconclusive);
+        // A run of a fixed length may not be judged before its end.
+        let is_early = self.unfinished && !self.run.plan.until_decided && worst == Decision::Pass;
+        self.run.fail_if_worse.map(|_| if is_early { Decision::Inconclusive } else { worst })
+    }
+
+    /// Whether measuring on would no longer change the gate's decision.
+    pub fn is_gate_settled(&self) -> bool {
+        let may_change = |row: &Row| match row.gate_reason {
+            Some(Reason::Noisy(_)) => true,
+            Some(Reason::Doubted(_) | Reason::ClientBound) => row.trials < DOUBTED_RESTARTS_MAX,
+            _ => false,
+        };
+        self.gate() == Some(Decision::Fail) || !self.rows.iter().any(may_change)
+    }
+
+    /// Whether `--headroom` has a figure for every server, or was not asked for.
+    pub fn has_headroom_answer(&self) -> bool {
+        let is_told = |server| {
+            self.rows
+                .iter()
+                .any(|it| it.server == server && it.service.io_uring_saving_max.is_some())
+        };
+        !self.run.plan.has_headroom() || self.servers().filter(|it| *it != CONTROL).all(is_told)
     }
 
     /// The rows of each cell.
@@ -133,6 +170,23 @@ impl Report {
         match self.title(server) {
             name if name == server || name.starts_with("Linux") => name.into(),
             title => title.to_lowercase(),
+        }
+    }
+}
+
+/// A comparison that the client hides is left to the same workload in bursts or on a shared core.
+fn excuse_client_bound(rows: &mut [Row]) {
+    let workload = |row: &Row| {
+        (row.server.clone(), Cell { placement: Placement::Split, client_wait: None, ..row.cell })
+    };
+    let unlimited: HashSet<_> =
+        rows.iter().filter(|it| !it.placement.is_end_to_end()).map(workload).collect();
+    for row in rows
+        .iter_mut()
+        .filter(|it| it.placement.is_end_to_end() && unlimited.contains(&workload(it)))
+    {
+        if matches!(row.gate_reason, Some(Reason::ClientBound)) {
+            row.set_gate(None);
         }
     }
 }

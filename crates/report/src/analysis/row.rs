@@ -11,6 +11,7 @@ use onecore_model::status::{Counter, Counters};
 use onecore_model::workload::recipe;
 use serde::Serialize;
 
+use super::gate::{Decision, Reason};
 use crate::analysis::doubt::Doubt;
 use crate::analysis::evidence::{Sensitivity, charged, cpu_us};
 use crate::analysis::judge::Bound;
@@ -79,9 +80,15 @@ pub struct Row {
     pub life_seconds: Option<f64>,
     /// Idempotent requests that were sent again, because the server closed a connection.
     pub retries: Option<u64>,
-    /// Where the verdict is on CPU: a measure of speed by which it is confidently worse.
+    pub gate: Option<Decision>,
+    /// Replies that the protocol calls errors. The first on a connection ends the trial as invalid.
+    pub error_replies: Option<usize>,
+    /// The share of the keys that were looked up and not found.
+    pub miss_share: Option<f64>,
+    /// With `--headroom`: how often it makes each system call.
+    pub calls_per_request: Option<serde_json::Value>,
     #[serde(skip)]
-    pub slowdown: Option<(Metric, Estimate)>,
+    pub gate_reason: Option<Reason>,
     #[serde(skip)]
     pub cell: Cell,
     /// Every valid trial's total, and whether it counted.
@@ -182,6 +189,10 @@ impl Row {
         (self.change_low, self.change_high) = ends.map(|(a, b)| (a.min(b), a.max(b))).unzip();
     }
 
+    pub fn set_gate(&mut self, reason: Option<Reason>) {
+        (self.gate, self.gate_reason) = (reason.map(Reason::decision), reason);
+    }
+
     pub fn estimate(&self) -> Option<Estimate> {
         Some(Estimate { value: self.ratio?, interval: self.ratio_low.zip(self.ratio_high) })
     }
@@ -225,6 +236,9 @@ impl Row {
     /// Fills in the figures from the trials that count.
     pub fn measure(&mut self, trials: &[&Trial], tick_ns: Option<u64>) {
         self.retries = Some(trials.iter().map(|it| it.retries).sum());
+        let (lookups, misses) =
+            trials.iter().fold((0, 0), |sum, it| (sum.0 + it.lookups, sum.1 + it.misses));
+        self.miss_share = (lookups > 0).then(|| misses as f64 / lookups as f64);
         self.latency = merged(trials, |trial| &trial.latency);
         self.speed = Speed::of(trials, &self.cell, self.latency.as_ref());
         self.causes = Causes::of(trials, &self.cell, self.speed.cpu_us_per_round_trip, tick_ns);

@@ -1,11 +1,12 @@
 //! What a server costs beside its references: the latency that a proxy adds to its upstream's,
-//! and the bound on what io_uring could save. docs/your-service.md gives the reasons.
+//! and what io_uring could save. docs/your-service.md gives the reasons.
 
 use onecore_model::record::Trial;
 use onecore_model::stats::{SAMPLES_MIN, margin_factor, mean, median, midmean, standard_deviation};
 use onecore_model::status::Counter;
 use serde::Serialize;
 
+use super::doubt::Doubt;
 use crate::analysis::evidence::{Pairs, cpu_us};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -20,6 +21,25 @@ pub struct Service {
     pub io_uring_kernel_us: Option<f64>,
     /// The largest share of its CPU that a move to io_uring could save.
     pub io_uring_saving_max: Option<f64>,
+    /// The share that it would likely save: the least and the most that our plain and our tuned loop
+    /// save against our epoll loop. Below 0 it is a loss.
+    pub io_uring_saving_low: Option<f64>,
+    pub io_uring_saving_high: Option<f64>,
+    /// The share that it spends in the kernel beyond what our epoll loop does.
+    pub saving_without_io_uring: Option<f64>,
+    #[serde(skip)]
+    pub no_bound: Option<NoBound>,
+}
+
+/// Why nothing can be said of what io_uring could save.
+#[derive(Clone, Copy, Debug)]
+pub enum NoBound {
+    Doubted(Doubt),
+    NoFloor,
+    ClientLate,
+    /// At a fixed rate, for this share of the time.
+    TooBusy(f64),
+    TooFewRestarts,
 }
 
 /// The mean, and the half-width of its interval.
@@ -51,16 +71,34 @@ impl Service {
         }
     }
 
-    /// `pairs` have one of our loops as their baseline. The bound is the top of its interval, and
-    /// the largest over the loops.
-    pub(crate) fn add_floor(&mut self, pairs: &Pairs<'_>) {
-        let saving =
+    /// Each of the pairs has one of our loops as its baseline. The bound is the top of its interval,
+    /// and the largest over the `rings`.
+    pub(crate) fn add_headroom(
+        &mut self,
+        rings: &[Pairs<'_>],
+        epoll: Option<&Pairs<'_>>,
+    ) -> Result<(), NoBound> {
+        let beyond =
             |floor: &Trial, it: &Trial| Some((kernel_us(it)? - kernel_us(floor)?) / cpu_us(it));
-        let Some((share, margin)) = interval(&pairs.samples(saving)) else { return };
-        let most = (share + margin).clamp(0.0, 1.0);
-        if self.io_uring_saving_max.is_none_or(|known| known < most) {
-            self.io_uring_saving_max = Some(most);
-            self.io_uring_kernel_us = median(&pairs.samples(|floor, _| kernel_us(floor)));
-        }
+        let top = |pairs: &Pairs<'_>| {
+            interval(&pairs.samples(beyond)).map(|(share, margin)| share + margin)
+        };
+        let tops = rings.iter().filter_map(|pairs| Some((top(pairs)?, pairs)));
+        let (most, cheapest) =
+            tops.max_by(|a, b| a.0.total_cmp(&b.0)).ok_or(NoBound::TooFewRestarts)?;
+        self.io_uring_kernel_us = median(&cheapest.samples(|floor, _| kernel_us(floor)));
+
+        // A loop's CPU as a share of the server's, from the same rounds.
+        let share = |pairs: &Pairs<'_>| {
+            midmean(&pairs.samples(|floor, it| Some(cpu_us(floor) / cpu_us(it))))
+        };
+        let savings = rings.iter().filter_map(|ring| Some(share(epoll?)? - share(ring)?));
+        (self.io_uring_saving_low, self.io_uring_saving_high) =
+            (savings.clone().reduce(f64::min), savings.reduce(f64::max));
+        self.saving_without_io_uring =
+            epoll.and_then(|it| mean(&it.samples(beyond))).map(|it| it.max(0.0));
+        self.io_uring_saving_max =
+            Some(most.max(self.io_uring_saving_high.unwrap_or(0.0)).clamp(0.0, 1.0));
+        Ok(())
     }
 }

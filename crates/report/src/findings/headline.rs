@@ -4,7 +4,7 @@ use onecore_model::plan::CONTROL;
 use onecore_model::stats::Verdict;
 
 use super::comparison::{Comparison, by_interest, named};
-use super::{Finding, limits, service, trends};
+use super::{Finding, gate, limits, service, trends};
 use crate::analysis::Report;
 use crate::analysis::doubt::Doubt;
 use crate::analysis::row::Row;
@@ -14,7 +14,8 @@ const CLOSE_WITHIN: f64 = 0.15;
 
 pub fn headline(report: &Report) -> Finding<'_> {
     let all = by_interest(report);
-    failure(report)
+    gate::decision(report)
+        .or_else(|| failure(report))
         .or_else(|| stall(report))
         .or_else(|| service::headline(report))
         .or_else(|| trends::client_sleep(report).next())

@@ -10,6 +10,7 @@ use onecore_model::workload::recipe;
 
 use super::{Finding, with_verdict};
 use crate::analysis::doubt::Doubt;
+use crate::analysis::gate::Decision;
 use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
 
@@ -26,7 +27,9 @@ pub fn withheld(report: &Report) -> Vec<Finding<'_>> {
     let mut found = Vec::from_iter((count > 0).then_some(Finding::ClientBound { count, of }));
 
     let mut noisy = with_verdict(&rows, Verdict::Unclear);
-    noisy.retain(|row| !row.is_withheld());
+    // A gate that has decided needs no narrower interval.
+    noisy
+        .retain(|row| !row.is_withheld() && row.gate.is_none_or(|it| it == Decision::Inconclusive));
     found.extend((!noisy.is_empty()).then_some(Finding::Noisy { rows: noisy, of }));
 
     let mut doubted = BTreeMap::<_, Vec<_>>::new();

@@ -4,7 +4,7 @@
 //! format lays out those sentences, so no two can disagree.
 
 mod comparison;
-pub mod gate;
+mod gate;
 mod headline;
 mod limits;
 mod service;
@@ -12,17 +12,23 @@ mod trends;
 mod words;
 
 use onecore_model::cell::{ClientEngine, Placement};
-use onecore_model::record::Profile;
+use onecore_model::record::{Profile, Server};
 use onecore_model::stats::Verdict;
+use onecore_model::trace::{NoTrace, Trace};
 
 use self::comparison::Comparison;
+use self::service::Remedy;
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
+use crate::analysis::gate::{Decision, Reason};
 use crate::analysis::row::Row;
+use crate::analysis::service::NoBound;
 
 /// Only verdicts feed a finding, never bare ratios.
 pub enum Finding<'a> {
+    /// With the comparison that it rests on, if there is any.
+    Gate(Decision, Option<(&'a Row, Reason)>),
     /// These servers failed in every cell.
     Failed(Vec<&'a str>),
     Stalled(&'a Row),
@@ -38,8 +44,8 @@ pub enum Finding<'a> {
     AllClientBound,
     NothingCompared,
     OnlyBaseline,
-    /// The most that io_uring could save any of these servers.
-    HeadroomOverall(Vec<&'a str>, Option<f64>),
+    /// The row with the most to gain from io_uring, unless some server has none.
+    HeadroomOverall(Option<&'a Row>),
 
     /// Some comparisons of one table.
     Changes(Vec<Comparison<'a>>),
@@ -47,9 +53,14 @@ pub enum Finding<'a> {
 
     CpuDifference(Vec<&'a Row>),
     ProxyCost(Vec<&'a Row>),
-    /// The row with the most to save, among so many.
-    Headroom(&'a Row, usize),
-    NoHeadroom(&'a str, service::NoBound),
+    /// The least and the most, over the servers and cells, of the share of lookups that found nothing.
+    Misses([f64; 2]),
+    Headroom(&'a Row),
+    NoHeadroom(&'a Row, NoBound),
+    Calls(&'a Server, &'a Trace),
+    NoCalls(&'a str, NoTrace),
+    /// With how often it happens in a request.
+    Remedy(&'a str, Remedy, f64),
     HeadroomAssumptions,
     ClientSleep {
         asleep: &'a Row,
@@ -126,6 +137,7 @@ pub enum Finding<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Headline,
+    Gate,
     /// It stands under the page's title.
     Lead,
     Verdict,
@@ -140,7 +152,8 @@ pub enum Role {
     Treatment,
 }
 
-pub const ANSWER: &[Role] = &[Role::Verdict, Role::Conclusion, Role::Withheld, Role::Cause];
+pub const ANSWER: &[Role] =
+    &[Role::Gate, Role::Verdict, Role::Conclusion, Role::Withheld, Role::Cause];
 pub const NOTES: &[Role] = &[Role::Warning, Role::Limit, Role::Treatment];
 
 pub struct Findings<'a> {
@@ -150,9 +163,11 @@ pub struct Findings<'a> {
 
 impl<'a> Findings<'a> {
     pub fn of(report: &'a Report) -> Self {
-        let conclusions = service::all(report).into_iter().chain(trends::all(report)).collect();
+        let conclusions =
+            gate::others(report).chain(service::all(report)).chain(trends::all(report)).collect();
         let parts = [
             (Role::Headline, vec![headline::headline(report)]),
+            (Role::Gate, Vec::from_iter(gate::decision(report))),
             (Role::Lead, headline::lead(report)),
             (Role::Verdict, comparison::changes(report)),
             (Role::Conclusion, conclusions),

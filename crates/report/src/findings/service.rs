@@ -1,20 +1,25 @@
 //! Findings on a user's own service: what a change costs, what a proxy adds, and headroom.
 
 use onecore_model::plan::{CONTROL, Metric};
+use onecore_model::record::Server;
 use onecore_model::stats::Verdict;
-use onecore_model::workload::floor;
 
 use super::Finding;
-use crate::analysis::doubt::Doubt;
 use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
 
-/// Why nothing can be said of what io_uring could save.
-pub enum NoBound {
-    Doubted(Doubt),
-    NoFloor,
-    TooFewRestarts,
+/// Needless system calls, each with a well-known remedy.
+#[derive(Clone, Copy)]
+pub enum Remedy {
+    SeveralWrites,
+    SwitchedDescriptors,
+    Wakeups,
+    EmptyReads,
+    NoNodelay,
 }
+
+/// Whatever happens less often than this in a request is not worth a remedy.
+const WORTH_A_REMEDY: f64 = 0.5;
 
 /// Each server's rows that have figures.
 fn measured(report: &Report) -> Vec<Vec<&Row>> {
@@ -24,26 +29,29 @@ fn measured(report: &Report) -> Vec<Vec<&Row>> {
     })
 }
 
-fn most_to_save<'a>(rows: &[&'a Row]) -> Option<(&'a Row, f64)> {
-    let bounded = rows.iter().filter_map(|row| Some((*row, row.service.io_uring_saving_max?)));
-    bounded.max_by(|a, b| a.1.total_cmp(&b.1))
-}
-
 pub fn headline(report: &Report) -> Option<Finding<'_>> {
-    let servers =
-        Some(measured(report)).filter(|it| report.run.plan.has_headroom() && !it.is_empty())?;
-    let most = servers.iter().try_fold(0.0, |most, rows| Some(most_to_save(rows)?.1.max(most)));
-    Some(Finding::HeadroomOverall(
-        servers.iter().map(|rows| rows[0].server.as_str()).collect(),
-        most,
-    ))
+    let rows = Some(measured(report).concat())
+        .filter(|it| report.run.plan.has_headroom() && !it.is_empty())?;
+    let saving = |row: &Row| {
+        row.service.io_uring_saving_high.or(row.service.io_uring_saving_max).unwrap_or(f64::MIN)
+    };
+    let most = rows.into_iter().max_by(|a, b| saving(a).total_cmp(&saving(b)));
+    Some(Finding::HeadroomOverall(most.filter(|_| report.has_headroom_answer())))
 }
 
 pub fn all(report: &Report) -> Vec<Finding<'_>> {
     let (plan, servers, mut found) = (&report.run.plan, measured(report), Vec::new());
     if plan.has_headroom() {
-        found.extend(servers.iter().map(|rows| headroom(report, rows)));
-        found.extend(most_to_save(&servers.concat()).map(|_| Finding::HeadroomAssumptions));
+        for rows in &servers {
+            found.extend(rows.iter().filter_map(|row| match row.service.no_bound {
+                Some(reason) => Some(Finding::NoHeadroom(row, reason)),
+                None => row.service.io_uring_saving_max.map(|_| Finding::Headroom(row)),
+            }));
+            found.extend(
+                report.run.server(&rows[0].server).map(|it| calls(report, it)).unwrap_or_default(),
+            );
+        }
+        found.extend(report.has_headroom_answer().then_some(Finding::HeadroomAssumptions));
     }
     for mut rows in servers {
         if plan.upstream().is_some() {
@@ -57,22 +65,34 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
             found.extend((!rows.is_empty()).then_some(Finding::CpuDifference(rows)));
         }
     }
+    let misses = report.rows.iter().filter_map(|row| row.miss_share);
+    let ends = misses.clone().reduce(f64::min).zip(misses.reduce(f64::max));
+    found.extend(ends.map(|it| Finding::Misses(it.into())));
     found
 }
 
-fn headroom<'a>(report: &Report, rows: &[&'a Row]) -> Finding<'a> {
-    if let Some((row, _)) = most_to_save(rows) {
-        return Finding::Headroom(
-            row,
-            rows.iter().filter(|it| it.service.io_uring_saving_max.is_some()).count(),
-        );
-    }
-    let reason =
-        match rows.iter().filter(|row| floor::applies(&row.cell)).find_map(|row| row.withheld_by())
-        {
-            Some(doubt) => NoBound::Doubted(doubt),
-            None if report.references.iter().any(Row::has_problem) => NoBound::NoFloor,
-            None => NoBound::TooFewRestarts,
-        };
-    Finding::NoHeadroom(&rows[0].server, reason)
+fn calls<'a>(report: &Report, server: &'a Server) -> Vec<Finding<'a>> {
+    let trace = match &server.trace {
+        Some(Ok(trace)) => trace,
+        Some(Err(reason)) => return vec![Finding::NoCalls(&server.name, *reason)],
+        None => return Vec::new(),
+    };
+    let switches =
+        ["fcntl", "ioctl", "epoll_ctl"].iter().filter_map(|it| trace.calls.get(*it)).sum();
+    let writes_needed = if report.run.plan.upstream().is_some() { 2 } else { 1 };
+    let counts = [
+        (Remedy::SeveralWrites, trace.socket_writes.saturating_sub(writes_needed * trace.requests)),
+        (Remedy::SwitchedDescriptors, switches),
+        (Remedy::Wakeups, trace.wakeups),
+        (Remedy::EmptyReads, trace.empty_reads),
+        (Remedy::NoNodelay, if trace.sets_nodelay == Some(false) { trace.requests } else { 0 }),
+    ];
+    let worth = counts
+        .into_iter()
+        .map(|(remedy, count)| (remedy, trace.each(count)))
+        .filter(|it| it.1 >= WORTH_A_REMEDY);
+    [Finding::Calls(server, trace)]
+        .into_iter()
+        .chain(worth.map(|(it, each)| Finding::Remedy(&server.name, it, each)))
+        .collect()
 }

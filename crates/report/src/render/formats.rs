@@ -97,6 +97,7 @@ impl Report {
     fn json(&self) -> serde_json::Value {
         json!({
             "headline": Findings::of(self).headline(),
+            "gate": self.gate(),
             "answer": self.sentences(ANSWER),
             "notes": self.sentences(NOTES),
             "finished": !self.unfinished,

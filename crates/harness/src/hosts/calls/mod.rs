@@ -27,10 +27,12 @@ macro_rules! call {
 mod machine;
 mod servers;
 mod slices;
+mod traces;
 
 pub use self::machine::*;
 pub use self::servers::*;
 pub use self::slices::*;
+pub use self::traces::*;
 
 pub trait Call: Into<Request> {
     type Reply: Serialize + DeserializeOwned;
@@ -61,7 +63,8 @@ macro_rules! requests {
 
 requests! {
     Survey, BootId, UringClient, Scratch, Provide, Redact,
-    Describe, Check, Start, Stop, PostMortem, Confirm, Interface, Read, Memory,
+    Describe, Check, Start, Prepare, HasEnded, Stop, PostMortem, Confirm, Interface, Read, Memory,
     Freeze, WatchIdle, AwaitQuiet, WatchChildren, LostChildren,
+    BeginTrace, AttachTracer, ReadTrace, EndTrace,
     Connect, Disconnect, BeginSlice, Drive, EndSlice, RunSlice, RunToEnd
 }

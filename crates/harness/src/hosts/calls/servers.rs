@@ -56,6 +56,16 @@ call! {
 }
 
 call! {
+    Prepare { launch: Launch, port: u16 } -> Result<(), Refusal>, |_| {
+        Ok(crate::process::server::prepare(&launch, port))
+    }
+}
+
+call! {
+    HasEnded { id: usize } -> bool, |agent| { Ok(agent.server(id)?.exit_status().is_some()) }
+}
+
+call! {
     Stop { id: usize } -> (), |agent| {
         agent.frozen.remove(&id);
         if let Some(mut server) = agent.servers.remove(&id) {

@@ -2,11 +2,13 @@
 
 use onecore_model::cell::Cell;
 use onecore_model::exit::note;
+use onecore_model::mix::Mix;
 use onecore_model::private::{mask, without_quotes};
 use onecore_model::record::{Failure, Outcome, Trial};
 
 use super::Session;
 use crate::hosts::calls::Redact;
+use crate::measure::server::ServerProcess;
 
 impl Session {
     /// Shows a server's first problems in full, and returns them as they may be stored.
@@ -18,6 +20,19 @@ impl Session {
         let texts = problems.iter().map(|it| without_quotes(it)).collect();
         let texts = self.testbed.server.call(Redact { texts })?;
         Ok(texts.iter().map(|text| self.privacy.text(text)).collect())
+    }
+
+    /// Nothing says what a reply in free form means, so the user gets to see one.
+    pub fn show_first_reply(&self, server: &str, process: &ServerProcess) {
+        if self.plan.mix.iter().flat_map(Mix::raw).any(|it| it.reply.is_free_form())
+            && let Some(reply) = &process.first_reply
+        {
+            let greeting = if process.profile.greets { ", after a greeting," } else { "" };
+            note(format_args!(
+                "The first reply of {server}{greeting} is {}",
+                mask(reply, &crate::measure::privacy::secrets(&self.plan))
+            ));
+        }
     }
 
     /// Stores what befell server `at` outside its trials, in `cell` or for all cells.

@@ -17,7 +17,7 @@ use onecore_model::plan::{Method, Plan};
 use onecore_model::record::{
     FORMAT_VERSION, Run, Sampling, Scheduled, {self},
 };
-use onecore_model::store::Writer;
+use onecore_model::store::{Records, Writer};
 use onecore_model::units::DURATION_MAX;
 use onecore_model::workload::recipe;
 
@@ -51,8 +51,12 @@ struct Session {
     estimate: Duration,
 }
 
-/// Runs a sweep and returns its folder, or nothing for a dry run.
-pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
+/// Runs a sweep and returns its folder, or nothing for a dry run. `is_decided` tells a gate's run
+/// when to end.
+pub fn run(
+    request: plan::Request,
+    is_decided: fn(&Records) -> bool,
+) -> anyhow::Result<Option<PathBuf>> {
     let began = Instant::now();
     let plan::Request { mut plan, choices, placements_fixed } = request;
     onecore_linux::interrupt::catch()?;
@@ -113,12 +117,15 @@ pub fn run(request: plan::Request) -> anyhow::Result<Option<PathBuf>> {
         testbed.server.call(Scratch { folder: scratch, disk_file_bytes: plan.disk_file_bytes })?;
     run.scratch_filesystem =
         filesystem.filter(|_| plan.cells.iter().any(|it| recipe(it).fixture.is_some()));
+    run.allow_inconclusive |= choices.allow_inconclusive;
     run.fail_if_worse = choices.fail_if_worse.or(run.fail_if_worse);
     writer.save(&run)?;
     let (studied, shown) = (plan.servers.iter().map(|_| None).collect(), HashSet::new());
     let mut session =
         Session { testbed, plan, run, writer, privacy, studied, shown, began, estimate };
-    let finished = session.prepare(draft).and_then(|()| session.measure(&done));
+    let finished = session
+        .prepare(draft)
+        .and_then(|()| session.measure(&done, || Ok(is_decided(&Records::read(&folder)?))));
     if finished.is_err() {
         let folder = shell_words::quote(&folder.to_string_lossy()).into_owned();
         note(format_args!("The finished trials are kept; to go on, add: --resume --out {folder}"));
@@ -171,6 +178,8 @@ fn describe(
             record::Server { name: entry.name.clone(), ..record::Server::default() }
         }));
     }
+    // A command may begin with environment values, which are stored nowhere.
+    let shows_commands = choices.record_commands && plan.servers.iter().all(|it| it.env.is_empty());
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     Ok(Run {
         format_version: FORMAT_VERSION,
@@ -178,7 +187,7 @@ fn describe(
         started: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
         command: privacy::arguments(
             privacy,
-            arguments.filter(|_| choices.record_commands || !plan.has_private_text()),
+            arguments.filter(|_| shows_commands || !plan.has_private_text()),
         ),
         seed: choices.seed.unwrap_or_else(|| fastrand::u32(..)),
         plan: privacy::plan(privacy, plan, choices.record_commands),
@@ -187,6 +196,8 @@ fn describe(
         servers,
         schedule: Vec::new(),
         fail_if_worse: None,
+        allow_inconclusive: false,
+        wall_ns: 0,
         scratch_filesystem: None,
         salt: format!("{:032x}", fastrand::u128(..)),
         digests: Default::default(),

@@ -31,7 +31,9 @@ impl Session {
             worth: pilots.iter().map(|it| it.worth).fold(0.0, f64::max),
         };
         let groups: Vec<_> = piloted.iter().map(together).collect();
-        let shares = schedule::allocate(&groups, budget_ns.saturating_sub(taken.as_nanos() as u64));
+        let fit = if self.plan.until_decided { Pilot::fit_for_looks } else { Pilot::fit };
+        let shares =
+            schedule::allocate(&groups, budget_ns.saturating_sub(taken.as_nanos() as u64), fit);
         for ((group, pilots), (restarts, rounds)) in piloted.iter().zip(shares) {
             for (&at, pilot) in group.iter().zip(pilots) {
                 let it = &mut schedule[at];

@@ -14,10 +14,11 @@ use onecore_model::workload::{Driver, floor, recipe};
 use super::Session;
 use crate::external::ageing::Studied;
 use crate::external::profile::study;
-use crate::external::timing;
+use crate::external::trace::trace;
+use crate::external::{ready, timing};
 use crate::hosts::calls::{Check, Interface, Provide};
 use crate::measure::progress;
-use crate::measure::server::{Context, Halt, ServerProcess};
+use crate::measure::server::{Context, Halt};
 use crate::schedule::layout::Layout;
 use crate::schedule::{
     Drafter, MS, {self},
@@ -127,13 +128,14 @@ impl Session {
         let (checked, plain) =
             (recipe(&cell).servers.checked && is_alone, Cell::new(Placement::Split, 1, size_bytes));
         // The settings of our own servers are stored, and must not be those of one cell.
-        let cell = if entry.is_built_in() { plain } else { cell };
+        let cell = if entry.is_built_in() && plan.mix.is_none() { plain } else { cell };
         let scheduled = &Scheduled { cell, sampling: Sampling::Slices, ..simplest.clone() };
         let mut cx = Context { testbed: &mut self.testbed, plan: &plan, scheduled };
         let launch = crate::process::Launch { batch: false, cell: plain, ..cx.launch(&entry) };
         // The trials use the numbers below this one.
         let (id, began) = (plan.servers.len() + at, Instant::now());
-        let mut process = match ServerProcess::start(&mut cx, id, &entry, Default::default()) {
+        let first = cx.launch(&entry);
+        let mut process = match ready::start(&mut cx, id, first, None) {
             Ok(process) => process,
             // It may be only this cell that it cannot do.
             Err(Halt::Server(Outcome::Unsupported, _))
@@ -146,6 +148,7 @@ impl Session {
                 return self.fail(at, None, failure);
             }
         };
+        self.show_first_reply(&entry.name, &process);
         let server = &mut self.run.servers[at];
         (server.start_ns, server.settings) =
             (began.elapsed().as_nanos() as u64, process.settings.clone());
@@ -178,6 +181,9 @@ impl Session {
             Some(cost) => self.studied[at] = Studied::keep(&mut cx, &entry, process, cost)?,
             None => cx.testbed.stop(id)?,
         }
+        if plan.has_headroom() && entry.role == Role::Ranked {
+            self.run.servers[at].trace = Some(trace(&mut cx, &entry)?);
+        }
         if checked && !plan.no_check {
             let timeout = Duration::from_nanos(2 * plan.timeout_ns);
             match self.testbed.server.call(Check { launch, timeout })? {
@@ -207,10 +213,31 @@ impl Session {
                     None => *capacities.entry(closed).or_insert(self.capacity(closed, scheduled)?),
                 };
                 cell.rate = capacity.map(|it: f64| round_rate(it * percent as f64 / 100.0));
+                while self.plan.has_headroom()
+                    && cell.load_percent > Some(1)
+                    && self.is_batched(cell, scheduled)?
+                {
+                    cell.load_percent = cell.load_percent.map(|it| it / 2);
+                    cell.rate = capacity
+                        .zip(cell.load_percent)
+                        .map(|(it, percent)| round_rate(it * percent as f64 / 100.0));
+                }
             }
             cells.push(cell);
         }
         Ok(cells)
+    }
+
+    /// Whether the baseline comes close to being too busy for `--headroom`. Waking up may cost a
+    /// server several times what a request does, so its capacity does not tell.
+    fn is_batched(&mut self, cell: Cell, like: &Scheduled) -> anyhow::Result<bool> {
+        if cell.rate.is_none() {
+            return Ok(false);
+        }
+        let paced = Scheduled { cell, rounds: 4, slice_ns: 100 * MS, ..like.clone() };
+        let total = self.try_baseline(&self.plan.clone(), like.cell, paced)?.map(|it| it.total());
+        let most = 0.75 * floor::UNBATCHED_CORES_MAX * cell.workers as f64;
+        Ok(total.is_some_and(|it| it.server_cpu_ns as f64 > most * it.wall_ns as f64))
     }
 
     fn capacity(&mut self, cell: Cell, like: &Scheduled) -> anyhow::Result<Option<f64>> {

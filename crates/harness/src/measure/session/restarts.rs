@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use onecore_model::cell::Cell;
 use onecore_model::plan::Plan;
 use onecore_model::record::{Failure, Outcome, Sampling, Scheduled, Trial};
 
@@ -16,16 +17,20 @@ use crate::schedule::restart_groups;
 impl Session {
     /// Goes through the cells once for each restart, so that an unfinished run has some of
     /// every cell, and a slow minute of the host's spoils no cell whole.
-    pub fn measure(&mut self, done: &[Trial]) -> anyhow::Result<()> {
+    pub fn measure(
+        &mut self,
+        done: &[Trial],
+        is_decided: impl Fn() -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
         let (schedule, plan) = (self.run.schedule.clone(), self.plan.clone());
         let name = |server: usize| plan.servers[server].name.clone();
-        let recorded: HashSet<_> =
+        let mut recorded: HashSet<_> =
             done.iter().map(|it| (it.cell, it.restart, it.server.clone())).collect();
         let failed =
             |it: &Trial| (it.outcome != Outcome::Valid).then(|| (it.cell, it.server.clone()));
         // A server that has failed in a cell is not tried there again.
         let mut out: HashSet<_> = done.iter().filter_map(failed).collect();
-        let is_due = |out: &HashSet<_>, it: &Scheduled, number, server| {
+        let is_due = |it: &Scheduled, number, server| {
             !out.contains(&(it.cell, name(server)))
                 && !recorded.contains(&(it.cell, number, name(server)))
         };
@@ -42,9 +47,7 @@ impl Session {
                     count
                 }) {
                     let mut cells = cells.clone();
-                    cells.retain(|it| {
-                        servers.iter().any(|&server| is_due(&out, it, number, server))
-                    });
+                    cells.retain(|it| servers.iter().any(|&server| is_due(it, number, server)));
                     // The first cell of a process meets a younger server, so they take it in turn.
                     let first = number as usize % cells.len().max(1);
                     cells.rotate_left(first);
@@ -62,7 +65,14 @@ impl Session {
             steps.iter().flat_map(|(cells, _, servers)| cells.iter().map(|it| time(it, servers)));
         let mut progress = Progress::new(times.sum());
 
+        let mut last_number = None;
         for (cells, number, servers) in steps {
+            // Separate runs are paired by their number, so a look waits for the last of them.
+            let is_new = last_number.replace(number).is_some_and(|it| it != number);
+            if plan.until_decided && is_new && is_decided()? {
+                self.end_schedule(&recorded);
+                break;
+            }
             let mut restart = self.restart(cells[0], number);
             for scheduled in cells {
                 let Scheduled { cell, restarts, .. } = *scheduled;
@@ -81,13 +91,25 @@ impl Session {
                         self.run.servers[server].failure_in(cell)?.clone();
                     Some(Trial { outcome, problems, ..Trial::new(cell, number, &name(server)) })
                 }));
+                recorded.extend(trials.iter().map(|it| (it.cell, it.restart, it.server.clone())));
                 out.extend(trials.iter().filter_map(failed));
                 self.writer.append(&trials)?;
             }
             restart.end(&mut self.testbed)?;
         }
         drop(progress);
-        (0..count).try_for_each(|at| self.measure_age(at))
+        self.writer.save(&self.run)?;
+        (0..count).try_for_each(|at| self.measure_age(at))?;
+        self.run.wall_ns += self.began.elapsed().as_nanos() as u64;
+        self.writer.save(&self.run)
+    }
+
+    /// Cuts the schedule down to what has been measured, so that the run is a finished one.
+    fn end_schedule(&mut self, recorded: &HashSet<(Cell, u32, String)>) {
+        for scheduled in &mut self.run.schedule {
+            let numbers = recorded.iter().filter(|it| it.0 == scheduled.cell).map(|it| it.1 + 1);
+            scheduled.restarts = numbers.max().unwrap_or(0);
+        }
     }
 
     fn measure_age(&mut self, at: usize) -> anyhow::Result<()> {
@@ -127,8 +149,12 @@ impl Session {
         let server = |at: usize| {
             let takes_part =
                 servers.contains(&at) && self.run.servers[at].failure_in(scheduled.cell).is_none();
-            takes_part
-                .then(|| (&plan.servers[at], profile_of(&plan.servers[at], &self.run.servers[at])))
+            takes_part.then(|| {
+                (
+                    &plan.servers[at],
+                    profile_of(&plan.servers[at], &self.run.servers[at], &self.run.servers),
+                )
+            })
         };
         let servers: Vec<_> = (0..plan.servers.len()).map(server).collect();
         restart.cell(&mut Context { testbed: &mut self.testbed, plan, scheduled }, &servers)

@@ -8,7 +8,7 @@ use onecore_model::plan::{Entry, Metric};
 use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup, SlowedSlice, Warmup};
 
 use super::totals::Totals;
-use crate::external::warmup;
+use crate::external::{ready, warmup};
 use crate::hosts::calls::Read;
 use crate::measure::server::{Context, Halt, ServerProcess, unless_problems};
 use crate::process::{Problem, Reading};
@@ -36,11 +36,11 @@ fn living(process: &Option<ServerProcess>) -> &ServerProcess {
 impl ServerTrial<'_> {
     pub fn start(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
         if self.process.is_none() {
-            let process = self.process.insert(ServerProcess::start(
+            let process = self.process.insert(ready::start(
                 cx,
                 self.id,
-                self.entry,
-                self.profile.unwrap_or_default(),
+                cx.launch(self.entry),
+                self.profile,
             )?);
             process.set_frozen(cx, true)?;
         }

@@ -44,6 +44,8 @@ impl Totals {
         self.idled_until(before.cpu.server_ns);
         self.cpu_ns = self.cpu_ns.map(|(first_ns, _)| (first_ns, after.cpu.server_ns));
         self.round_trips += lead_in.round_trips + outcome.round_trips;
+        self.trial.lookups += outcome.totals.lookups;
+        self.trial.misses += outcome.totals.misses;
         self.trial.retries += lead_in.totals.retries + outcome.totals.retries;
         self.watch.add(before.clocks, after.clocks, measured.own_cpu_ns(self.client_is_watched));
         if let Some(ns) = after.cpu.since(before.cpu).upstream_ns {

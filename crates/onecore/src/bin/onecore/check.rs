@@ -126,12 +126,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 impl Args {
     fn subject(&self) -> anyhow::Result<Subject> {
         // A command pasted in quotes, as `sweep --server` takes it, is split the same way.
-        let command = match &self.command[..] {
-            [whole] => shell_words::split(whole)
-                .map_err(|error| exit::usage(format!("the command has a {error}")))?,
-            words => words.to_vec(),
+        let mut entry = Entry { name: "server".into(), ..Entry::default() };
+        let line = if let [whole] = &self.command[..] {
+            whole.clone()
+        } else {
+            shell_words::join(&self.command)
         };
-        let mut entry = Entry { name: "server".into(), command, ..Entry::default() };
+        onecore_harness::plan::set_command(&mut entry, &line).map_err(exit::usage)?;
         onecore_harness::external::config::read(&mut entry).map_err(exit::usage)?;
         if !entry.mentions("{port}") && !entry.is_built_in() {
             return Err(exit::usage(

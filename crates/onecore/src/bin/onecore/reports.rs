@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use onecore_model::exit::{
     note, {self},
 };
-use onecore_model::plan::{CONTROL, Metric};
+use onecore_model::plan::Metric;
+use onecore_model::stats::Verdict;
 use onecore_model::store::{Records, replace_file};
-use onecore_report::{Format, Report, Row};
+use onecore_model::units;
+use onecore_report::{Decision, Format, Report, Row};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -32,6 +34,12 @@ pub struct ReportArgs {
     /// Judge by another metric; a shared core is always judged by CPU
     #[arg(long, value_name = "NAME")]
     metric: Option<Metric>,
+    /// Judge the run: exit with 1 if a server is worse than the baseline by more than this, and with 4 if that cannot be told
+    #[arg(long, value_name = "PERCENT", value_parser = units::percent)]
+    fail_if_worse: Option<f64>,
+    /// Exit with 0 where --fail-if-worse cannot tell
+    #[arg(long, requires = "fail_if_worse")]
+    allow_inconclusive: bool,
     /// Write each chart into this folder as an SVG file, and print their paths
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["format", "section"])]
     svg: Option<PathBuf>,
@@ -56,7 +64,11 @@ fn read(folder: &Path) -> anyhow::Result<Records> {
 pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
     let request = args.request()?;
     let verbose = request.choices.verbose;
-    let Some(folder) = onecore_harness::measure::run(request)? else { return Ok(()) };
+    let Some(folder) =
+        onecore_harness::measure::run(request, |records| Report::new(records).is_gate_settled())?
+    else {
+        return Ok(());
+    };
     let report = Report::new(&read(&folder)?);
     let page = folder.join("report.html");
     let saved = replace_file(&page, report.render(Format::Html)?.as_bytes());
@@ -76,7 +88,7 @@ pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
     }
 
     if report.rows.iter().all(Row::has_problem) {
-        let unsupported = report.regressions(0.0).next().is_none();
+        let unsupported = report.rows.iter().all(|it| it.verdict == Verdict::Unsupported);
         let problem = "no server could be measured; the notes above say why";
         return Err(if unsupported {
             exit::unsupported(problem)
@@ -84,38 +96,32 @@ pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
             anyhow::anyhow!(problem)
         });
     }
-    if let Some(margin) = report.run.fail_if_worse {
-        let gate = report.gate(margin);
-        let lines =
-            |lines: &[String]| lines.iter().map(|it| format!("\n  {it}")).collect::<String>();
-        if !gate.warnings.is_empty() {
-            note(format_args!(
-                "warning: --fail-if-worse cannot vouch for these:{}",
-                lines(&gate.warnings)
-            ));
-        } else if report
-            .rows
-            .iter()
-            .all(|row| row.server == report.baseline || row.server == CONTROL)
-        {
-            note(
-                "warning: there is no server but the baseline, so --fail-if-worse had nothing to judge",
-            );
-        }
-        if !gate.failures.is_empty() {
-            bail!(
-                "these fail --fail-if-worse against {}:{}",
-                report.baseline,
-                lines(&gate.failures)
-            );
-        }
-    }
+    pass_gate(&report)?;
+    ensure!(report.has_headroom_answer(), "--headroom has no answer; the notes above say why");
     printed
+}
+
+fn pass_gate(report: &Report) -> anyhow::Result<()> {
+    match report.gate() {
+        Some(Decision::Fail) => bail!("the gate failed"),
+        Some(Decision::Inconclusive) if report.run.allow_inconclusive => {
+            note("warning: the gate could not decide")
+        }
+        Some(Decision::Inconclusive) => {
+            bail!(exit::Failure::Inconclusive(
+                "the gate could not decide; --allow-inconclusive lets such a run pass".into()
+            ))
+        }
+        Some(Decision::Pass) | None => {}
+    }
+    Ok(())
 }
 
 pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
     let mut records = read(&args.dir)?;
     records.run.plan.metric = args.metric.or(records.run.plan.metric);
+    records.run.fail_if_worse = args.fail_if_worse.or(records.run.fail_if_worse);
+    records.run.allow_inconclusive = args.allow_inconclusive;
     let plan = &records.run.plan;
     if let Some(metric) =
         args.metric.filter(|&it| plan.cells.iter().all(|cell| plan.metric_of(cell) != it))
@@ -136,7 +142,7 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
         )));
     }
     let report = Report::against(&records, baseline);
-    match (&args.svg, &args.section) {
+    let printed = match (&args.svg, &args.section) {
         (Some(folder), _) => {
             std::fs::create_dir_all(folder)
                 .with_context(|| format!("cannot make {}", folder.display()))?;
@@ -148,8 +154,12 @@ pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
             exit::print(paths.join("\n"))
         }
         (None, Some(section)) => exit::print(report.render_section(section, format)?),
+        (None, None) if args.fail_if_worse.is_some() && args.format.is_none() => {
+            exit::print(report.render_section("summary", format)?)
+        }
         (None, None) => exit::print(report.render(format)?),
-    }
+    };
+    if args.fail_if_worse.is_some() { pass_gate(&report).and(printed) } else { printed }
 }
 
 pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {

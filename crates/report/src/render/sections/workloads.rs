@@ -147,16 +147,30 @@ pub fn proxy(report: &Report) -> Section {
 pub fn headroom(report: &Report) -> Section {
     let kernel: Column<'_> =
         ("in the\nkernel", |row| row.causes.system_us_per_round_trip.map(number));
+    let interval: Column<'_> = ("99%\ninterval", |row| {
+        Some(show::span(
+            [row.causes.system_us_per_round_trip_low?, row.causes.system_us_per_round_trip_high?]
+                .map(number),
+        ))
+    });
     let floor: Column<'_> =
         ("io_uring\nwould pay", |row| row.service.io_uring_kernel_us.map(number));
+    let likely: Column<'_> = ("likely\nsaving", |row| {
+        Some(show::span(
+            [row.service.io_uring_saving_low?, row.service.io_uring_saving_high?]
+                .map(show::percent),
+        ))
+    });
+    let without: Column<'_> =
+        ("without\nio_uring", |row| row.service.saving_without_io_uring.map(show::percent));
     let saving: Column<'_> =
         ("saving\nat most", |row| row.service.io_uring_saving_max.map(show::percent_at_most));
     let rows = measured(report, |row| row.service.io_uring_saving_max.is_some());
-    let caption = "The server's kernel time less that of our best io_uring loop for like messages, as a share of all its CPU, at the top of the 99% interval.";
+    let caption = "The likely saving is that of our own loops under a like load. Without io_uring the kernel time could fall to that of our epoll loop. The bound is the server's kernel time less that of our best io_uring loop for like messages, as a share of all its CPU, at the top of the 99% interval.";
     Section::new(
         "headroom",
         "What io_uring could save",
         caption,
-        tabulate(rows, &[CPU, kernel, floor, saving]),
+        tabulate(rows, &[CPU, kernel, interval, floor, likely, without, saving]),
     )
 }

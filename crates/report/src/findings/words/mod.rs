@@ -1,5 +1,8 @@
 //! The one place where a finding becomes a sentence.
 
+mod gate;
+mod service;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -10,19 +13,20 @@ use onecore_model::units::{counted, grouped, show_duration, show_size};
 use onecore_model::workload::axes;
 
 use super::comparison::Comparison;
-use super::service::NoBound;
+use super::gate::settle_budget_seconds;
 use super::{Finding, with_verdict};
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
 use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
-use crate::show::{self, list, number, percent};
+use crate::show::{self, figure, list, number, percent};
 
 /// With no full stop at the end.
 pub fn words(report: &Report, finding: &Finding<'_>) -> String {
     let baseline = report.phrase(&report.baseline);
     match finding {
+Finding::Gate(decision, basis) => gate::line(report, *decision, *basis),
         Finding::Failed(servers) => format!("{} failed, and could not be compared", names(servers, 4)),
         Finding::Stalled(row) => {
             let (rate, cause) = (figure(row.speed.round_trips_per_second), Doubt::Stalls.explanation());
@@ -52,11 +56,8 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::AllClientBound => "The client was the limit, so this run cannot rank the servers".into(),
         Finding::NothingCompared => "Nothing was compared: no cell has figures for both the baseline and another server".into(),
         Finding::OnlyBaseline => format!("Only {} was measured; add another server to compare it with", report.baseline),
-        Finding::HeadroomOverall(servers, most) => match (&servers[..], most.map(show::percent_at_most)) {
-            (_, None) => "This run cannot say what io_uring could save".into(),
-            ([only], Some(most)) => format!("io_uring could save {} at most {most} of its CPU", report.phrase(only)),
-            (_, Some(most)) => format!("io_uring could save these servers at most {most} of their CPU"),
-        },
+        Finding::HeadroomOverall(None) => "This run cannot say what io_uring could save".into(),
+Finding::HeadroomOverall(Some(row)) => service::overall(report, row),
 
         Finding::Changes(all) => {
             format!("{}, {}", show::capitalised(show::placement(all[0].rows[0].placement)), changes(report, all))
@@ -64,22 +65,22 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::Meaning(placement) => meaning(*placement).into(),
 
         Finding::CpuDifference(rows) => {
-            let parts = list(rows.iter().filter_map(|row| cpu_difference(row)));
+            let parts = list(rows.iter().filter_map(|row| service::cpu_difference(row)));
             format!("For each request, {}'s CPU against {}'s is {parts}", rows[0].server, report.baseline)
         }
         Finding::ProxyCost(rows) => {
-            format!("{} adds {}", rows[0].server, Vec::from_iter(rows.iter().map(|it| proxy_cost(it))).join("; and "))
+            format!("{} adds {}", rows[0].server, Vec::from_iter(rows.iter().map(|it| service::proxy_cost(it))).join("; and "))
         }
-        Finding::Headroom(row, cells) => headroom(report, row, *cells),
-        Finding::NoHeadroom(server, reason) => {
-            let reason = match reason {
-                NoBound::Doubted(doubt) => doubt.explanation(),
-                NoBound::NoFloor => "our io_uring loop did not run",
-                NoBound::TooFewRestarts => "it needs three undisturbed restarts, and at a fixed rate a server that is under 60% busy",
-            };
-            format!("No bound on what io_uring could save {server}: {reason}")
-        }
-        Finding::HeadroomAssumptions => "The bound assumes that the server's own code costs the same afterwards, and that its kernel time falls to that of our best io_uring loop for like messages, with no files or other calls left".into(),
+        Finding::Misses(ends) => {
+let advice = if ends[1] > 0.5 { "; if that is not meant, load the keys with --prepare" } else { "" };
+format!("{} of the lookups found nothing{advice}", show::span(ends.map(percent)))
+}
+Finding::Headroom(row) => service::headroom(row),
+Finding::NoHeadroom(row, reason) => service::no_bound(row, *reason),
+Finding::HeadroomAssumptions => "The likely saving is what our own plain and tuned loops save against our epoll loop under a like load. The bound assumes that the server's own code costs the same afterwards, and that no file or other call is left".into(),
+Finding::Calls(server, trace) => service::calls(server, trace),
+Finding::NoCalls(server, reason) => service::no_calls(server, *reason),
+Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each),
         Finding::ClientSleep { asleep, polling } => {
             let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, Spec::of(asleep));
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
@@ -166,10 +167,6 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
     }
 }
 
-fn figure(value: Option<f64>) -> String {
-    value.map_or("-".into(), number)
-}
-
 fn duration(ns: u64) -> String {
     show_duration(Duration::from_nanos(ns))
 }
@@ -246,46 +243,6 @@ fn meaning(placement: Placement) -> &'static str {
     }
 }
 
-/// In microseconds, which carry over to a service that does more than this request.
-fn cpu_difference(row: &Row) -> Option<String> {
-    let us = row.service.cpu_us_over_baseline?;
-    Some(format!(
-        "{} µs {} at {}",
-        number(us.abs()),
-        if us > 0.0 { "more" } else { "less" },
-        row.cell
-    ))
-}
-
-fn proxy_cost(row: &Row) -> String {
-    let latency = match (row.service.added_latency_us, row.service.added_latency_us_low) {
-        (Some(us), Some(low)) if low > 0.0 => format!(" and {} µs of latency", number(us)),
-        (Some(_), _) => " and no latency that could be told from noise".into(),
-        (None, _) => String::new(),
-    };
-    let (cpu, placement) =
-        (figure(row.speed.cpu_us_per_round_trip), show::placement(row.placement));
-    format!("{cpu} µs of CPU{latency} at {} {placement}", row.cell)
-}
-
-fn headroom(report: &Report, row: &Row, cells: usize) -> String {
-    let place = match cells {
-        1 => "here".into(),
-        _ => format!("at {}, which is the most in {cells} cells", row.cell),
-    };
-    let interface = report.run.server(&row.server).and_then(|it| it.interface.as_ref());
-    let interface = interface.map_or("/proc does not show which interface it uses".into(), |it| {
-        format!("It now uses {it}")
-    });
-    let [cpu, kernel] =
-        [row.speed.cpu_us_per_round_trip, row.causes.system_us_per_round_trip].map(figure);
-    let most = show::percent_at_most(row.service.io_uring_saving_max.unwrap_or(1.0));
-    format!(
-        "{}: {cpu} µs a request, {kernel} of them in the kernel; io_uring could save at most {most} {place}. {interface}",
-        row.server
-    )
-}
-
 fn lead_with_work(last: &Row, next: Option<&Row>) -> String {
     let end = match next.map(|it| (it.verdict, duration(it.cell.work_ns))) {
         Some((Verdict::Unclear, work)) => format!("can no longer be told at {work}"),
@@ -332,7 +289,7 @@ fn highest_rate(it: &Capacity) -> String {
 
 fn noisy(report: &Report, rows: &[&Row], of: usize) -> String {
     let (verb, which) = if rows.len() == 1 { ("is", "it") } else { ("are", "most of them") };
-    let remedy = match report.settle_budget_seconds() {
+    let remedy = match settle_budget_seconds(report) {
         Some(seconds) => {
             format!("; --budget {} would probably settle {which}", show::budget(seconds))
         }

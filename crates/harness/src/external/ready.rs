@@ -1,0 +1,84 @@
+//! An open port does not show that a server is ready. A first right reply does.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use onecore_client::Outcome;
+use onecore_model::cell::Traffic;
+use onecore_model::mix::{Mix, Requests};
+use onecore_model::plan::Role;
+use onecore_model::record::Profile;
+use onecore_model::units::show_duration;
+use onecore_model::workload::Exchange;
+
+use crate::hosts::calls::Prepare;
+use crate::measure::server::{Context, Halt, ServerProcess, unless_problems};
+use crate::process::Launch;
+
+/// A wrong reply is waited out this long, unless it says itself that the server is starting.
+const GRACE: Duration = Duration::from_secs(3);
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+/// A server that speaks first does so within this time.
+const GREETING_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// Starts a server, waits for `--ready`, runs `--prepare`, and waits for a first right reply.
+pub fn start(
+    cx: &mut Context<'_>,
+    id: usize,
+    launch: Launch,
+    profile: Option<Profile>,
+) -> Result<ServerProcess, Halt> {
+    let (entry, is_first) = (launch.entry.clone(), profile.is_none());
+    let mut process = ServerProcess::launch(cx, id, launch.clone(), profile.unwrap_or_default())?;
+    let mix = match process.exchange(cx) {
+        Some(Exchange::Own(mix)) if entry.role != Role::Floor => Some(mix),
+        _ => None,
+    };
+    if let Some((mix, requests)) = mix.clone().and_then(|it| Some((it.clone(), it.ready?))) {
+        let grace = matches!(requests, Requests::Http(_)).then(|| cx.plan.start_timeout());
+        first_reply(cx, &process, &Exchange::Own(Mix { requests, ..mix }), grace)?;
+    }
+    cx.testbed.server.call(Prepare { launch, port: process.address.port() })??;
+
+    let needs_probe =
+        mix.is_some() || (!entry.is_built_in() && cx.scheduled.cell.traffic != Traffic::Echo);
+    if let Some(mix) = mix.filter(|_| is_first && !entry.is_built_in()) {
+        process.profile.greets = greets(cx, &process, &mix)?;
+    }
+    if let Some(exchange) = process.exchange(cx).filter(|_| needs_probe) {
+        process.first_reply = first_reply(cx, &process, &exchange, None)?;
+    }
+    Ok(process)
+}
+
+/// Sends one request after another until a reply is right, and returns the start of that.
+fn first_reply(
+    cx: &mut Context<'_>,
+    process: &ServerProcess,
+    exchange: &Exchange,
+    grace: Option<Duration>,
+) -> Result<Option<String>, Halt> {
+    let (began, timeout) = (Instant::now(), cx.plan.start_timeout());
+    loop {
+        let Outcome { mut problems, is_starting, first_reply, .. } =
+            process.probe(cx, exchange.clone(), None)?;
+        let limit = if is_starting { timeout } else { grace.unwrap_or(GRACE).min(timeout) };
+        if problems.is_empty() || began.elapsed() > limit || process.has_ended(cx)? {
+            if is_starting && began.elapsed() > limit {
+                problems.push(format!(
+                    "it was not ready within {}; raise --start-timeout",
+                    show_duration(timeout)
+                ));
+            }
+            return unless_problems(problems).map(|()| first_reply);
+        }
+        sleep(RETRY_DELAY);
+    }
+}
+
+/// Whether the server says anything on a connection that says nothing. That must not be taken for a reply.
+fn greets(cx: &mut Context<'_>, process: &ServerProcess, mix: &Mix) -> anyhow::Result<bool> {
+    let Some(greeted) = mix.with_greeting() else { return Ok(false) };
+    let outcome = process.probe(cx, Exchange::Own(greeted), Some(GREETING_TIMEOUT))?;
+    Ok(outcome.was_greeted)
+}

@@ -1,0 +1,49 @@
+//! Counts a server's system calls with strace, in a process of its own that is not measured.
+
+use std::time::Duration;
+
+use onecore_client::Phase;
+use onecore_model::plan::Entry;
+use onecore_model::trace::{NoTrace, Trace};
+
+use crate::hosts::calls::{AttachTracer, BeginTrace, EndTrace, ReadTrace};
+use crate::measure::server::{Context, Halt};
+use crate::process::Launch;
+
+const WARMUP: Duration = Duration::from_millis(300);
+const TRAFFIC: Duration = Duration::from_millis(700);
+
+pub fn trace(cx: &mut Context<'_>, entry: &Entry) -> anyhow::Result<Result<Trace, NoTrace>> {
+    if entry.attached.is_some() && !cx.plan.trace_attached {
+        return Ok(Err(NoTrace::NotAsked));
+    }
+    let Some(file) = cx.testbed.server.call(BeginTrace {})? else {
+        return Ok(Err(NoTrace::NotInstalled));
+    };
+    // Without privileges strace may trace only its own children, so it starts what it can.
+    let launch = Launch { trace_to: Some(file), ..cx.launch(entry) };
+    let counted = count(cx, launch);
+    cx.testbed.server.call(EndTrace {})?;
+    cx.testbed.stop(0)?;
+    match counted {
+        Ok(trace) if !trace.calls.is_empty() => Ok(Ok(trace)),
+        Ok(_) | Err(Halt::Server(..)) => Ok(Err(NoTrace::Failed)),
+        Err(Halt::Sweep(error)) => Err(error),
+    }
+}
+
+fn count(cx: &mut Context<'_>, launch: Launch) -> Result<Trace, Halt> {
+    let is_attached = launch.entry.attached.is_some();
+    let process = super::ready::start(cx, 0, launch, None)?;
+    if is_attached {
+        cx.testbed.server.call(AttachTracer { id: 0 })?;
+    }
+    process.connect(cx, 0)?;
+    process.drive(cx, Phase { duration: WARMUP, ..Phase::default() })?;
+    let before = cx.testbed.server.call(ReadTrace {})?;
+    let requests =
+        process.drive(cx, Phase { duration: TRAFFIC, ..Phase::default() })?.outcome.round_trips;
+    // An attached server may have set it on its listener long ago.
+    let sets_nodelay = before.sets_nodelay.or((!is_attached).then_some(false));
+    Ok(Trace { requests, sets_nodelay, ..cx.testbed.server.call(ReadTrace {})? })
+}

@@ -1,0 +1,129 @@
+//! `--headroom`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+use crate::sweep::Sweep;
+use crate::synthetic::*;
+
+const BRIEF: &str = "--connections 4 --runs 3 --duration 30ms --warmup 10ms --timeout 30s --placements shared --rates max --headroom";
+
+/// A busy host may leave no bound, and the exit code must then say so.
+fn measured(ran: Ran) -> Ran {
+    let has_none = ran.stdout.starts_with("This run cannot say");
+    ran.exits(i32::from(has_none))
+}
+
+#[test]
+fn our_loops_are_sent_like_messages_and_a_missing_strace_leaves_the_rest() {
+    if !can_run("uring") {
+        return;
+    }
+    let sweep = Sweep::new();
+    let request = format!("--request 'POST /echo' -d {}", "x".repeat(5000));
+    let mut line = command(
+        &sweep.line(&format!("{BRIEF} --server 'api=http-serve --backend epoll' {request}")),
+    );
+    line.env("PATH", "/nonexistent");
+    measured(Ran::of(line)).says("were not counted: strace is not installed");
+    let report = sweep.report("--format json").json();
+    let loops =
+        Vec::from_iter(report["references"].as_array().unwrap().iter().map(|it| &it["server"]));
+    assert_eq!(loops, ["floor-tuned", "floor-plain", "floor-epoll"]);
+    assert_eq!(report["servers"][0]["interface"], "epoll");
+    let floor = sweep.trials().into_iter().find(|it| it["server"] == "floor-tuned").unwrap();
+    assert!((5050.0..5200.0).contains(&number(&floor["wire_bytes"][1])), "{floor}");
+}
+
+/// Made-up records of a server beside our three loops, each with its CPU and its kernel time.
+fn beside_loops(cell: Value, wall_factor: f64) -> Sweep {
+    let loops = ["floor-tuned", "floor-plain", "floor-epoll"];
+    let sweep = synthetic_of(&["epoll", "new", loops[0], loops[1], loops[2]], cell, |it| {
+        let (cpu_us, kernel_us) = match it.server {
+            "floor-tuned" => (5.0, 4.8),
+            "floor-plain" => (6.2, 6.0),
+            "floor-epoll" => (7.0, 6.8),
+            _ => (40.0, 16.6),
+        };
+        it.scale_cost(cpu_us / 10.0);
+        it.scale(&["wall_ns"], 0..8, wall_factor);
+        let [user_ns, system_ns] = [cpu_us - kernel_us, kernel_us].map(|us| (us * 8e6) as u64);
+        it.trial["usage"]["kernel"] = json!({"user_ns": user_ns, "system_ns": system_ns});
+    });
+    let run =
+        sweep.file("run.json").replace(r#""name":"floor-"#, r#""role":"floor","name":"floor-"#);
+    fs::write(
+        sweep.out.join("run.json"),
+        run.replace(r#""kernel":"#, r#""tick_ns":1000000,"kernel":"#),
+    )
+    .unwrap();
+    sweep
+}
+
+#[test]
+fn the_likely_saving_is_our_loops_and_the_rest_of_the_bound_needs_no_io_uring() {
+    let shared = beside_loops(cell("shared"), 1.0);
+    shared
+        .report("--section summary")
+        .says("io_uring would likely save")
+        .says("40.0 µs a request, 16.6 (15.")
+        .says("likely save 2 to 5%, fewer system calls on epoll up to 2")
+        .says("both together at most 30%");
+    let row = shared.row("new");
+    let keys = [
+        "io_uring_saving_low",
+        "io_uring_saving_high",
+        "saving_without_io_uring",
+        "io_uring_saving_max",
+    ];
+    assert_eq!(keys.map(|it| (number(&row[it]) * 200.0).round() / 2.0), [2.0, 5.0, 24.5, 29.5]);
+
+    assert!(beside_loops(cell("split"), 1.0).row("new")["io_uring_saving_max"].is_null());
+    assert!(beside_loops(paced(), 3.0).row("new")["io_uring_saving_high"].is_number());
+    beside_loops(paced(), 1.25)
+        .report("--section summary")
+        .says("it was 80% busy")
+        .says("lower --rates");
+}
+
+#[test]
+#[ignore = "needs strace and a JDK"]
+fn the_needless_calls_of_a_jvm_service_are_named() {
+    let (sweep, source) =
+        (Sweep::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/examples/Api.java"));
+    let classes = quoted(sweep.out.parent().unwrap());
+    run(&format!("javac -d {classes} {}", shell_words::quote(source))).exits(0);
+    let server = entry("api", &format!("java -cp {classes} Api {{port}}"));
+    measured(
+        sweep.run(&format!("{BRIEF} --servers none --request /a {server} --start-timeout 2m")),
+    )
+    .says("An ideal epoll loop makes")
+    .says("api sends a reply in several writes")
+    .says("api switches or registers descriptors");
+    let calls = &sweep.row("api")["calls_per_request"];
+    assert!((3.5..4.5).contains(&number(&calls["fcntl"])), "{calls}");
+}
+
+#[test]
+#[ignore = "needs strace, and the right to attach"]
+fn a_running_server_is_traced_only_when_asked() {
+    let running = Running::start("http-serve --backend epoll");
+    let flags = format!(
+        "--attach it={},pid={} --request /plaintext --headroom --rates 1000 --runs 3 --duration 50ms --warmup 10ms --timeout 30s",
+        running.address,
+        running.pid()
+    );
+    let (untraced, traced) = (Sweep::new(), Sweep::new());
+    measured(untraced.run(&flags)).says("add --trace");
+    assert!(untraced.row("it")["calls_per_request"].is_null());
+    let ran = measured(traced.run(&format!("{flags} --trace")));
+    let calls = &traced.row("it")["calls_per_request"];
+    assert!(
+        ["recvfrom", "sendto"].iter().all(|it| (0.9..1.1).contains(&number(&calls[it]))),
+        "{calls}"
+    );
+    assert!(!ran.stdout.contains("TCP_NODELAY") && !ran.stdout.contains("several writes"));
+    running.stop();
+}

@@ -1,0 +1,118 @@
+//! One server's trials in one cell, and what they show without a comparison.
+
+use std::collections::BTreeSet;
+
+use onecore_model::plan::{CONTROL, Entry, Metric};
+use onecore_model::record::{Aged, CLIENT_BUSY_MAX, Outcome, Run, Sampling, Scheduled, Trial};
+use onecore_model::stats::{SAMPLES_MIN, Verdict, median};
+use onecore_model::workload::recipe;
+
+use crate::analysis::doubt::Doubt;
+use crate::analysis::evidence::{counts, is_late};
+use crate::analysis::row::{Causes, Speed};
+
+/// A round trip that takes this long, with both sides idle, has waited for a delayed acknowledgement.
+const DELAYED_ACK_US: std::ops::Range<f64> = 30e3..50e3;
+
+pub struct Series<'a> {
+    pub entry: &'a Entry,
+    pub trials: &'a [&'a Trial],
+    /// Those that the figures come from.
+    pub kept: Vec<&'a Trial>,
+    /// The verdict of one that failed or could not run, and why.
+    pub problem: Option<(Verdict, String)>,
+    /// Those that bear on every comparison with it.
+    pub doubts: BTreeSet<Doubt>,
+    pub client_is_busy: bool,
+    /// It is idle for most of the time, and the server is not.
+    pub client_waits: bool,
+    /// Server and client each wait for the other, as on a single connection.
+    pub take_turns: bool,
+    pub client_is_late: bool,
+    pub aged: Option<Aged>,
+}
+
+impl<'a> Series<'a> {
+    pub fn of(run: &Run, scheduled: &Scheduled, entry: &'a Entry, trials: &'a [&'a Trial]) -> Self {
+        let cell = &scheduled.cell;
+
+        let checked = if entry.name == CONTROL { &run.plan.baseline } else { &entry.name };
+        let server = |name: &str| run.server(name);
+        let failed_check = server(checked)
+            .and_then(|it| it.failed_checks.first())
+            .map(|failure| format!("it fails `onecore check`, in {failure}"));
+        let failed_trial = trials
+            .iter()
+            .find(|it| it.outcome != Outcome::Valid)
+            .map(|it| (it.outcome, &it.problems));
+        let failure = server(&entry.name)
+            .and_then(|it| it.failure_in(*cell))
+            .map(|it| (it.outcome, &it.problems));
+        let failed = failure.or(failed_trial);
+        let problem = match (failed, &scheduled.skipped) {
+            (Some((Outcome::Invalid, problems)), _) => {
+                Some((Verdict::Invalid, failed_check.unwrap_or(problems.join("; "))))
+            }
+            (_, Some(reason)) => Some((Verdict::Unsupported, reason.clone())),
+            (Some((_, problems)), None) => Some((Verdict::Unsupported, problems.join("; "))),
+            (None, None) => failed_check.map(|problem| (Verdict::Invalid, problem)),
+        };
+        let valid = if failed.is_some() { &[] } else { trials };
+        let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
+        let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
+        let kept = if disturbed { valid.to_vec() } else { undisturbed };
+        let client_is_late =
+            trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
+        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None, None));
+        let from_device = recipe(cell).from_device_min.zip(causes.from_device);
+        let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
+        let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
+        let is_capacity = run.plan.metric_of(cell) == Metric::Throughput;
+        let held_back =
+            kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
+        let waited_us = match cell.is_paced() {
+            true => median(&Vec::from_iter(
+                kept.iter().flat_map(|it| &it.slices).map(|it| it.p50_ns as f64 / 1e3),
+            )),
+            false => speed.round_trips_per_second.map(|rate| 1e6 * cell.in_flight() as f64 / rate),
+        };
+        let all_idle = speed
+            .server_cores
+            .zip(speed.client_busy)
+            .is_some_and(|(server, client)| server + client < 0.5);
+        let stalls = all_idle
+            && !entry.is_built_in()
+            && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
+        let doubts = [
+            (Doubt::Stalls, stalls),
+            (Doubt::UpstreamBound, is_capacity && held_back.count() * 2 > kept.len()),
+            (Doubt::Attached, entry.attached.is_some()),
+            (Doubt::StillWarming, unsettled.count() * 3 > kept.len()),
+            (Doubt::BackgroundWork, kept.iter().any(|it| it.never_quiet)),
+            (Doubt::Saturated, speed.saturated == Some(true)),
+            (Doubt::PageCache, from_device.is_some_and(|(least, share)| share < least)),
+            (Doubt::Disturbed, disturbed && !client_is_late),
+            (
+                Doubt::NotWarmed,
+                run.format_version == 1
+                    && !entry.is_built_in()
+                    && scheduled.sampling == Sampling::Slices,
+            ),
+        ];
+        Self {
+            entry,
+            trials,
+            problem,
+            doubts: doubts
+                .into_iter()
+                .filter_map(|(doubt, holds)| holds.then_some(doubt))
+                .collect(),
+            client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
+            client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
+            take_turns: !server_is_busy && speed.client_busy.is_some_and(|busy| busy > 0.25),
+            client_is_late,
+            aged: server(checked).and_then(|it| it.aged),
+            kept,
+        }
+    }
+}
