@@ -18,6 +18,7 @@ cfg_if::cfg_if! {
         pub mod memory;
         pub mod net;
         pub mod perf;
+        pub mod pipe;
         pub mod process;
         pub mod reads;
         pub mod ring;

@@ -40,6 +40,7 @@ mod scenarios {
         two_workers_plain: "5.19", two_workers(), "echo-uring";
         two_workers_tuned: "5.19", two_workers(), tuned("");
         batching_epoll: "5.19", "", "echo-epoll --batch-replies";
+        splicing_epoll: "5.19", "", "echo-epoll --splice";
         spinning_epoll: "5.19", "--polls", "echo-epoll --spin";
         spinning_tuned: "5.19", "--polls", tuned("--spin");
         task_run_interrupt: "5.19", "", tuned("--task-run interrupt");
@@ -206,6 +207,44 @@ fn epoll_holds_a_turn_of_replies_only_when_told_to_batch() {
         running.group.signal(Signal::CONT);
         streams.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 5]).unwrap());
         assert_eq!(running.ask(Signal::USR1)["counters"]["owed_bytes_peak"], held_bytes);
+    }
+}
+
+#[test]
+fn a_peer_that_resets_in_mid_splice_leaves_no_byte_for_the_next() {
+    let running = Running::start("echo-epoll --splice");
+    let mut polite = running.connect();
+    for round in 1..=20 {
+        let mut rude = running.connect();
+        rude.set_nonblocking(true).unwrap();
+        while rude.write(&[0; 1 << 16]).is_ok() {}
+        drop(rude);
+        let (message, mut reply) = (vec![round; 100_000], vec![0; 100_000]);
+        polite.write_all(&message).and_then(|()| polite.read_exact(&mut reply)).unwrap();
+        assert!(reply == message, "round {round}");
+    }
+    run("echo-epoll --splice --batch-replies").exits(2).says("--splice");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn only_large_messages_are_spliced() {
+    for (size, is_spliced) in [("4KiB", false), ("64KiB", true)] {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let server = quoted(&binary("echo-epoll"));
+        let running =
+            Running::start(&format!("strace -f -o {} {server} --splice", quoted(log.path())));
+        run(&format!(
+            "echo-load {} --connections 4 --size {size} --duration 300ms --warmup 0 --timeout 30s",
+            running.address
+        ))
+        .exits(0);
+        running.stop();
+        assert_eq!(
+            std::fs::read_to_string(log.path()).unwrap().contains("splice("),
+            is_spliced,
+            "{size}"
+        );
     }
 }
 

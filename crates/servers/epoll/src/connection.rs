@@ -23,6 +23,8 @@ use onecore_linux::buffer::Buffer;
 use onecore_linux::net::stopped_at_urgent_mark;
 use onecore_server_common::{UnsentBytes, Work};
 
+use crate::reply::Replies;
+
 /// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
 pub const BUFFER_BYTES: usize = 256 << 10;
 
@@ -32,7 +34,7 @@ const READS_PER_TURN: usize = 4;
 /// What all the connections of a loop use in turn.
 pub struct Shared {
     buffer: Buffer,
-    work: Work,
+    pub work: Work,
     pub all_unsent: UnsentBytes,
     pub reads: u64,
     pub writes: u64,
@@ -85,9 +87,13 @@ impl Connection {
         self.readable |= event.is_readable() || self.reads_until_eagain;
     }
 
-    /// `put_off` says whether the turn's last reply is to be kept for the next turn.
-    pub fn take_turn(&mut self, shared: &mut Shared, put_off: impl FnMut() -> bool) -> Turn {
-        match self.echo(shared, put_off) {
+    pub fn take_turn(
+        &mut self,
+        key: usize,
+        shared: &mut Shared,
+        replies: &mut impl Replies,
+    ) -> Turn {
+        match self.echo(key, shared, replies) {
             Ok(turn) => turn,
             Err(error) if error.kind() == ErrorKind::WouldBlock => Turn::Waiting,
             Err(_) => {
@@ -97,7 +103,12 @@ impl Connection {
         }
     }
 
-    fn echo(&mut self, shared: &mut Shared, mut put_off: impl FnMut() -> bool) -> io::Result<Turn> {
+    fn echo(
+        &mut self,
+        key: usize,
+        shared: &mut Shared,
+        replies: &mut impl Replies,
+    ) -> io::Result<Turn> {
         self.send_unsent(shared)?;
         for _ in 0..READS_PER_TURN {
             if !self.readable || self.unsent.is_some() {
@@ -105,8 +116,19 @@ impl Connection {
             }
             let over_limit = shared.all_unsent.bytes() > UnsentBytes::TOTAL_BYTES;
             let room = if over_limit { UnsentBytes::SMALL_READ_BYTES } else { BUFFER_BYTES };
-            shared.reads += 1;
             self.readable = false;
+            if !self.reads_until_eagain
+                && let Some(rest) = replies.forward(key, &self.stream, room, shared)?
+            {
+                // A pipe can be full before `room` is, so this proves nothing drained.
+                self.readable = true;
+                if !rest.is_empty() {
+                    shared.writes += 1;
+                    self.write_back(&rest, &mut shared.all_unsent)?;
+                }
+                continue;
+            }
+            shared.reads += 1;
             // recv(2). `WouldBlock` is EAGAIN.
             let bytes = match shared.buffer.receive(&self.stream, room) {
                 Err(error)
@@ -122,7 +144,8 @@ impl Connection {
             }
             self.readable = bytes.len() == room || self.reads_until_eagain;
             shared.work.charge(bytes.len());
-            if !self.readable && put_off() {
+            replies.note_read(key, bytes.len());
+            if !self.readable && replies.put_off(key) {
                 self.keep(bytes, &mut shared.all_unsent);
                 return Ok(Turn::Waiting);
             }

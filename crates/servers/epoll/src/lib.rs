@@ -6,6 +6,7 @@ mod batch;
 mod connection;
 mod reply;
 mod server;
+mod splice;
 
 use onecore_model::status::Settings;
 use onecore_server_common::{ServerArgs, WorkArgs};
@@ -34,6 +35,10 @@ pub struct Args {
     /// Send a turn's replies together, as a ring does: later, but the client is woken less often
     #[arg(long)]
     batch_replies: bool,
+
+    /// Move messages of 16 KiB and more through a pipe, without copying them
+    #[arg(long, conflicts_with = "batch_replies")]
+    splice: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -43,20 +48,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ("buffer_bytes".into(), connection::BUFFER_BYTES.into()),
         ("spin".into(), args.spin.into()),
         ("batch_replies".into(), args.batch_replies.into()),
+        ("splice".into(), args.splice.into()),
     ]);
-    match args.batch_replies {
-        false => serve(&args, settings, || reply::AtOnce),
-        true => serve(&args, settings, batch::Batched::default),
+    if args.splice {
+        serve(&args, settings, splice::Spliced::new)
+    } else if args.batch_replies {
+        serve(&args, settings, || Ok(batch::Batched::default()))
+    } else {
+        serve(&args, settings, || Ok(reply::AtOnce))
     }
 }
 
 fn serve<R: reply::Replies>(
     args: &Args,
     settings: Settings,
-    replies: fn() -> R,
+    replies: fn() -> anyhow::Result<R>,
 ) -> anyhow::Result<()> {
     onecore_server_common::run(&args.server, settings, |worker| {
         let shared = connection::Shared::new(args.work.meter())?;
-        Ok(server::Server::new(worker, shared, replies(), args.spin)?)
+        Ok(server::Server::new(worker, shared, replies()?, args.spin)?)
     })
 }

@@ -127,7 +127,7 @@ impl<R: Replies> Server<R> {
 
     fn serve(&mut self, key: usize) {
         let connection = &mut self.connections[key];
-        match connection.take_turn(&mut self.shared, || self.replies.put_off(key)) {
+        match connection.take_turn(key, &mut self.shared, &mut self.replies) {
             Turn::Waiting => {}
             Turn::Unfinished => {
                 connection.listed = true;
