@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use onecore_linux::child::Signal;
 use onecore_linux::process;
 
 use crate::http::{Peer, bytes, on_each_backend};
@@ -38,6 +39,27 @@ fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
                 (0..2).all(|_| peer.ask("GET", "/changing").response() == (200, bytes(size))),
                 "{size}"
             );
+        }
+    });
+}
+
+#[test]
+fn more_cold_files_at_once_than_there_are_pipes_all_arrive_whole() {
+    on_each_backend("", |running, site| {
+        let content = bytes(1_200_000);
+        let mut peers: Vec<_> = (0..48).map(|_| Peer::new(running)).collect();
+        for number in 0..peers.len() {
+            let mut file = fs::File::create(site.path().join(format!("root/{number}"))).unwrap();
+            std::io::Write::write_all(&mut file, &content[number..]).unwrap();
+            file.sync_data().and_then(|()| onecore_linux::files::evict(&file)).unwrap();
+        }
+        running.group.signal(Signal::STOP);
+        for (number, peer) in peers.iter_mut().enumerate() {
+            peer.send(format!("GET /{number} HTTP/1.1\r\nHost: a\r\n\r\n"));
+        }
+        running.group.signal(Signal::CONT);
+        for (number, peer) in peers.iter_mut().enumerate() {
+            assert!(peer.response() == (200, content[number..].to_vec()), "{number}");
         }
     });
 }

@@ -16,7 +16,7 @@
 //!
 //! Anything else, such as a larger file, is looked up with ordinary calls. A ring has no
 //! `sendfile`, and its splice always goes to a worker thread, so the loop itself calls `sendfile` for
-//! what is in the page cache. The rest is read through the ring, a buffer at a time.
+//! what is in the page cache. The ring reads the rest: ahead, as `sendfile` explains, or else a buffer at a time.
 
 use std::ffi::{CStr, c_char};
 use std::fs::File;

@@ -4,6 +4,7 @@
 use std::mem;
 
 use crate::uring::files::{Source, Transfer};
+use crate::uring::sendfile::ReadAhead;
 
 #[derive(Default)]
 pub enum Lent {
@@ -11,6 +12,7 @@ pub enum Lent {
     Nothing,
     Bytes(Vec<u8>),
     File(Transfer),
+    ReadAhead(ReadAhead),
 }
 
 /// The requests that a socket has in flight besides its receive.

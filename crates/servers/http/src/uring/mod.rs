@@ -7,6 +7,7 @@ mod connection;
 mod files;
 mod job;
 mod requests;
+mod sendfile;
 mod server;
 mod token;
 mod upstream;

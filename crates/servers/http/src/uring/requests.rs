@@ -16,6 +16,7 @@ use crate::uring::files::{
     ChainOutcome, DATA_BYTES, FileBuffer, HEAD_ROOM, SMALL_BYTES, Source, Transfer,
 };
 use crate::uring::job::{Job, Lent};
+use crate::uring::sendfile::{ReadAhead, Sendfile};
 use crate::uring::token::Kind;
 
 static OPEN_HOW: OpenHow = OpenHow::new().flags(Root::OPEN_FLAGS).resolve(Root::RESOLVE_FLAGS);
@@ -113,7 +114,7 @@ impl Requests {
     #[inline]
     pub fn send(&mut self, job: &mut Job, slot: u32, lent: Lent, start: usize) {
         let bytes = match &lent {
-            Lent::Nothing => &[],
+            Lent::Nothing | Lent::ReadAhead(_) => &[],
             Lent::Bytes(bytes) => &bytes[start..],
             Lent::File(transfer) => transfer.buffer.memory.slice(transfer.unsent.clone()),
         };
@@ -141,6 +142,15 @@ impl Requests {
         job.start(1, Lent::File(transfer));
         // SAFETY: the job owns the buffer.
         unsafe { self.push(entry, Kind::Stream, slot) };
+    }
+
+    pub fn read_ahead(&mut self, job: &mut Job, slot: u32, ahead: ReadAhead) {
+        let Sendfile { file, unsent, .. } = &ahead.sendfile;
+        let (file, pipe) = (Fd(file.as_raw_fd()), Fd(ahead.pipe.writer().as_raw_fd()));
+        let splice = opcode::Splice::new(file, unsent.start as i64, pipe, -1, ahead.bytes as u32);
+        job.start(1, Lent::ReadAhead(ahead));
+        // SAFETY: a splice points to no memory.
+        unsafe { self.push(splice.build(), Kind::Stream, slot) };
     }
 
     /// Five entries, with five completions. A short read breaks an ordinary link, so the reads

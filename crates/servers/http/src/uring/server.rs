@@ -16,6 +16,7 @@ use onecore_server_common::{Control, EventLoop, IdleClock, Worker};
 use crate::uring::connection::{Connection, Receiving, Shared};
 use crate::uring::files::BufferPool;
 use crate::uring::requests::{PASSING_SLOT, Requests};
+use crate::uring::sendfile::Pipes;
 use crate::uring::token::Kind;
 use crate::uring::upstream::Upstreams;
 
@@ -169,6 +170,7 @@ impl Server {
                 requests: Requests { ring, sockets },
                 storage: root.as_deref().map_or(Ok(Storage::Device), Root::storage)?,
                 hints: Default::default(),
+                pipes: Pipes::new(worker.count),
                 upstreams,
                 config,
                 root,

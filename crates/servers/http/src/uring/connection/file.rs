@@ -15,8 +15,9 @@ use onecore_linux::net;
 use onecore_server_common::FileHints;
 
 use super::{Connection, Shared};
-use crate::uring::files::{HEAD_ROOM, SMALL_BYTES, Source, Transfer};
+use crate::uring::files::{DATA_BYTES, HEAD_ROOM, SMALL_BYTES, Source, Transfer};
 use crate::uring::job::Lent;
+use crate::uring::sendfile::Sendfile;
 
 impl Connection {
     pub(super) fn start_file(&mut self, shared: &mut Shared) {
@@ -54,28 +55,44 @@ impl Connection {
         shared.lookups += 1;
         shared.other_calls += if opened.is_ok() { 3 } else { 1 };
         let length = opened.as_ref().map(|(_, length)| *length).map_err(Status::of);
-        let mut is_cold = false;
+        let (mut is_cached, mut is_cold) = (shared.storage != Storage::Device, false);
         match &opened {
             _ if shared.storage != Storage::Device => {}
             Ok((file, length)) => {
                 let hint = shared.hints.note(&request.path, *length);
-                is_cold = *length <= FileHints::SENDFILE_BYTES
-                    && !request.head_only
-                    && !hint.is_cached(file, shared.now, &mut shared.other_calls);
+                if *length <= FileHints::SENDFILE_BYTES && !request.head_only {
+                    is_cached = hint.is_cached(file, shared.now, &mut shared.other_calls);
+                    is_cold = !is_cached;
+                }
             }
             Err(_) => shared.hints.forget(&request.path),
         }
         let length = self.session.answer_file(length, &mut self.out, &shared.date);
         let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return };
+        let sendfile =
+            Sendfile { file, unsent: 0..length, cached_to: if is_cached { length } else { 0 } };
         if is_cold {
-            self.stream(file, 0..length, shared);
+            self.read_cold(sendfile, shared);
         } else if shared.storage == Storage::Device || length > SMALL_BYTES as u64 {
-            self.cached = Some((file, 0..length));
+            self.sendfile = Some(sendfile);
         } else {
             let start = self.out.len();
             self.out.resize(start + length as usize, 0);
             shared.other_calls += 1;
-            self.closing |= file.read_exact_at(&mut self.out[start..], 0).is_err();
+            self.closing |= sendfile.file.read_exact_at(&mut self.out[start..], 0).is_err();
+        }
+    }
+
+    /// A worker thread and a pipe cost more than copying one buffer.
+    fn read_cold(&mut self, sendfile: Sendfile, shared: &mut Shared) {
+        let is_large = sendfile.unsent.end - sendfile.unsent.start > DATA_BYTES as u64;
+        match if is_large { shared.pipes.read_ahead(sendfile) } else { Err(sendfile) } {
+            Ok(ahead) => {
+                // To make the pipe, size it, and close both ends.
+                shared.other_calls += 4;
+                shared.requests.read_ahead(&mut self.job, self.slot, ahead);
+            }
+            Err(Sendfile { file, unsent, .. }) => self.stream(file, unsent, shared),
         }
     }
 
@@ -90,26 +107,26 @@ impl Connection {
         }
     }
 
-    /// Sends the next part with ordinary calls if it is cached, and otherwise hands all the rest
-    /// to the ring.
-    pub(super) fn send_cached(&mut self, file: File, mut unsent: Range<u64>, shared: &mut Shared) {
-        let most = FileHints::SENDFILE_BYTES.min(unsent.end - unsent.start);
-        if shared.storage == Storage::Device
-            && self.sent == 0
-            && unsent.end > FileHints::SENDFILE_BYTES
-        {
+    /// Sends the next part with ordinary calls if it is cached, and otherwise has the ring read it.
+    pub(super) fn send_part(&mut self, mut sendfile: Sendfile, shared: &mut Shared) {
+        let Sendfile { file, unsent, cached_to } = &mut sendfile;
+        let mut end = unsent.end.min(unsent.start + FileHints::SENDFILE_BYTES);
+        if *cached_to > unsent.start {
+            end = end.min(*cached_to);
+        } else if self.sent == 0 {
             shared.other_calls += 2;
-            if !files::is_cached(&file, unsent.start..unsent.start + most) {
-                return self.stream(file, unsent, shared);
+            if !files::is_cached(file, unsent.start..end) {
+                return self.read_cold(sendfile, shared);
             }
         }
-        match self.send_directly(&file, &mut unsent.start, most as usize, shared) {
+        let most = (end - unsent.start) as usize;
+        match self.send_directly(file, &mut unsent.start, most, shared) {
             Ok(()) => self.progressed(shared.now),
             Err(error) => self.closing |= error.kind() != ErrorKind::WouldBlock,
         }
         if !unsent.is_empty() && !self.closing {
             shared.requests.await_room(&mut self.job, self.slot, &mut self.room_wait);
-            self.cached = Some((file, unsent));
+            self.sendfile = Some(sendfile);
         }
     }
 

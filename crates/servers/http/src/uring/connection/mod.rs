@@ -8,8 +8,6 @@
 mod file;
 mod relay;
 
-use std::fs::File;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,6 +20,7 @@ use crate::uring::HELD_BYTES_MAX;
 use crate::uring::files::{BufferPool, Source, Transfer};
 use crate::uring::job::{Job, Lent};
 use crate::uring::requests::Requests;
+use crate::uring::sendfile::{Pipes, ReadAhead, Sendfile};
 use crate::uring::token::Kind;
 use crate::uring::upstream::Upstreams;
 
@@ -37,6 +36,7 @@ pub struct Shared {
     pub hints: FileHints,
     pub upstreams: Upstreams,
     pub buffers: BufferPool,
+    pub pipes: Pipes,
     /// Direct descriptors that no chain is using.
     pub file_slots: Vec<u32>,
     pub date: Date,
@@ -61,8 +61,8 @@ pub struct Connection {
     out: Vec<u8>,
     sent: usize,
     transfer: Option<Transfer>,
-    /// What is left of a file that goes by `sendfile`. The output may still hold its head.
-    cached: Option<(File, Range<u64>)>,
+    /// The output may still hold its head.
+    sendfile: Option<Sendfile>,
     /// Its place among the upstreams, while it relays a request.
     upstream: Option<u32>,
     /// Its wait for room was cancelled in order to send again, since it made no progress for too long.
@@ -86,7 +86,7 @@ impl Connection {
             out: Vec::new(),
             sent: 0,
             transfer: None,
-            cached: None,
+            sendfile: None,
             upstream: None,
             on_last_try: false,
             is_full: false,
@@ -105,7 +105,7 @@ impl Connection {
         !self.job.is_running()
             && self.sent == 0
             && self.transfer.is_none()
-            && self.cached.is_none()
+            && self.sendfile.is_none()
             && self.out.len() < HELD_BYTES_MAX
     }
 
@@ -135,6 +135,10 @@ impl Connection {
                 self.out.extend(added);
             }
             Lent::File(transfer) => self.transfer = Some(transfer),
+            Lent::ReadAhead(ReadAhead { sendfile, .. }) => {
+                let cached_to = sendfile.unsent.start + result.max(0) as u64;
+                self.sendfile = Some(Sendfile { cached_to, ..sendfile });
+            }
         }
         // Room to write is not yet progress.
         self.is_full = kind == Kind::Send && result == -libc::EAGAIN;
@@ -230,8 +234,8 @@ impl Connection {
         if self.closing {
             return false;
         }
-        if let Some((file, unsent)) = self.cached.take() {
-            self.send_cached(file, unsent, shared);
+        if let Some(sendfile) = self.sendfile.take() {
+            self.send_part(sendfile, shared);
             return true;
         }
         if !self.out.is_empty() {
