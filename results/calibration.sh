@@ -112,15 +112,15 @@ RUNS
 }
 
 headroom() {
-    echo "| Program | Workload | Likely | Measured | Bound |"
-    echo "| --- | --- | --: | --: | --: |"
+    echo "| Program | Workload | Likely | Without io_uring | Measured | Bound |"
+    echo "| --- | --- | --: | --: | --: | --: |"
     local run server name
     while IFS=: read -r run server name; do
         cells "$run" --baseline "${server}epoll" | rows '
             def points: . * 100 | round + 0;
             [[row($server + "epoll")], [row($server + "uring")]] | transpose[] | .[0] as $it
             | [$name, "\($it.connections) connections, \(if $it.traffic == "echo" then "\($it.work_us) µs of work" else $it.traffic end)",
-                "\($it.io_uring_saving_low | points) to \($it.io_uring_saving_high | points)", (-.[1].change | points), ($it.io_uring_saving_max | points)]' \
+                "\($it.io_uring_saving_low | points) to \($it.io_uring_saving_high | points)", ($it.saving_without_io_uring | points), (-.[1].change | points), ($it.io_uring_saving_max | points)]' \
             --arg server "$server" --arg name "$name"
     done <<'RUNS'
 headroom:monoio-:An echo on monoio

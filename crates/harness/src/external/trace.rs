@@ -1,6 +1,6 @@
 //! Counts a server's system calls with strace, in a process of its own that is not measured.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use onecore_client::Phase;
 use onecore_model::plan::Entry;
@@ -41,8 +41,12 @@ fn count(cx: &mut Context<'_>, launch: Launch) -> Result<Trace, Halt> {
     process.connect(cx, 0)?;
     process.drive(cx, Phase { duration: WARMUP, ..Phase::default() })?;
     let before = cx.testbed.server.call(ReadTrace {})?;
-    let requests =
-        process.drive(cx, Phase { duration: TRAFFIC, ..Phase::default() })?.outcome.round_trips;
+    // One round trip on each connection at a time. In a closed loop a traced server is so slow that
+    // the next request is always waiting, which would hide the calls that it makes in order to wait.
+    let (began, mut requests) = (Instant::now(), 0);
+    while began.elapsed() < TRAFFIC {
+        requests += process.drive(cx, Phase::default())?.outcome.round_trips;
+    }
     // An attached server may have set it on its listener long ago.
     let sets_nodelay = before.sets_nodelay.or((!is_attached).then_some(false));
     Ok(Trace { requests, sets_nodelay, ..cx.testbed.server.call(ReadTrace {})? })

@@ -39,12 +39,16 @@ fn our_loops_are_sent_like_messages_and_a_missing_strace_leaves_the_rest() {
 
 /// Made-up records of a server beside our three loops, each with its CPU and its kernel time.
 fn beside_loops(cell: Value, wall_factor: f64) -> Sweep {
+    beside_loops_with(cell, wall_factor, 0.2)
+}
+
+fn beside_loops_with(cell: Value, wall_factor: f64, epoll_user_us: f64) -> Sweep {
     let loops = ["floor-tuned", "floor-plain", "floor-epoll"];
     let sweep = synthetic_of(&["epoll", "new", loops[0], loops[1], loops[2]], cell, |it| {
         let (cpu_us, kernel_us) = match it.server {
             "floor-tuned" => (5.0, 4.8),
             "floor-plain" => (6.2, 6.0),
-            "floor-epoll" => (7.0, 6.8),
+            "floor-epoll" => (6.8 + epoll_user_us, 6.8),
             _ => (40.0, 16.6),
         };
         it.scale_cost(cpu_us / 10.0);
@@ -86,6 +90,14 @@ fn the_likely_saving_is_our_loops_and_the_rest_of_the_bound_needs_no_io_uring() 
         .report("--section summary")
         .says("it was 80% busy")
         .says("lower --rates");
+}
+
+#[test]
+fn the_bound_includes_the_user_time_that_goes_with_system_calls() {
+    let bound = |user_us| {
+        number(&beside_loops_with(cell("shared"), 1.0, user_us).row("new")["io_uring_saving_max"])
+    };
+    assert!((bound(1.0) - bound(0.2) - 0.8 / 40.0).abs() < 0.002);
 }
 
 #[test]

@@ -110,7 +110,9 @@ fn the_page_speaks_of_what_was_asked() {
     assert!(!node.contains("io_uring") && !node.contains("id=\"headroom\""));
 
     let headroom = reference("calibration-headroom-http");
-    assert!(headroom.contains("<h1>io_uring could save") && headroom.contains("id=\"headroom\""));
+    assert!(
+        headroom.contains("<h1>io_uring would likely save") && headroom.contains("id=\"headroom\"")
+    );
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
     assert!(reference("work").contains("At 64 x 64 B in bursts, the lead of"));

@@ -72,8 +72,8 @@ macro_rules! recipes {
 }
 
 recipes! {
-    gate: "Did this change make my service more expensive?", 3, "limit of 10%";
-    pull_request: "Two builds in a pull request", 3, "| workload | base | change |";
+    gate: "Did this change make my service more expensive?", 2, "limit of 10%";
+    pull_request: "Two builds in a pull request", 2, "| workload | base | change |";
     headroom: "What would io_uring save?", 4, "system calls a request";
     requests: "Your own requests", 6, "32 connections";
     mix: "A mix of requests", 6, "32 connections";

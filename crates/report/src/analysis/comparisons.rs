@@ -8,6 +8,7 @@ use onecore_model::mix::ERROR_REPLY;
 use onecore_model::plan::{CONTROL, Method, Metric, Role};
 use onecore_model::record::{Run, Sampling, Scheduled, Trial};
 use onecore_model::stats::{Estimate, Verdict, median};
+use onecore_model::trace::Trace;
 use onecore_model::workload::{floor, recipe};
 
 use super::gate::Loss;
@@ -161,8 +162,7 @@ impl Comparisons<'_> {
     fn figures(&self, series: &Series<'_>) -> Row {
         let (cell, trials) = (self.scheduled.cell, series.trials);
         let mut row = Row::empty(&series.entry.name, cell, self.metric);
-        let trace = self.run.server(&row.server).and_then(|it| it.trace.as_ref()?.as_ref().ok());
-        row.calls_per_request = trace.map(|it| it.per_request().into_iter().collect());
+        row.calls_per_request = self.trace(series).map(|it| it.per_request().into_iter().collect());
         row.trials = trials.len();
         row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
         row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
@@ -188,6 +188,10 @@ impl Comparisons<'_> {
             row.doubts = self.doubts(series).into_iter().collect();
         }
         row
+    }
+
+    fn trace(&self, series: &Series<'_>) -> Option<&Trace> {
+        self.run.server(&series.entry.name)?.trace.as_ref()?.as_ref().ok()
     }
 
     /// A server's own, and the cell's.
@@ -249,7 +253,8 @@ impl Comparisons<'_> {
                 (Some(doubt), _) => Some(NoBound::Doubted(doubt)),
                 (None, Some(busy)) => Some(NoBound::TooBusy(busy)),
                 (None, None) => {
-                    row.service.add_headroom(&rings, pairs(floor::EPOLL.name).as_ref()).err()
+                    let calls = self.trace(series).map(|it| it.each(it.calls.values().sum()));
+                    row.service.add_headroom(&rings, pairs(floor::EPOLL.name).as_ref(), calls).err()
                 }
             };
     }

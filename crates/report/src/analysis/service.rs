@@ -9,6 +9,9 @@ use serde::Serialize;
 use super::doubt::Doubt;
 use crate::analysis::evidence::{Pairs, cpu_us};
 
+/// A read and a write.
+const EPOLL_CALLS: f64 = 2.0;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Service {
     /// Its CPU per round trip less the baseline's, by the paired ratio.
@@ -25,7 +28,7 @@ pub struct Service {
     /// save against our epoll loop. Below 0 it is a loss.
     pub io_uring_saving_low: Option<f64>,
     pub io_uring_saving_high: Option<f64>,
-    /// The share that it spends in the kernel beyond what our epoll loop does.
+    /// The share that it spends on system calls beyond what our epoll loop does.
     pub saving_without_io_uring: Option<f64>,
     #[serde(skip)]
     pub no_bound: Option<NoBound>,
@@ -72,11 +75,12 @@ impl Service {
     }
 
     /// Each of the pairs has one of our loops as its baseline. The bound is the top of its interval,
-    /// and the largest over the `rings`.
+    /// and the largest over the `rings`. `calls` is the server's system calls for each request.
     pub(crate) fn add_headroom(
         &mut self,
         rings: &[Pairs<'_>],
         epoll: Option<&Pairs<'_>>,
+        calls: Option<f64>,
     ) -> Result<(), NoBound> {
         let beyond =
             |floor: &Trial, it: &Trial| Some((kernel_us(it)? - kernel_us(floor)?) / cpu_us(it));
@@ -95,10 +99,23 @@ impl Service {
         let savings = rings.iter().filter_map(|ring| Some(share(epoll?)? - share(ring)?));
         (self.io_uring_saving_low, self.io_uring_saving_high) =
             (savings.clone().reduce(f64::min), savings.reduce(f64::max));
+        // A tick that falls on the way out of the kernel counts as user time. So a call has a cost
+        // there too, which is what our epoll loop's two calls have beyond the ring.
+        let user_share = |pairs: &Pairs<'_>| {
+            mean(&pairs.samples(|floor, it| Some((cpu_us(floor) - kernel_us(floor)?) / cpu_us(it))))
+        };
+        let per_call =
+            epoll.and_then(|it| Some((user_share(it)? - user_share(cheapest)?) / EPOLL_CALLS));
+        let own_share = mean(&cheapest.samples(|_, it| Some(1.0 - kernel_us(it)? / cpu_us(it))));
+        let of_calls =
+            |calls: f64| (per_call.unwrap_or(0.0) * calls).min(own_share.unwrap_or(0.0)).max(0.0);
+        let calls = calls.unwrap_or(0.0).max(EPOLL_CALLS);
+
+        let without = epoll.and_then(|it| mean(&it.samples(beyond)));
         self.saving_without_io_uring =
-            epoll.and_then(|it| mean(&it.samples(beyond))).map(|it| it.max(0.0));
-        self.io_uring_saving_max =
-            Some(most.max(self.io_uring_saving_high.unwrap_or(0.0)).clamp(0.0, 1.0));
+            without.map(|it| (it + of_calls(calls - EPOLL_CALLS)).max(0.0));
+        let bound = (most + of_calls(calls)).max(self.io_uring_saving_high.unwrap_or(0.0));
+        self.io_uring_saving_max = Some(bound.clamp(0.0, 1.0));
         Ok(())
     }
 }
