@@ -152,11 +152,11 @@ fn problems(host: &Host) -> Vec<Problem> {
         (
             (cpus < 5).then(|| {
                 format!(
-                    "with {} the client will often be the limit on throughput",
+                    "with {} the client will often be the limit on end-to-end throughput",
                     counted(cpus, "CPU")
                 )
             }),
-            "rely on the shared-core CPU figures, allow five CPUs or more, or use `sweep --client-host`",
+            "rely on the capacity table, which has no such limit; for end to end, allow five CPUs or use `sweep --client-host`",
         ),
         (
             host.cgroup_quota_cpus.filter(|quota| *quota < cpus.min(5) as f64).map(|it| {
