@@ -8,13 +8,9 @@ use anyhow::bail;
 use onecore_linux::address::resolve;
 use onecore_linux::{cgroup, cpu, interrupt, limits};
 use onecore_model::cell::{Arrivals, Cell, ClientEngine, ClientWait, Placement};
-use onecore_model::exit::{
-    unsupported, usage, {self},
-};
+use onecore_model::exit::{self, unsupported, usage};
 use onecore_model::private::mask;
-use onecore_model::units::{
-    CpuList, count_in, {self},
-};
+use onecore_model::units::{self, CpuList, count_in};
 
 use crate::intervals::{Intervals, Lines};
 use crate::summary::Summary;

@@ -2,17 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread::{
-    JoinHandle, {self},
-};
+use std::thread::{self, JoinHandle};
 
 use anyhow::anyhow;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use onecore_linux::cpu;
 use onecore_model::cell::ClientEngine;
-use onecore_model::latency::{
-    Histogram, {self},
-};
+use onecore_model::latency::{self, Histogram};
 
 use crate::epoll::Epoll;
 use crate::options::{Options, Phase, Share};

@@ -2,9 +2,7 @@
 //!
 //! Invariant: `answered <= issued` and `sent.message <= issued`.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use anyhow::anyhow;
 

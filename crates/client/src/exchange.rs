@@ -5,9 +5,7 @@ use onecore_model::workload::{Exchange, proxy};
 
 use crate::client::Client;
 use crate::echo::Echo;
-use crate::http::{
-    Http, {self},
-};
+use crate::http::{self, Http};
 use crate::options::Options;
 
 /// The error is a list of problems.

@@ -8,9 +8,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
-use std::thread::{
-    Thread, {self},
-};
+use std::thread::{self, Thread};
 
 use onecore_linux::clock::thread_cpu_ns;
 use onecore_linux::cpu;

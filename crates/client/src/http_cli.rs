@@ -13,14 +13,10 @@ use onecore_model::units;
 use crate::cli::LoadArgs;
 use crate::curl::{self, CurlArgs};
 use crate::http::{Exchange, Http};
-use crate::request_args::{
-    HttpArgs, MixArgs, {self},
-};
+use crate::request_args::{self, HttpArgs, MixArgs};
 use crate::response::BODY_BYTES_MAX;
 use crate::tls::Connector;
-use crate::url::{
-    Url, {self},
-};
+use crate::url::{self, Url};
 use crate::{Client, Echo, mix};
 
 /// A load client for any HTTP/1.1 server, which checks each response's status, length and body

@@ -22,13 +22,11 @@ pub struct Options {
     pub threads: u64,
     /// Threads are pinned to these in turn.
     pub cpus: Vec<usize>,
-
     pub wait: ClientWait,
     /// The server's CPU, to hold in phases of bursts. The client must then be one polling thread.
     pub held_cpu: Option<usize>,
     /// How long a connection that is owed a reply may stay silent.
     pub timeout: Duration,
-
     pub seed: u64,
     /// The first number for `{seq}`.
     pub first_seq: u64,

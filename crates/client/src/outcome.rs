@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use onecore_model::latency::{
-    Histogram, {self},
-};
+use onecore_model::latency::{self, Histogram};
 use onecore_model::record::Pacing;
 
 use crate::protocol::NotReady;

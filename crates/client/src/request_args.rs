@@ -5,9 +5,7 @@ use std::path::Path;
 use anyhow::{anyhow, bail, ensure};
 use onecore_model::input::{read_bytes, read_text};
 use onecore_model::mix::{Bytes, ExpectBody, Header, HttpRequest, KEYS_MAX, Statuses, Tls, Trust};
-use onecore_model::units::{
-    count_in, {self},
-};
+use onecore_model::units::{self, count_in};
 
 use crate::response::BODY_BYTES_MAX;
 use crate::tls;

@@ -8,9 +8,7 @@ use std::io;
 
 use anyhow::anyhow;
 use onecore_linux::clock::Spinner;
-use onecore_model::latency::{
-    Histogram, {self},
-};
+use onecore_model::latency::{self, Histogram};
 use onecore_model::units::show_duration;
 
 use crate::connection::{Connection, Received};
@@ -36,12 +34,10 @@ pub struct Traffic<P: Protocol> {
     pub connect_latency: Histogram,
     spinner: Spinner,
     rng: fastrand::Rng,
-
     phase: Phase,
     pub deadline_ns: u64,
     pub round_trips: u64,
     pub totals: Totals,
-
     round_trips_min: u64,
     in_flight: u64,
     pub pacer: Option<Pacer>,

@@ -6,9 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;

@@ -1,8 +1,6 @@
 //! Response heads.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub const TEXT: &str = "text/plain";

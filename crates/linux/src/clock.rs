@@ -3,9 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use rustix::time::{
-    ClockId, Itimerspec, Timespec, {self},
-};
+use rustix::time::{self, ClockId, Itimerspec, Timespec};
 
 const SECOND_NS: u64 = 1_000_000_000;
 

@@ -7,9 +7,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{
-    Advice, FileType, Mode, OFlags, ResolveFlags, {self},
-};
+use rustix::fs::{self, Advice, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 /// A folder that paths cannot leave, by `..` or by a symbolic link.

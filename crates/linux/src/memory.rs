@@ -1,14 +1,10 @@
 //! Page-aligned memory that the kernel may write to while we hold it.
 
 use std::io;
-use std::ptr::{
-    NonNull, {self},
-};
+use std::ptr::{self, NonNull};
 
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
-use rustix::mm::{
-    MapFlags, ProtFlags, {self},
-};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 

@@ -1,9 +1,7 @@
 //! Hardware counters for another process, in user and kernel mode together.
 
 use std::fs::File;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::os::fd::FromRawFd;
 
 #[derive(Clone, Copy, Debug)]

@@ -11,7 +11,6 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     pub group: u32,
-
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
     /// Their page faults.
@@ -40,7 +39,6 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
             group: number(2)? as u32,
-
             reaped_faults: number(8)?,
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })

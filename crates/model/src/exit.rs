@@ -1,11 +1,7 @@
 //! How every binary talks and ends: results on stdout, the rest on stderr, and an exit code.
 
-use std::fmt::{
-    Display, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fmt::{self, Display};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The exit code of a program that cannot run on this host.

@@ -126,7 +126,6 @@ pub struct Entry {
     pub name: String,
     #[serde_with(skip_apply)]
     pub command: Vec<String>,
-
     pub env: BTreeMap<String, String>,
     pub dir: Option<String>,
     /// The text of each `{config:FILE}`.

@@ -1,9 +1,7 @@
 //! A run's folder: `run.json`, replaced whole, and `trials.jsonl`, only ever appended to.
 
 use std::collections::HashMap;
-use std::fs::{
-    File, TryLockError, {self},
-};
+use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 

@@ -1,9 +1,7 @@
 //! Requests and replies in any protocol, as plain bytes.
 
 use anyhow::{anyhow, bail};
-use onecore_model::mix::{
-    RawRequest, {self},
-};
+use onecore_model::mix::{self, RawRequest};
 
 use super::needle::Needle;
 use super::store::{self, Store};

@@ -1,8 +1,6 @@
 //! A client connection with a byte stream of its own, checked as it comes back.
 
-use std::io::{
-    ErrorKind, Read, {self},
-};
+use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::LazyLock;

@@ -1,8 +1,6 @@
 //! Scenarios about time: taking turns, not stalling, sleeping, and leaving.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::net::{Shutdown, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};

@@ -5,17 +5,13 @@
 //! for them, and kills them all when its stdin closes, however the sweep ended.
 
 use std::ffi::OsString;
-use std::io::{
-    BufRead, BufReader, Write, {self},
-};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use onecore_linux::child::{
-    Confinement, Signal, {self},
-};
+use onecore_linux::child::{self, Confinement, Signal};
 use onecore_linux::{interrupt, process};
 
 use crate::process::paths::sibling;

@@ -1,12 +1,8 @@
 //! The files that a sweep serves or reads. Each is made on first use, and all go with this.
 
 use std::collections::HashMap;
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 

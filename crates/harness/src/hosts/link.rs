@@ -3,17 +3,13 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::IpAddr;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{
-    Receiver, RecvTimeoutError, Sender, {self},
-};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use onecore_linux::interrupt;
-use onecore_model::exit::{
-    usage, {self},
-};
+use onecore_model::exit::{self, usage};
 use onecore_model::units::show_duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

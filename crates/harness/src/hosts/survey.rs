@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use onecore_linux::machine::{
-    line, sysctl, {self},
-};
+use onecore_linux::machine::{self, line, sysctl};
 use onecore_linux::ring::{Feature, Support};
 use onecore_linux::{cgroup, clock, cpu, limits, perf};
 use onecore_model::host::{CpuGroup, Host, IoUring, Limits};

@@ -231,12 +231,10 @@ impl ServerProcess {
         let options = Options {
             engine: *client_engine,
             threads: cpus.client_threads,
-
             wait: *client_wait,
             held_cpu: (cell.placement == Placement::Burst).then(|| cpus.server[0]),
             // A reply may have to wait for the work on every other message in flight.
             timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
-
             seed,
             ..Options::new(self.address, *cell)
         };

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use onecore_model::cell::{Arrivals, ClientWait, Placement, Traffic};
 use onecore_model::plan::{Entry, Metric};
-use onecore_model::units::{
-    CpuList, count_in, {self},
-};
+use onecore_model::units::{self, CpuList, count_in};
 
 use super::entries::entry;
 use super::overlay;

@@ -4,9 +4,7 @@ use std::path::Path;
 
 use onecore_model::exit::usage;
 
-use super::file::{
-    PlanFile, unknown, {self},
-};
+use super::file::{self, PlanFile, unknown};
 
 macro_rules! presets {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*] };

@@ -1,16 +1,12 @@
 //! From the flags and the `[[request]]` tables that describe a user's own requests to a [`Mix`].
 
 use anyhow::{anyhow, bail, ensure};
-use onecore_client::request_args::{
-    HttpArgs, MixArgs, {self},
-};
+use onecore_client::request_args::{self, HttpArgs, MixArgs};
 use onecore_model::commands;
 use onecore_model::mix::{
     Bytes, ExpectBody, Header, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests, Statuses,
 };
-use onecore_model::units::{
-    count_in, {self},
-};
+use onecore_model::units::{self, count_in};
 
 use super::overlay;
 

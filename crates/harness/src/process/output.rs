@@ -1,12 +1,8 @@
 //! Drains a server's output, so that a talkative one never blocks and never fills our memory.
 
 use std::collections::VecDeque;
-use std::io::{
-    BufRead, BufReader, Read, {self},
-};
-use std::sync::mpsc::{
-    Receiver, {self},
-};
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;

@@ -6,12 +6,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use onecore_linux::child::{
-    Confinement, Group, Signal, {self},
-};
-use onecore_linux::process::{
-    Stat, {self},
-};
+use onecore_linux::child::{self, Confinement, Group, Signal};
+use onecore_linux::process::{self, Stat};
 
 use crate::external::supervisor::Supervisor;
 
@@ -28,7 +24,6 @@ enum Parent {
     /// One of our servers, which start no processes.
     Ours(Group),
     Supervised(Supervisor),
-
     /// Someone else started it, so it is only looked at.
     Attached(u32),
 }

@@ -8,9 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use onecore_linux::child::{Confinement, Signal};
-use onecore_linux::process::{
-    Stat, {self},
-};
+use onecore_linux::process::{self, Stat};
 use onecore_linux::{cpu, interrupt, net, perf};
 use onecore_model::exit;
 use onecore_model::status::{Counter, Settings, Status};
@@ -18,9 +16,7 @@ use onecore_model::units::CpuList;
 use tempfile::TempDir;
 
 use crate::external::attach::attach;
-use crate::process::output::{
-    Tail, {self},
-};
+use crate::process::output::{self, Tail};
 use crate::process::problem::{Problem, Refusal};
 use crate::process::processes::Processes;
 use crate::process::program::{Launch, Ports};

@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use onecore_linux::child::Signal;
-use onecore_linux::perf::{
-    Event, {self},
-};
-use onecore_linux::process::{
-    Stat, {self},
-};
+use onecore_linux::perf::{self, Event};
+use onecore_linux::process::{self, Stat};
 use onecore_linux::{clock, machine};
 use onecore_model::record::Usage;
 use onecore_model::status::{Counter, Counters, Status};

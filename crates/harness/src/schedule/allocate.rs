@@ -18,7 +18,6 @@ pub struct Pilot {
     /// The part of a restart that is not rounds.
     pub setup_ns: u64,
     pub round_ns: u64,
-
     /// How much more time is worth to it; usually 1.
     pub worth: f64,
 }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use onecore_model::cell::Cell;
 use onecore_model::plan::{Method, Plan};
-use onecore_model::record::{
-    Cpus, Profile, Scheduled, {self},
-};
+use onecore_model::record::{self, Cpus, Profile, Scheduled};
 
 use super::{RESTARTS_MIN, START_NS, restart_groups, round_trips_each, runs, slices};
 use crate::external::profile_of;
@@ -86,10 +84,8 @@ impl Drafter<'_> {
             cell,
             client_wait: self.layout.client_wait(self.plan, &cell, &cpus),
             cpus,
-
             restarts: RESTARTS_MIN as u32,
             rounds: 1,
-
             skipped,
             client_engine: self.plan.client_engine.unwrap_or_default(),
             ..Scheduled::default()

@@ -9,9 +9,7 @@ use onecore_model::units::CpuList;
 use onecore_model::workload::recipe;
 
 use crate::hosts::Testbed;
-use crate::schedule::cpus::{
-    spread, {self},
-};
+use crate::schedule::cpus::{self, spread};
 
 const CLIENT_CPUS_PER_WORKER: usize = 4;
 const WIDE_CLIENT_CPUS: usize = 16;

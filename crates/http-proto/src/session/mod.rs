@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::head::{
-    Head, Route, {self},
-};
+use crate::head::{self, Head, Route};
 use crate::relay::Relay;
 use crate::response::{Afterwards, BYTES, Response, TEXT, refuse};
 use crate::service::Reservation;

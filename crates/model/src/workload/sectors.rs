@@ -1,9 +1,7 @@
 //! The contents of the sweep's own file: each sector starts with a stamp of its offset, and the
 //! rest is random, so that no layer can compress it or tell two sectors alike.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 pub const SECTOR_BYTES: usize = 512;
 

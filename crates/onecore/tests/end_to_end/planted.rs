@@ -4,9 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use onecore_harness::check::SCENARIOS;
-use onecore_linux::child::{
-    Signal, {self},
-};
+use onecore_linux::child::{self, Signal};
 use onecore_linux::process;
 
 use crate::support::{Ran, command, eventually, faulty, host_has, run};

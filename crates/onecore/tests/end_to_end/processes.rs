@@ -3,9 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use onecore_linux::child::{
-    Confinement, Group, Signal, {self},
-};
+use onecore_linux::child::{self, Confinement, Group, Signal};
 use onecore_linux::process::Stat;
 
 use crate::support::*;

@@ -4,12 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use onecore_linux::child::{
-    Confinement, Group, Signal, {self},
-};
-use onecore_linux::process::{
-    Stat, {self},
-};
+use onecore_linux::child::{self, Confinement, Group, Signal};
+use onecore_linux::process::{self, Stat};
 use serde_json::Value;
 
 use crate::support::*;

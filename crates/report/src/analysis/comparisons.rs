@@ -19,9 +19,7 @@ use crate::analysis::doubt::Doubt;
 use crate::analysis::evidence::{
     ControlVariate, Pairs, Sensitivity, charged, counts, cpu_us, is_late,
 };
-use crate::analysis::judge::{
-    Evidence, Limited, judge, {self},
-};
+use crate::analysis::judge::{self, Evidence, Limited, judge};
 use crate::analysis::row::Row;
 
 /// A server whose speed is confidently under this share of the baseline's is remarked on.

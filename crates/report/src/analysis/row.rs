@@ -1,9 +1,7 @@
 //! One server's figures in one cell. Its fields are the JSON keys and the CSV columns.
 
 use onecore_model::cell::{Cell, ClientEngine, ClientWait, Placement, Traffic};
-use onecore_model::latency::{
-    Histogram, Percentiles, {self},
-};
+use onecore_model::latency::{self, Histogram, Percentiles};
 use onecore_model::plan::Metric;
 use onecore_model::record::{Setup, Slice, Trial, Usage};
 use onecore_model::stats::{Estimate, Verdict, median, share_interval};
@@ -37,7 +35,6 @@ pub struct Row {
     pub workers: u64,
     pub offered_per_second: Option<u64>,
     pub load_percent: Option<u64>,
-
     pub verdict: Verdict,
     pub ratio: Option<f64>,
     pub ratio_metric: Metric,
@@ -52,12 +49,10 @@ pub struct Row {
     /// At a fixed rate, those in which the client fell behind its own schedule.
     pub trials_late: usize,
     pub problem: Option<String>,
-
     #[serde(flatten)]
     pub speed: Speed,
     #[serde(flatten)]
     pub causes: Causes,
-
     pub client_engine: Option<ClientEngine>,
     pub bound: Option<Bound>,
     pub doubts: Vec<Doubt>,
@@ -70,7 +65,6 @@ pub struct Row {
     pub stalled_share: Option<f64>,
     #[serde(flatten)]
     pub service: Service,
-
     pub client_wait: Option<ClientWait>,
     /// The metric's own change against the baseline, as a share: 0.13 is 13% more of it.
     pub change: Option<f64>,

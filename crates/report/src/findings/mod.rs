@@ -46,11 +46,9 @@ pub enum Finding<'a> {
     OnlyBaseline,
     /// The row with the most to gain from io_uring, unless some server has none.
     HeadroomOverall(Option<&'a Row>),
-
     /// Some comparisons of one table.
     Changes(Vec<Comparison<'a>>),
     Meaning(Placement),
-
     CpuDifference(Vec<&'a Row>),
     ProxyCost(Vec<&'a Row>),
     /// The least and the most, over the servers and cells, of the share of lookups that found nothing.
@@ -79,7 +77,6 @@ pub enum Finding<'a> {
         contender: &'a Row,
         saved: f64,
     },
-
     ClientBound {
         count: usize,
         of: usize,
@@ -89,7 +86,6 @@ pub enum Finding<'a> {
         of: usize,
     },
     Doubted(Doubt, Vec<&'a Row>),
-
     Unfinished,
     /// Servers that have the same problem, with the rows of the first.
     Problem {
@@ -102,7 +98,6 @@ pub enum Finding<'a> {
     },
     InterruptsUnbilled,
     FilesBypassRing(&'a str),
-
     NoControl,
     /// How far the control's intervals reach.
     Noise(Vec<(Placement, f64)>),
@@ -111,7 +106,6 @@ pub enum Finding<'a> {
         share: f64,
     },
     Setting,
-
     SetAside,
     Profile {
         server: &'a str,

@@ -17,9 +17,7 @@ use crate::analysis::metrics::spec;
 use crate::analysis::row::Row;
 use crate::render::formats::Format;
 use crate::render::sections::{MARKS, Section, group_title, marked};
-use crate::render::table::{
-    Heading, Table, markdown_list, terminal_list, {self},
-};
+use crate::render::table::{self, Heading, Table, markdown_list, terminal_list};
 use crate::show;
 
 const CAVEAT: &str = "Compare the ratios. Absolute figures from separate runs are weaker evidence: one machine can change speed severalfold between runs, and no interval covers that.";

@@ -5,12 +5,8 @@ use serde_json::json;
 
 use crate::analysis::{Report, capacity};
 use crate::findings::{ANSWER, Findings, NOTES, Role};
-use crate::render::sections::{
-    Section, group_id, {self},
-};
-use crate::render::table::{
-    Table, escape_markdown, markdown_list, terminal_list, wrap, {self},
-};
+use crate::render::sections::{self, Section, group_id};
+use crate::render::table::{self, Table, escape_markdown, markdown_list, terminal_list, wrap};
 use crate::render::{html, summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

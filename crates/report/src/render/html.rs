@@ -4,14 +4,10 @@
 use onecore_model::record::Scheduled;
 
 use crate::analysis::Report;
-use crate::charts::{
-    Chart, Topic, {self},
-};
+use crate::charts::{self, Chart, Topic};
 use crate::findings::{ANSWER, Findings, Role};
 use crate::render::repeat;
-use crate::render::sections::{
-    Section, {self},
-};
+use crate::render::sections::{self, Section};
 use crate::render::table::{Heading, Table, escape_html as escape};
 use crate::show::shortened;
 

@@ -1,8 +1,6 @@
 //! Signals as a readable descriptor, so that a loop checks for nothing while it serves.
 
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;

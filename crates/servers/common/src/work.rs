@@ -11,7 +11,6 @@ pub struct WorkArgs {
     /// CPU time to burn for every --work-per bytes received, up to 100ms
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = units::work)]
     work: Duration,
-
     /// The bytes that count as one message for --work
     #[arg(long, value_name = "SIZE", default_value = "64", value_parser = units::message_size)]
     work_per: u64,

@@ -22,7 +22,6 @@ pub struct ServerArgs {
     /// Where to listen, IPv4 or IPv6; port 0 picks a free one
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7777", value_parser = address)]
     listen: SocketAddr,
-
     /// The CPUs to run on, each with a pinned loop of its own [default: the first allowed]
     #[arg(long, value_name = "LIST")]
     cpus: Option<CpuList>,

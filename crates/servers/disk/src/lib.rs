@@ -12,12 +12,8 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use onecore_linux::{cpu, files, interrupt};
-use onecore_model::exit::{
-    unsupported, usage, {self},
-};
-use onecore_model::units::{
-    CpuList, count_in, show_size, {self},
-};
+use onecore_model::exit::{self, unsupported, usage};
+use onecore_model::units::{self, CpuList, count_in, show_size};
 use onecore_model::workload::sectors;
 
 /// Depth times block size.

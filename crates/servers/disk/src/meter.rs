@@ -7,9 +7,7 @@ use std::{fmt, io, thread};
 
 use anyhow::Context;
 use onecore_linux::{clock, interrupt, process};
-use onecore_model::latency::{
-    Histogram, Percentiles, {self},
-};
+use onecore_model::latency::{self, Histogram, Percentiles};
 use onecore_model::status::{Counter, Counters};
 use onecore_model::units::{grouped, show_size};
 use serde::Serialize;

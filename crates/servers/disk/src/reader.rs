@@ -4,9 +4,7 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use onecore_model::latency::{
-    Histogram, {self},
-};
+use onecore_model::latency::{self, Histogram};
 use onecore_model::workload::sectors;
 
 use crate::Args;

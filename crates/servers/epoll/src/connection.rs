@@ -13,14 +13,12 @@
 //!
 //! The event shows all three, and from then on we read until the kernel itself says to stop.
 
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::io::{self, ErrorKind};
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use onecore_linux::buffer::Buffer;
-use onecore_linux::net::stopped_at_urgent_mark;
+use onecore_linux::net::{self, stopped_at_urgent_mark};
 use onecore_server_common::{UnsentBytes, Work};
 
 use crate::reply::Replies;
@@ -54,7 +52,6 @@ pub enum Turn {
     Waiting,
     /// The budget ran out. No edge is promised, so the loop must come back by itself.
     Unfinished,
-
     Closed,
 }
 
@@ -156,9 +153,10 @@ impl Connection {
     }
 
     /// A short write proves the socket full, so an edge will come when it has room.
+    #[inline]
     fn write_back(&mut self, bytes: &[u8], all_unsent: &mut UnsentBytes) -> io::Result<()> {
-        // send(2) with MSG_NOSIGNAL.
-        let sent = match self.stream.write(bytes) {
+        // send(2) with MSG_NOSIGNAL. It is inlined, since returns are mispredicted after a system call.
+        let sent = match net::send(&self.stream, bytes, false) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             other => other?,
         };
@@ -176,7 +174,8 @@ impl Connection {
     fn send_unsent(&mut self, shared: &mut Shared) -> io::Result<()> {
         if let Some(unsent) = &mut self.unsent {
             shared.writes += 1;
-            unsent.sent_bytes += self.stream.write(&unsent.bytes[unsent.sent_bytes..])?;
+            unsent.sent_bytes +=
+                net::send(&self.stream, &unsent.bytes[unsent.sent_bytes..], false)?;
             if unsent.sent_bytes == unsent.bytes.len() {
                 self.drop_unsent(shared);
             }

@@ -27,15 +27,12 @@ pub struct Args {
     server: ServerArgs,
     #[command(flatten)]
     work: WorkArgs,
-
     /// Poll without ever sleeping, which burns the whole CPU
     #[arg(long)]
     spin: bool,
-
     /// Send a turn's replies together, as a ring does: later, but the client is woken less often
     #[arg(long)]
     batch_replies: bool,
-
     /// Move messages of 16 KiB and more through a pipe, without copying them
     #[arg(long, conflicts_with = "batch_replies")]
     splice: bool,

@@ -5,9 +5,7 @@
 //!
 //! mio is a thin layer, and a comment names the system call behind each use of it.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};

@@ -10,9 +10,7 @@ use std::time::Duration;
 
 use onecore_http_proto::{Config, HEAD_BYTES_MAX, Proxy, Service};
 use onecore_linux::files::{Root, Storage};
-use onecore_model::exit::{
-    unsupported, usage, {self},
-};
+use onecore_model::exit::{self, unsupported, usage};
 use onecore_model::status::Settings;
 use onecore_model::units;
 use onecore_server_common::ServerArgs;

@@ -3,9 +3,7 @@
 //! A thread reads again only once it has written everything back, so a slow peer stalls its own
 //! thread and nobody else. Fairness is the scheduler's job.
 
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::sync::Arc;

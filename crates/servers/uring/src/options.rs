@@ -9,9 +9,7 @@ use clap::ValueEnum;
 use onecore_linux::ring::{Feature, Setup, Shape, Support, TaskRun};
 use onecore_model::exit::usage;
 use onecore_model::status::Settings;
-use onecore_model::units::{
-    CpuList, {self},
-};
+use onecore_model::units::{self, CpuList};
 use serde_json::json;
 
 const POOL_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=64 << 20;
@@ -53,7 +51,6 @@ pub struct Switches {
     /// Pack successive receives into one buffer [default: on, unless --multishot off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
-
     /// Let one receive fill several buffers [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     bundles: Option<Switch>,
@@ -114,7 +111,6 @@ pub enum Idle {
 pub struct Options {
     pub setup: Setup,
     pub shape: Shape,
-
     pub receive: Receive,
     pub forward: Forward,
     pub idle: Idle,

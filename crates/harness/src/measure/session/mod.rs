@@ -10,13 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use onecore_model::cell::ClientEngine;
-use onecore_model::exit::{
-    note, unsupported, usage, {self},
-};
+use onecore_model::exit::{self, note, unsupported, usage};
 use onecore_model::plan::{Method, Plan};
-use onecore_model::record::{
-    FORMAT_VERSION, Run, Sampling, Scheduled, {self},
-};
+use onecore_model::record::{self, FORMAT_VERSION, Run, Sampling, Scheduled};
 use onecore_model::store::{Records, Writer};
 use onecore_model::units::DURATION_MAX;
 use onecore_model::workload::recipe;
@@ -25,12 +21,8 @@ use crate::external::ageing::Studied;
 use crate::hosts::calls::{Describe, Scratch};
 use crate::hosts::{Privacy, Testbed, VERSION};
 use crate::measure::privacy;
-use crate::measure::progress::{
-    show_time, {self},
-};
-use crate::plan::{
-    Choices, {self},
-};
+use crate::measure::progress::{self, show_time};
+use crate::plan::{self, Choices};
 use crate::schedule;
 use crate::schedule::Drafter;
 use crate::schedule::layout::Layout;

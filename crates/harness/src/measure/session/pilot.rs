@@ -7,9 +7,7 @@ use onecore_model::plan::{Method, Plan};
 use onecore_model::record::{CLIENT_BUSY_MAX, Outcome, Sampling, Scheduled};
 
 use super::Session;
-use crate::schedule::{
-    MS, Pilot, {self},
-};
+use crate::schedule::{self, MS, Pilot};
 
 /// Beside bursts, which give the answer, a cell that the client limits gets this much of the time.
 const LIMITED_WORTH: f64 = 0.1;

@@ -6,9 +6,7 @@ use std::time::{Duration, Instant};
 use onecore_model::cell::{Cell, ClientWait, Placement};
 use onecore_model::exit::note;
 use onecore_model::plan::{CONTROL, Method, Plan, Role};
-use onecore_model::record::{
-    Outcome, Sampling, Scheduled, Trial, {self},
-};
+use onecore_model::record::{self, Outcome, Sampling, Scheduled, Trial};
 use onecore_model::workload::{Driver, floor, recipe};
 
 use super::Session;
@@ -20,9 +18,7 @@ use crate::hosts::calls::{Check, Interface, Provide};
 use crate::measure::progress;
 use crate::measure::server::{Context, Halt};
 use crate::schedule::layout::Layout;
-use crate::schedule::{
-    Drafter, MS, {self},
-};
+use crate::schedule::{self, Drafter, MS};
 
 /// The starts of a server in the short check.
 const CHECK_STARTS: u32 = 4;

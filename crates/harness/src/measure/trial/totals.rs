@@ -1,8 +1,6 @@
 //! Adds up one trial as it is measured.
 
-use onecore_model::latency::{
-    Histogram, {self},
-};
+use onecore_model::latency::{self, Histogram};
 use onecore_model::record::Trial;
 
 use crate::hosts::Watched;

@@ -10,9 +10,7 @@ use onecore_harness::process::Launch;
 use onecore_linux::{cpu, interrupt};
 use onecore_model::exit;
 use onecore_model::plan::Entry;
-use onecore_model::units::{
-    CpuList, {self},
-};
+use onecore_model::units::{self, CpuList};
 use serde_json::json;
 
 use crate::hanging;

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use onecore_model::exit::{
-    note, {self},
-};
+use onecore_model::exit::{self, note};
 use onecore_model::plan::Metric;
 use onecore_model::stats::Verdict;
 use onecore_model::store::{Records, replace_file};

@@ -63,7 +63,6 @@ Finding::HeadroomOverall(Some(row)) => service::overall(report, row),
             format!("{}, {}", show::capitalised(show::placement(all[0].rows[0].placement)), changes(report, all))
         }
         Finding::Meaning(placement) => meaning(*placement).into(),
-
         Finding::CpuDifference(rows) => {
             let parts = list(rows.iter().filter_map(|row| service::cpu_difference(row)));
             format!("For each request, {}'s CPU against {}'s is {parts}", rows[0].server, report.baseline)
@@ -135,7 +134,6 @@ Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each)
         Finding::FilesBypassRing(filesystem) => format!(
             "The files were on {filesystem}, where the io_uring server reads them with ordinary calls; use --scratch on ext4 or XFS to measure the ring"
         ),
-
         Finding::NoControl => "There was no control, so verdicts rest on their intervals alone".into(),
         Finding::Noise(reaches) => {
             let reaches = list(reaches.iter().map(|(at, share)| format!("{:.1}% {}", share * 100.0, show::placement(*at))));
@@ -146,7 +144,6 @@ Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each)
             format!("Latencies leave out {:.1}% of the long runs, in which the host itself stood still", share * 100.0)
         }
         Finding::Setting => setting(report),
-
         Finding::SetAside => set_aside(report),
         Finding::Profile { server, profile, warmup_seconds } => {
             let (settled, treatment) = (profile.settles_ns as f64 / 1e9, treatment(report, profile));

@@ -5,9 +5,7 @@ use onecore_model::units::grouped;
 use super::Section;
 use super::columns::{Column, MEMORY, measured, tabulate};
 use crate::analysis::Report;
-use crate::show::{
-    number, {self},
-};
+use crate::show::{self, number};
 
 const WHY: [Column<'_>; 6] = [
     ("user\nµs", |row| row.causes.user_us_per_round_trip.map(number)),

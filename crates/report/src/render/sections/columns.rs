@@ -5,9 +5,7 @@ use onecore_model::units::grouped;
 use crate::analysis::Report;
 use crate::analysis::row::Row;
 use crate::render::table::{Heading, Table};
-use crate::show::{
-    number, {self},
-};
+use crate::show::{self, number};
 
 pub type Column<'a> = (&'a str, fn(&Row) -> Option<String>);
 

@@ -11,9 +11,7 @@ use crate::analysis::judge::Bound;
 use crate::analysis::metrics::spec;
 use crate::analysis::row::Row;
 use crate::render::table::{Heading, Table};
-use crate::show::{
-    number, {self},
-};
+use crate::show::{self, number};
 
 /// The placement's name, with the metric added where it is not that placement's usual one.
 pub fn group_id(row: &Row) -> String {

@@ -10,9 +10,7 @@ use super::columns::{CORES, CPU, Column, MEMORY, P50, P99, P99_9, RATE, measured
 use crate::analysis::Report;
 use crate::analysis::capacity::capacities;
 use crate::render::table::{Heading, Table};
-use crate::show::{
-    number, {self},
-};
+use crate::show::{self, number};
 
 pub fn latency(report: &Report) -> Section {
     let p90: Column<'_> = ("p90\nµs", |row| row.speed.p90_us.map(number));

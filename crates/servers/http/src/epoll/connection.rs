@@ -3,9 +3,7 @@
 //! Invariant: we read only when nothing is unsent, so a slow peer stalls itself and nobody else.
 //! A short read proves the socket drained, with the exceptions that `echo-epoll` explains.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,9 +12,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use onecore_http_proto::{Config, Date, INDEX, Relayed, Session, Status, Wants};
 use onecore_linux::buffer::Buffer;
-use onecore_linux::files::{
-    Root, Storage, {self},
-};
+use onecore_linux::files::{self, Root, Storage};
 use onecore_linux::net;
 use onecore_server_common::FileHints;
 

@@ -11,9 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use mio::Waker;
 use onecore_linux::buffer::ALIGNMENT;
-use onecore_linux::files::{
-    Root, {self},
-};
+use onecore_linux::files::{self, Root};
 
 /// They share the loop's CPU, so more would only deepen the disk's queue.
 const THREADS: usize = 8;

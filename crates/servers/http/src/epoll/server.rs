@@ -1,8 +1,6 @@
 //! The loop. It is the echo server's, with a clock for idle connections and a pool for files.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;

@@ -1,8 +1,6 @@
 //! Connections to a proxy's upstream. Each carries one request at a time, and is kept for the next.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use mio::event::Event;

@@ -96,7 +96,6 @@ impl Server {
         let policy = Policy {
             multishot: options.receive.multishot,
             forward: options.forward,
-
             unsent_bytes_max: UnsentBytes::TOTAL_BYTES,
         };
         Ok(Self {

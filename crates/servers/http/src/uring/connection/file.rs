@@ -1,16 +1,12 @@
 //! The steps by which a connection answers with a file. `files` explains the ways.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use onecore_http_proto::{INDEX, Status, Wants};
-use onecore_linux::files::{
-    Storage, {self},
-};
+use onecore_linux::files::{self, Storage};
 use onecore_linux::net;
 use onecore_server_common::FileHints;
 

@@ -25,7 +25,6 @@ use crate::options::Forward;
 pub struct Policy {
     pub multishot: bool,
     pub forward: Forward,
-
     pub unsent_bytes_max: usize,
 }
 
