@@ -59,6 +59,18 @@ fn the_title_claims_what_the_verdicts_bear_out() {
 }
 
 #[test]
+fn the_title_does_not_pass_over_a_server_with_no_verdict() {
+    let sweep = synthetic_of(&["epoll", "threads", "uring", "control"], cell("burst"), |it| match it.server {
+        "threads" => it.scale_cost(1.25),
+        "uring" => it.scale_cost([0.9, 1.1][it.restart % 2]),
+        _ => {}
+    });
+    let title = headline(&sweep).as_str().unwrap().to_owned();
+    assert!(title.contains("20% fewer round trips than epoll; this run cannot tell"), "{title}");
+    assert!(title.ends_with("io_uring from epoll"), "{title}");
+}
+
+#[test]
 fn a_rate_that_the_client_limited_is_shown_as_a_bound() {
     let page = |sensitivity| {
         let sweep = synthetic(cell("split"), |it| {
@@ -115,8 +127,8 @@ fn the_page_speaks_of_what_was_asked() {
     );
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
-    assert!(reference("work").contains("At 64 x 64 B in bursts, the lead of"));
-    assert!(reference("sleep").contains("more if it polls</h1>"));
+    assert!(reference("expensive-calls-work").contains("At 64 x 64 B in bursts, the lead of"));
+    assert!(reference("expensive-calls-sleep").contains("more if it polls</h1>"));
 }
 
 /// Runs beside the pages, and writes what it finds in each into the title.

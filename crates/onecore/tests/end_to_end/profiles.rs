@@ -1,5 +1,5 @@
 //! Servers with planted profile: each is recognised, and none of its work goes uncounted.
-//! `results/calibrate.sh profile` shows that the ratios come out right.
+//! `results/calibrate.sh habits` shows that the ratios come out right.
 
 use serde_json::Value;
 

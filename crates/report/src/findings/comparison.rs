@@ -112,6 +112,14 @@ pub fn named<'a>(all: &[Comparison<'a>], leading: &Comparison<'_>) -> Vec<Compar
     named
 }
 
+/// The servers in the table of `named` that are unclear throughout, if the sentence has room for them.
+pub fn unclear_beside<'a>(all: &[Comparison<'a>], named: &[Comparison<'_>]) -> Vec<&'a str> {
+    let beside = all.iter().filter(|it| it.is_beside(&named[0]));
+    let unclear = beside.filter(|it| it.count(Verdict::Unclear) == it.rows.len());
+    let servers = Vec::from_iter(unclear.map(Comparison::server));
+    if named.len() + servers.len() <= NAMED_MAX { servers } else { Vec::new() }
+}
+
 /// Every comparison that has a verdict, table by table.
 pub fn changes(report: &Report) -> Vec<Finding<'_>> {
     let (all, mut found) = (by_server(report).concat(), Vec::new());

@@ -3,7 +3,7 @@
 use onecore_model::plan::CONTROL;
 use onecore_model::stats::Verdict;
 
-use super::comparison::{Comparison, by_interest, named};
+use super::comparison::{Comparison, by_interest, named, unclear_beside};
 use super::{Finding, gate, limits, service, trends};
 use crate::analysis::Report;
 use crate::analysis::doubt::Doubt;
@@ -72,7 +72,8 @@ fn overall<'a>(leading: &Comparison<'a>, all: &[Comparison<'a>]) -> Option<Findi
             .filter(|it| *it <= CLOSE_WITHIN)
             .map(|it| Finding::Close(leading.clone(), it))
     } else {
-        Some(Finding::Overall(named))
+        let unclear = unclear_beside(all, &named);
+        Some(Finding::Overall(named, unclear))
     }
 }
 

@@ -32,8 +32,8 @@ pub enum Finding<'a> {
     /// These servers failed in every cell.
     Failed(Vec<&'a str>),
     Stalled(&'a Row),
-    /// The comparisons of one table that a reader wants first.
-    Overall(Vec<Comparison<'a>>),
+    /// The comparisons of one table that a reader wants first, and its servers with no verdict.
+    Overall(Vec<Comparison<'a>>, Vec<&'a str>),
     Slower(Comparison<'a>),
     /// No verdict, but no interval reaches beyond this change.
     Close(Comparison<'a>, f64),

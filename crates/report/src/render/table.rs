@@ -1,6 +1,8 @@
 //! A table of plain text, and its form in a terminal, in Markdown, in HTML and in CSV.
 //! Every cell may hold a user's text, so each form escapes all of them.
 
+use std::ops::Range;
+
 use textwrap::core::display_width;
 
 /// Terminal output fits this many columns.
@@ -42,8 +44,17 @@ impl Table {
         self.rows.iter().enumerate().map(move |(at, row)| (&row[..], starts(at)))
     }
 
-    /// If it is too wide, the first column becomes a line above each group. If that is not
-    /// enough, the widest text is cut.
+    /// The first column, and these others.
+    fn part(&self, columns: Range<usize>) -> Self {
+        fn pick<T: Clone>(all: &[T], columns: &Range<usize>) -> Vec<T> {
+            [&all[..1], &all[columns.clone()]].concat()
+        }
+        let rows = self.rows.iter().map(|row| pick(row, &columns)).collect();
+        Self { headings: pick(&self.headings, &columns), rows }
+    }
+
+    /// A table of figures that is too wide becomes two. In any other the first column becomes a
+    /// line above each group, and if that is not enough, the widest text is cut.
     pub fn terminal(&self) -> String {
         let width = |column: usize| {
             let cells = self.rows.iter().map(|row| row[column].as_str());
@@ -52,7 +63,11 @@ impl Table {
         let mut widths: Vec<_> = (0..self.headings.len()).map(width).collect();
         let total =
             |widths: &[usize]| widths.iter().sum::<usize>() + GAP.len() * (widths.len() - 1);
-        let stacked = total(&widths) > WIDTH;
+        let (stacked, columns) = (total(&widths) > WIDTH, widths.len());
+        if stacked && columns > 3 && self.headings[1..].iter().all(|it| it.numeric) {
+            let middle = columns / 2 + 1;
+            return [1..middle, middle..columns].map(|it| self.part(it).terminal()).join("\n\n");
+        }
         if stacked {
             widths[0] = 0;
         }
@@ -232,4 +247,21 @@ pub fn terminal_list(items: &[String]) -> String {
 
 pub fn markdown_list(items: &[String]) -> String {
     items.iter().map(|item| format!("- {}", escape_markdown(item))).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_figure_is_cut_to_fit_a_terminal() {
+        let figures = (0..9).map(|at| format!("118,72{at} -11% ±12%"));
+        let table = Table {
+            headings: (0..10).map(|at| Heading::number(&format!("server-{at}"))).collect(),
+            rows: vec![["1024 x 4 KiB".into()].into_iter().chain(figures.clone()).collect()],
+        };
+        let text = table.terminal();
+        assert!(text.lines().all(|line| display_width(line) <= WIDTH), "{text}");
+        assert!(figures.into_iter().all(|figure| text.contains(&figure)), "{text}");
+    }
 }

@@ -26,15 +26,26 @@ use crate::show::{self, figure, list, number, percent};
 pub fn words(report: &Report, finding: &Finding<'_>) -> String {
     let baseline = report.phrase(&report.baseline);
     match finding {
-Finding::Gate(decision, basis) => gate::line(report, *decision, *basis),
-        Finding::Failed(servers) => format!("{} failed, and could not be compared", names(servers, 4)),
-        Finding::Stalled(row) => {
-            let (rate, cause) = (figure(row.speed.round_trips_per_second), Doubt::Stalls.explanation());
-            format!("{} stalls, and serves {rate} round trips a second at {}: {cause}", row.server, row.cell)
+        Finding::Gate(decision, basis) => gate::line(report, *decision, *basis),
+        Finding::Failed(servers) => {
+            format!("{} failed, and could not be compared", names(servers, 4))
         }
-        Finding::Overall(all) => {
+        Finding::Stalled(row) => {
+            let (rate, cause) =
+                (figure(row.speed.round_trips_per_second), Doubt::Stalls.explanation());
+            format!(
+                "{} stalls, and serves {rate} round trips a second at {}: {cause}",
+                row.server, row.cell
+            )
+        }
+        Finding::Overall(all, unclear) => {
             let rate = if all[0].rows[0].cell.is_paced() { ", at the same rate," } else { "" };
-            format!("On this machine{rate} {}", changes(report, all))
+            let answer = format!("On this machine{rate} {}", changes(report, all));
+            if unclear.is_empty() {
+                return answer;
+            }
+            let unclear = list(unclear.iter().map(|it| report.phrase(it)));
+            format!("{answer}; this run cannot tell {unclear} from {baseline}")
         }
         Finding::Slower(it) => {
             let everywhere = it.rows.iter().all(|row| row.doubts.contains(&Doubt::Slower));
@@ -53,51 +64,87 @@ Finding::Gate(decision, basis) => gate::line(report, *decision, *basis),
             let subject = only.map_or("the other servers".into(), |it| report.phrase(it));
             format!("This run cannot tell {subject} from {baseline}")
         }
-        Finding::AllClientBound => "The client was the limit, so this run cannot rank the servers".into(),
-        Finding::NothingCompared => "Nothing was compared: no cell has figures for both the baseline and another server".into(),
-        Finding::OnlyBaseline => format!("Only {} was measured; add another server to compare it with", report.baseline),
+        Finding::AllClientBound => {
+            "The client was the limit, so this run cannot rank the servers".into()
+        }
+        Finding::NothingCompared => "Nothing was compared: no cell has figures for both the \
+                                     baseline and another server"
+            .into(),
+        Finding::OnlyBaseline => {
+            format!("Only {} was measured; add another server to compare it with", report.baseline)
+        }
         Finding::HeadroomOverall(None) => "This run cannot say what io_uring could save".into(),
-Finding::HeadroomOverall(Some(row)) => service::overall(report, row),
+        Finding::HeadroomOverall(Some(row)) => service::overall(report, row),
 
         Finding::Changes(all) => {
-            format!("{}, {}", show::capitalised(show::placement(all[0].rows[0].placement)), changes(report, all))
+            format!(
+                "{}, {}",
+                show::capitalised(show::placement(all[0].rows[0].placement)),
+                changes(report, all)
+            )
         }
         Finding::Meaning(placement) => meaning(*placement).into(),
         Finding::CpuDifference(rows) => {
             let parts = list(rows.iter().filter_map(|row| service::cpu_difference(row)));
-            format!("For each request, {}'s CPU against {}'s is {parts}", rows[0].server, report.baseline)
+            format!(
+                "For each request, {}'s CPU against {}'s is {parts}",
+                rows[0].server, report.baseline
+            )
         }
         Finding::ProxyCost(rows) => {
-            format!("{} adds {}", rows[0].server, Vec::from_iter(rows.iter().map(|it| service::proxy_cost(it))).join("; and "))
+            format!(
+                "{} adds {}",
+                rows[0].server,
+                Vec::from_iter(rows.iter().map(|it| service::proxy_cost(it))).join("; and ")
+            )
         }
         Finding::Misses(ends) => {
-let advice = if ends[1] > 0.5 { "; if that is not meant, load the keys with --prepare" } else { "" };
-format!("{} of the lookups found nothing{advice}", show::span(ends.map(percent)))
-}
-Finding::Headroom(row) => service::headroom(row),
-Finding::NoHeadroom(row, reason) => service::no_bound(row, *reason),
-Finding::HeadroomAssumptions => "The likely saving is what our own plain and tuned loops save against our epoll loop under a like load. The bound assumes that the server's own code costs the same afterwards, and that no file or other call is left".into(),
-Finding::Calls(server, trace) => service::calls(server, trace),
-Finding::NoCalls(server, reason) => service::no_calls(server, *reason),
-Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each),
+            let advice = if ends[1] > 0.5 {
+                "; if that is not meant, load the keys with --prepare"
+            } else {
+                ""
+            };
+            format!("{} of the lookups found nothing{advice}", show::span(ends.map(percent)))
+        }
+        Finding::Headroom(row) => service::headroom(row),
+        Finding::NoHeadroom(row, reason) => service::no_bound(row, *reason),
+        Finding::HeadroomAssumptions => "The likely saving is what our own plain and tuned loops \
+                                         save against our epoll loop under a like load. The bound \
+                                         assumes that the server's own code costs the same \
+                                         afterwards, and that no file or other call is left"
+            .into(),
+        Finding::Calls(server, trace) => service::calls(server, trace),
+        Finding::NoCalls(server, reason) => service::no_calls(server, *reason),
+        Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each),
         Finding::ClientSleep { asleep, polling } => {
             let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, Spec::of(asleep));
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
             let [asleep, polling] = [asleep, polling].map(|row| amount(&[row]));
-            format!("At {cell}, {subject} {verb} {asleep} {noun} than {baseline} if the client sleeps, and {polling} if it polls")
+            format!(
+                "At {cell}, {subject} {verb} {asleep} {noun} than {baseline} if the client \
+                 sleeps, and {polling} if it polls"
+            )
         }
         Finding::LeadWithWork { last, next } => lead_with_work(last, *next),
         Finding::SizeMatters(stretches) => size_matters(stretches),
         Finding::HighestRates(all) => {
-            let (slo, rates) = (duration(report.run.plan.slo_ns), list(all.iter().map(highest_rate)));
-            format!("The highest rate with p99 under {slo} at {}: {rates}. One stall can move these a step, so they carry no verdict", all[0].workload)
+            let (slo, rates) =
+                (duration(report.run.plan.slo_ns), list(all.iter().map(highest_rate)));
+            format!(
+                "The highest rate with p99 under {slo} at {}: {rates}. One stall can move these a \
+                 step, so they carry no verdict",
+                all[0].workload
+            )
         }
         Finding::SystemCalls { baseline, contender, saved } => {
-            let (price, call_ns) = (report.run.host.syscall_price(), report.run.host.empty_syscall_ns);
+            let (price, call_ns) =
+                (report.run.host.syscall_price(), report.run.host.empty_syscall_ns);
             let cpu_us = baseline.speed.cpu_us_per_round_trip.unwrap_or(f64::NAN);
             let (share, cpu_us) = (percent(saved * call_ns / 1e3 / cpu_us), number(cpu_us));
             format!(
-                "System calls are {price} here, {call_ns:.0} ns when empty: at {} the {saved:.1} calls per round trip that {} saves are worth at least {share} of the {cpu_us} µs that {} spends. The more a host's calls cost, the better io_uring does there",
+                "System calls are {price} here, {call_ns:.0} ns when empty: at {} the {saved:.1} \
+                 calls per round trip that {} saves are worth at least {share} of the {cpu_us} µs \
+                 that {} spends. The more a host's calls cost, the better io_uring does there",
                 baseline.cell, contender.server, baseline.server
             )
         }
@@ -107,58 +154,102 @@ Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each)
                 true => "bursts have no such limit",
                 false => "try --placements burst, or more client CPUs",
             };
-            format!("The client's own limit hides the result in {count} of {}; {remedy}", counted(*of, "comparison"))
+            format!(
+                "The client's own limit hides the result in {count} of {}; {remedy}",
+                counted(*of, "comparison")
+            )
         }
         Finding::Noisy { rows, of } => noisy(report, rows, *of),
         Finding::Doubted(doubt, rows) => {
-            let servers = Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row.server.as_str())));
+            let servers =
+                Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row.server.as_str())));
             let opening = if doubt.withholds() { "No verdict" } else { "A caution" };
             format!("{opening} on {} {}: {}", names(&servers, 3), place(rows), doubt.explanation())
         }
 
-        Finding::Unfinished => "This run is unfinished; `onecore sweep --resume --out DIR` completes it".into(),
+        Finding::Unfinished => {
+            "This run is unfinished; `onecore sweep --resume --out DIR` completes it".into()
+        }
         Finding::Problem { servers, rows } => {
             let place = match rows.len() {
                 count if count == report.cells().count() => String::new(),
                 1 => format!(" at {}", rows[0].cell),
                 count => format!(" in {}, first at {}", show::cells(count), rows[0].cell),
             };
-            let (verb, problem) = (if servers.len() == 1 { "is" } else { "are" }, rows[0].problem.as_deref());
-            format!("{} {verb} {}{place}: {}", list(servers), rows[0].verdict, problem.unwrap_or_default())
+            let (verb, problem) =
+                (if servers.len() == 1 { "is" } else { "are" }, rows[0].problem.as_deref());
+            format!(
+                "{} {verb} {}{place}: {}",
+                list(servers),
+                rows[0].verdict,
+                problem.unwrap_or_default()
+            )
         }
         Finding::Attached => show::capitalised(Doubt::Attached.explanation()),
         Finding::AgeCovered { seconds } => {
-            format!("This covers the first {} s after a server's start; a cost that changes later is not seen", number(*seconds))
+            format!(
+                "This covers the first {} s after a server's start; a cost that changes later is \
+                 not seen",
+                number(*seconds)
+            )
         }
-        Finding::InterruptsUnbilled => "This kernel bills interrupts to no task (CONFIG_IRQ_TIME_ACCOUNTING), so the CPU figures leave out much of the network stack".into(),
+        Finding::InterruptsUnbilled => "This kernel bills interrupts to no task \
+                                        (CONFIG_IRQ_TIME_ACCOUNTING), so the CPU figures leave \
+                                        out much of the network stack"
+            .into(),
         Finding::FilesBypassRing(filesystem) => format!(
-            "The files were on {filesystem}, where the io_uring server reads them with ordinary calls; use --scratch on ext4 or XFS to measure the ring"
+            "The files were on {filesystem}, where the io_uring server reads them with ordinary \
+             calls; use --scratch on ext4 or XFS to measure the ring"
         ),
-        Finding::NoControl => "There was no control, so verdicts rest on their intervals alone".into(),
-        Finding::Noise(reaches) => {
-            let reaches = list(reaches.iter().map(|(at, share)| format!("{:.1}% {}", share * 100.0, show::placement(*at))));
-            format!("Noise: the interval of the control, a second copy of {}, reaches up to {reaches}", report.run.plan.baseline)
+        Finding::NoControl => {
+            "There was no control, so verdicts rest on their intervals alone".into()
         }
-        Finding::TooFewRuns => format!("A verdict needs at least {SAMPLES_MIN} runs of each server; raise --runs"),
+        Finding::Noise(reaches) => {
+            let reaches = list(
+                reaches
+                    .iter()
+                    .map(|(at, share)| format!("{:.1}% {}", share * 100.0, show::placement(*at))),
+            );
+            format!(
+                "Noise: the interval of the control, a second copy of {}, reaches up to {reaches}",
+                report.run.plan.baseline
+            )
+        }
+        Finding::TooFewRuns => {
+            format!("A verdict needs at least {SAMPLES_MIN} runs of each server; raise --runs")
+        }
         Finding::HostStalled { share } => {
-            format!("Latencies leave out {:.1}% of the long runs, in which the host itself stood still", share * 100.0)
+            format!(
+                "Latencies leave out {:.1}% of the long runs, in which the host itself stood still",
+                share * 100.0
+            )
         }
         Finding::Setting => setting(report),
         Finding::SetAside => set_aside(report),
         Finding::Profile { server, profile, warmup_seconds } => {
-            let (settled, treatment) = (profile.settles_ns as f64 / 1e9, treatment(report, profile));
-            format!("{server} settled after {settled:.1} s of traffic, and was warmed for {warmup_seconds:.1} s or more{treatment}")
+            let (settled, treatment) =
+                (profile.settles_ns as f64 / 1e9, treatment(report, profile));
+            format!(
+                "{server} settled after {settled:.1} s of traffic, and was warmed for \
+                 {warmup_seconds:.1} s or more{treatment}"
+            )
         }
         Finding::Features { server, on, lacking } => {
-            let lacking = if lacking.is_empty() { "nothing that it wants".into() } else { list(lacking) };
+            let lacking =
+                if lacking.is_empty() { "nothing that it wants".into() } else { list(lacking) };
             format!("{server} ran with {}. The kernel lacks {lacking}", list(on))
         }
         Finding::Variant { server, of, added, removed } => {
-            let changes = added.iter().map(|it| format!("with {it}")).chain(removed.iter().map(|it| format!("without {it}")));
+            let changes = added
+                .iter()
+                .map(|it| format!("with {it}"))
+                .chain(removed.iter().map(|it| format!("without {it}")));
             format!("{server} ran as {of}, but {}", list(changes))
         }
         Finding::Engines(engines) => {
-            let each = engines.iter().map(|(engine, cells)| format!("{engine} in {}", show::cells(*cells)));
+            let each = engines
+                .iter()
+                .map(|(engine, cells)| format!("{engine} in {}", show::cells(*cells)));
             format!("The client ran on {}", list(each).replace("uring", "io_uring"))
         }
     }
@@ -249,7 +340,8 @@ fn lead_with_work(last: &Row, next: Option<&Row>) -> String {
     let (cell, placement) = ((axes::WORK.without)(last.cell), show::placement(last.placement));
     let (lead, work) = (percent(last.change.unwrap_or(0.0).abs()), duration(last.cell.work_ns));
     format!(
-        "At {cell} {placement}, the lead of {} is {lead} with {work} of work per message, and {end}",
+        "At {cell} {placement}, the lead of {} is {lead} with {work} of work per message, and \
+         {end}",
         last.server
     )
 }
@@ -315,7 +407,8 @@ fn setting(report: &Report) -> String {
         let part = match it.cell.placement {
             Placement::Alone => {
                 return format!(
-                    "Reads ran on CPU {server}. A device, or a hypervisor, may have a cache that cannot be seen from here"
+                    "Reads ran on CPU {server}. A device, or a hypervisor, may have a cache that \
+                     cannot be seen from here"
                 );
             }
             _ if report.is_attached() => {
@@ -357,7 +450,8 @@ fn treatment(report: &Report, profile: &Profile) -> String {
         (profile.polls && can_freeze, ". It polls, so it was frozen outside its own slices"),
         (
             profile.works_in_background && can_freeze,
-            ". It works after its last reply, so it was frozen outside its own slices and charged until it went quiet",
+            ". It works after its last reply, so it was frozen outside its own slices and charged \
+             until it went quiet",
         ),
         (
             profile.defers_until_idle,
@@ -365,7 +459,8 @@ fn treatment(report: &Report, profile: &Profile) -> String {
         ),
         (
             profile.follows_clock,
-            ". It works or pauses by the clock, or pauses for longer than a slice, so all servers were measured in separate runs",
+            ". It works or pauses by the clock, or pauses for longer than a slice, so all servers \
+             were measured in separate runs",
         ),
     ];
     show::used(found).concat()

@@ -53,7 +53,8 @@ pub fn overall(report: &Report, row: &Row) -> String {
         return format!("io_uring could save {server} at most {most} of its CPU");
     };
     format!(
-        "io_uring would likely save {server} {likely} of its CPU {}, and up to {without} can be saved without it",
+        "io_uring would likely save {server} {likely} of its CPU {}, and up to {without} can be \
+         saved without it",
         load(row)
     )
 }
@@ -68,7 +69,8 @@ pub fn headroom(row: &Row) -> String {
     let most = show::percent_at_most(row.service.io_uring_saving_max.unwrap_or(1.0));
     let saving = match likely(row).zip(row.service.saving_without_io_uring.map(percent)) {
         Some((likely, without)) => format!(
-            "io_uring would likely save {likely}, fewer system calls on epoll up to {without}, and both together at most {most}"
+            "io_uring would likely save {likely}, fewer system calls on epoll up to {without}, \
+             and both together at most {most}"
         ),
         None => format!("io_uring could save at most {most}"),
     };
@@ -111,7 +113,8 @@ pub fn calls(server: &Server, trace: &Trace) -> String {
     let interface =
         server.interface.as_ref().map_or(String::new(), |it| format!(" uses {it}, and"));
     format!(
-        "{name}{interface} makes {total:.1} system calls a request{top}. An ideal epoll loop makes one read, one write, and one epoll_wait for each batch"
+        "{name}{interface} makes {total:.1} system calls a request{top}. An ideal epoll loop \
+         makes one read, one write, and one epoll_wait for each batch"
     )
 }
 
@@ -122,7 +125,8 @@ pub fn no_calls(server: &str, reason: NoTrace) -> String {
         }
         NoTrace::NotInstalled => "strace is not installed; install it",
         NoTrace::Failed => {
-            "strace may not attach to it, or it did not work under strace; see kernel.yama.ptrace_scope, or give a container SYS_PTRACE"
+            "strace may not attach to it, or it did not work under strace; see \
+             kernel.yama.ptrace_scope, or give a container SYS_PTRACE"
         }
     };
     format!("The system calls of {server} were not counted: {reason}")
@@ -131,16 +135,20 @@ pub fn no_calls(server: &str, reason: NoTrace) -> String {
 pub fn remedy(server: &str, remedy: Remedy, each: f64) -> String {
     match remedy {
         Remedy::SeveralWrites => format!(
-            "{server} sends a reply in several writes, {each:.1} more than it needs; buffer it, or use writev"
+            "{server} sends a reply in several writes, {each:.1} more than it needs; buffer it, \
+             or use writev"
         ),
         Remedy::SwitchedDescriptors => format!(
-            "{server} switches or registers descriptors {each:.1} times a request; keep a socket non-blocking, and register it once"
+            "{server} switches or registers descriptors {each:.1} times a request; keep a socket \
+             non-blocking, and register it once"
         ),
         Remedy::Wakeups => format!(
-            "{server} wakes another thread {each:.1} times a request; answer on the thread that reads"
+            "{server} wakes another thread {each:.1} times a request; answer on the thread that \
+             reads"
         ),
         Remedy::EmptyReads => format!(
-            "{server} reads an empty socket {each:.1} times a request; after a short read, wait for epoll"
+            "{server} reads an empty socket {each:.1} times a request; after a short read, wait \
+             for epoll"
         ),
         Remedy::NoNodelay => {
             format!("{server} never sets TCP_NODELAY, so a reply in two writes waits 40 ms; set it")
