@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Measures how often verdicts are wrong, into results/calibration-* or into the folder $OUT. Leave
-# the machine alone meanwhile. Arguments choose among the parts; all of them take about two hours.
+# the machine alone meanwhile. Arguments choose among the parts; all of them take two hours or more.
 # It needs Go, a JDK, Node, strace, jq and zopfli. With $BIN set, nothing is built.
 # results/calibration.sh prints the tables.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(bursts identical-bursts quiet hog throughput fixed-rate slices habits node headroom gate-near gate-go gate-jvm)
+parts=(bursts identical-bursts quiet hog throughput fixed-rate churn files disk slices habits headroom gate-near gate-go gate-jvm)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
@@ -23,19 +23,18 @@ sweep() {
     results/pack.sh "$out"
 }
 
-# Eight more copies of epoll. Cells must differ, so sizes that differ by a byte stand for repeats.
+# Eight more copies of epoll, or of $copied. Cells must differ, so sizes that differ by a byte stand for repeats.
 identical() {
     local name=$1 copies=()
     shift
     for copy in {1..8}; do
-        copies+=(--server "copy-$copy=echo-epoll")
+        copies+=(--server "copy-$copy=${copied:-echo-epoll}")
     done
-    sweep "$name" --servers epoll,control "${copies[@]}" "$@"
+    sweep "$name" --servers "${baseline:-epoll},control" "${copies[@]}" "$@"
 }
 
-# Each server gets as much time in a cell as in the default run.
 on_a_shared_core() {
-    identical "$1" --placements shared --connections 4,32,256,1024 --sizes 64,65,4096 --budget 270s
+    identical "$1" --placements shared --connections 4,32,256,1024 --sizes 64,4096 --budget 2m
 }
 
 # Takes the measured CPU for 0.1 to 0.5 s, every 0.5 to 2.5 s.
@@ -71,7 +70,7 @@ near_the_limit() {
 # Gates a service against itself, and against a build with so many rounds of work that it costs 25% more.
 gates() {
     local name=$1 command=$2 runs=$3 rounds change run flags=(--request '/users/{n}' --server "old=$2 {port}")
-    sweep "gate/$name" "${flags[@]}" --server "new=$command {port} 3000" --servers none --placements shared --runs 2 --duration 1s --warmup "$4"
+    sweep "gate/$name" "${flags[@]}" --server "new=$command {port} 3000" --servers none --placements shared --budget 30s --warmup "$4"
     rounds=$("$onecore" report "$prefix-gate/$name" --format json | jq '3000 * 0.25 / .cells[1].change | round')
     rm -r "$prefix-gate/$name"*
     for run in $(seq "$runs"); do
@@ -96,20 +95,19 @@ node_echo='let sum = 0; require("net").createServer({noDelay: true}, (socket) =>
     })).listen(process.argv[1], "127.0.0.1")'
 node_echo=${node_echo//$'\n'/}
 
-# Each planted behaviour at 45 s a cell, and then in long runs.
+# Each planted behaviour at 30 s a cell, and then in long runs.
 habits() {
     local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name server
     local plain=(--server "plain=$BIN/examples/profile-echo none 0 {port}")
     local node=(--server "node=node -e '$node_echo' {port}" --server "no-opt=node --no-opt -e '$node_echo' {port}")
-    local planted=(slow-start:{3,30,100}000 ageing:{3,30,300}000 pause-by-count:{1,4,20}000
-        pause-by-clock:{50,250,1000} idle-work:{5,20,100} timer-work:{20,100,500})
+    local planted=(slow-start:30000 ageing:30000 pause-by-count:4000 pause-by-clock:250 idle-work:20 timer-work:100)
     for name in "${planted[@]}"; do
         server=(--server "$name=$BIN/examples/profile-echo ${name/:/ } {port}")
-        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${server[@]}" --budget 45s
+        sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${server[@]}" --budget 30s
         all+=("${server[@]}")
     done
     sweep habits/long "${flags[@]}" --servers none "${plain[@]}" "${all[@]}" --runs 1 --duration 5s --warmup 5s
-    sweep habits/no-opt "${flags[@]}" --servers control "${node[@]}" --budget 45s
+    sweep habits/no-opt "${flags[@]}" --servers control "${node[@]}" --budget 30s
     sweep habits/long-node "${flags[@]}" --servers none "${node[@]}" --runs 6 --duration 2s --warmup 2s
 }
 
@@ -144,14 +142,17 @@ for part in "${@:-${parts[@]}}"; do
         ;;
     # With work, the client is not the limit.
     throughput)
-        identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 90s
+        identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 1m
         ;;
     fixed-rate)
-        identical fixed-rate --placements split --connections 32,256 --sizes 64,65,66 --rates 5000 --budget 100s
+        identical fixed-rate --placements split --connections 32,256 --sizes 64,65 --rates 5000 --budget 90s
         ;;
-    node)
-        sweep node --servers control --server "node=node -e '$node_echo' {port}" --server "copy=node -e '$node_echo' {port}" \
-            --placements shared --connections 8,32,128 --sizes 64,65,66,67 --budget 4m
+    churn) identical churn --placements shared --churn --connections 100 --sizes 64,65 --budget 30s ;;
+    files)
+        copied='http-serve --backend epoll' identical files --placements shared --traffic file,cold-file --connections 16 --sizes 64KiB --budget 40s
+        ;;
+    disk)
+        baseline=aio copied='disk-load --engine aio' identical disk --traffic disk --connections 32,33 --sizes 4KiB --budget 40s
         ;;
     *) echo "unknown part $part; choose from ${parts[*]}" >&2 && exit 2 ;;
     esac

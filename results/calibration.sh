@@ -39,7 +39,10 @@ hog:server_cpu:The same beside a process that takes the CPU in bursts
 throughput:throughput:Copies of epoll, with work so that the client is no limit
 fixed-rate:server_cpu:Copies of epoll at a fixed rate
 fixed-rate:latency_p50:The same run
-node:server_cpu:Two copies of a Node server
+fixed-rate:latency_p99:The same run
+churn:server_cpu:Copies of epoll, with one round trip on each connection
+files:server_cpu:Copies of http-serve, on cached and cold files
+disk:throughput:Copies of the AIO disk reader
 RUNS
 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Replaces the reference runs that the docs quote: all of them, or those named. All take about 45
-# minutes and need nginx, HAProxy and zopfli. Leave the machine alone meanwhile, and run
+# Replaces the reference runs that the docs quote: all of them, or those named. All take about 35
+# minutes and need nginx, HAProxy, Node, strace and zopfli. Leave the machine alone meanwhile, and run
 # docs/generate.sh afterwards. With $BIN set, nothing is built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,30 +12,32 @@ if [ -z "${BIN:-}" ]; then
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 
-[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files proxy disk
+[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files cold-files proxy disk headroom
 for run in "$@"; do
     case $run in
     quick) flags=() ;;
     sleep) flags=(--preset sleep) ;;
-    load) flags=(--preset load --rates "2000,10000,40000" --budget 150s) ;;
-    work) flags=(--preset work --placements burst --budget 50s) ;;
-    sizes) flags=(--preset sizes --sizes "1KiB,16KiB,64KiB,256KiB,1MiB" --placements shared --budget 2m) ;;
-    pipeline) flags=(--preset pipeline --placements shared --budget 90s) ;;
-    churn) flags=(--preset churn --placements shared --connections 100) ;;
+    load) flags=(--preset load --rates "2000,10000,40000" --budget 2m) ;;
+    work) flags=(--preset work --placements burst --budget 80s) ;;
+    sizes) flags=(--preset sizes --sizes "64,4KiB,16KiB,64KiB,128KiB,1MiB" --placements burst --budget 150s) ;;
+    pipeline) flags=(--preset pipeline --placements burst --budget 80s) ;;
+    churn) flags=(--preset churn --placements shared --connections 100 --budget 30s) ;;
     crowd) flags=(--placements shared --connections 10k --sizes 64 --runs 4 --duration 200ms) ;;
     latency) flags=(--preset latency --connections 1 --budget 1m) ;;
-    features) flags=(--preset features --connections 32 --budget 40s) ;;
+    features) flags=(--preset features --connections 32 --budget 150s) ;;
     examples)
-        flags=(--placements burst --connections "32,256" --sizes 64 --budget 150s)
+        flags=(--placements burst --connections "32,256" --sizes 64 --warmup 50ms --budget 2m)
         for example in threads epoll uring multishot; do
             flags+=(--server "$example.rs=$BIN/examples/$example 127.0.0.1:{port}")
         done
         ;;
-    peers) flags=(--plan peers/echo.toml --connections "4,32,256" --warmup 50ms) ;;
-    http) flags=(--plan peers/http.toml --warmup 100ms --budget 150s) ;;
-    proxy) flags=(--plan peers/proxy.toml --warmup 100ms) ;;
-    files) flags=(--preset files --placements shared --sizes "4KiB,64KiB,1MiB" --budget 3m) ;;
-    disk) flags=(--preset disk --traffic disk --connections "32,256" --budget 4m) ;;
+    peers) flags=(--plan peers/echo.toml --warmup 50ms) ;;
+    http) flags=(--plan peers/http.toml --warmup 100ms --budget 2m) ;;
+    proxy) flags=(--plan peers/proxy.toml --warmup 100ms --budget 150s) ;;
+    files) flags=(--preset files --traffic file --placements shared --sizes "4KiB,64KiB,1MiB" --budget 40s) ;;
+    cold-files) flags=(--preset files --traffic cold-file --placements shared --sizes "4KiB,256KiB,1MiB,16MiB" --budget 3m) ;;
+    disk) flags=(--preset disk --traffic disk --connections "32,256" --budget 90s) ;;
+    headroom) flags=(--request 'GET /users/{n}' --headroom --server 'api=node docs/examples/api.js {port}') ;;
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
