@@ -100,7 +100,7 @@ gate() {
     while IFS=: read -r run name; do
         for folder in "$prefix-gate/$run"-*; do
             "$onecore" report "$folder" --format json | jq --slurpfile run "$folder/run.json" '.cells[1] + {seconds: ($run[0].wall_ns / 1e9 | round)}'
-        done | rows "$counts"'[$name] + counts + [map(.seconds) | "\(min) to \(max)"]' --slurp --arg name "$name"
+        done | rows "$counts"'[$name] + counts + [map(.seconds) | [min, max] | unique | map(tostring) | join(" to ")]' --slurp --arg name "$name"
     done <<'RUNS'
 go-same:Go, the same build twice
 go-more:Go, a build with more work
