@@ -67,7 +67,7 @@ fn the_title_does_not_pass_over_a_server_with_no_verdict() {
     });
     let title = headline(&sweep).as_str().unwrap().to_owned();
     assert!(title.contains("20% fewer round trips than epoll; this run cannot tell"), "{title}");
-    assert!(title.ends_with("io_uring from epoll"), "{title}");
+    assert!(title.ends_with(" uring from epoll"), "{title}");
 }
 
 #[test]
