@@ -60,11 +60,14 @@ fn the_title_claims_what_the_verdicts_bear_out() {
 
 #[test]
 fn the_title_does_not_pass_over_a_server_with_no_verdict() {
-    let sweep = synthetic_of(&["epoll", "threads", "uring", "control"], cell("burst"), |it| match it.server {
-        "threads" => it.scale_cost(1.25),
-        "uring" => it.scale_cost([0.9, 1.1][it.restart % 2]),
-        _ => {}
-    });
+    let sweep =
+        synthetic_of(&["epoll", "threads", "uring", "control"], cell("burst"), |it| {
+            match it.server {
+                "threads" => it.scale_cost(1.25),
+                "uring" => it.scale_cost([0.9, 1.1][it.restart % 2]),
+                _ => {}
+            }
+        });
     let title = headline(&sweep).as_str().unwrap().to_owned();
     assert!(title.contains("20% fewer round trips than epoll; this run cannot tell"), "{title}");
     assert!(title.ends_with(" uring from epoll"), "{title}");
