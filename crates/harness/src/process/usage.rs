@@ -1,6 +1,6 @@
 //! What a server has used so far: all of its threads and all of its child processes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use onecore_linux::child::Signal;
 use onecore_linux::perf::{self, Event};
@@ -11,6 +11,9 @@ use onecore_model::status::{Counter, Counters, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::process::Server;
+
+/// A loop that takes longer is waiting for its CPU, and its clock stands still meanwhile.
+const LOOPS_WAIT_MAX: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CpuTime {
@@ -72,7 +75,22 @@ impl Server {
         living.sum::<u64>() + self.processes.reaped_ns()
     }
 
-    /// The same with any new processes, and for a proxy's upstream too.
+    /// Waits for a built-in server's loops to sleep, so that [`Server::cpu_ns`] is exact. Plain
+    /// io_uring still has a receive to arm for each connection after its last reply has arrived.
+    pub fn await_loops(&self) {
+        let pid = self.processes.leader();
+        // A single loop runs on the main thread.
+        let threads = if self.workers > 1 { process::threads(pid) } else { vec![pid] };
+        let is_running = |tid| Stat::of_thread(pid, tid).is_some_and(|it| it.state == 'R');
+        let deadline = Instant::now() + LOOPS_WAIT_MAX;
+        for &tid in threads.iter().take(self.workers + 1) {
+            while is_running(tid) && Instant::now() < deadline {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// [`Server::cpu_ns`] with any new processes, and for a proxy's upstream too.
     pub fn cpu_time(&mut self) -> CpuTime {
         let upstream_ns = self.upstream.as_mut().map(|it| it.cpu_time().server_ns);
         self.look_for_children();

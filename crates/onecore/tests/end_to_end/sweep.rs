@@ -250,6 +250,21 @@ fn cpu_spent_in_child_processes_and_their_threads_is_counted() {
 }
 
 #[test]
+fn a_loop_that_still_runs_after_its_last_reply_is_charged_no_more_than_its_core() {
+    if !can_run("uring") || !host_has("two CPUs", cpus().len() > 1) {
+        return;
+    }
+    let sweep = Sweep::new();
+    let cell = "--placements split --connections 256 --sizes 64 --work 8us --servers uring";
+    sweep.run(&format!("{cell} --budget 2s --timeout 30s --no-check")).exits(0);
+    assert!(sweep.trials().len() >= 6);
+    for trial in sweep.trials() {
+        let fits = |it: &Value| number(&it["server_cpu_ns"]) <= number(&it["wall_ns"]);
+        assert!(trial["slices"].as_array().unwrap().iter().all(fits), "{trial}");
+    }
+}
+
+#[test]
 fn a_polling_server_is_frozen_in_the_slices_of_others() {
     let sweep = Sweep::new();
     let line = sweep.line(&format!(

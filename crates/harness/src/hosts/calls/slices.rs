@@ -123,17 +123,23 @@ call! {
         let (id, watched) = (begin.id, begin.watched.clone());
         let Extras { lead_in, without_stalls, acknowledge } = extras;
         let before = begin.execute(agent)?;
-        let (lead_in, start) = if lead_in.is_zero() {
-            (Outcome::default(), before.cpu)
-        } else {
+        let leads_in = !lead_in.is_zero();
+        let (lead_in, start) = if leads_in {
             let brief = Phase { duration: lead_in, round_trips_each: 0, record: false, ..phase };
-            (agent.client(id)?.run(brief), CpuTime { server_ns: agent.server(id)?.cpu_ns(), ..before.cpu })
+            let (outcome, server) = (agent.client(id)?.run(brief), agent.server(id)?);
+            server.await_loops();
+            (outcome, CpuTime { server_ns: server.cpu_ns(), ..before.cpu })
+        } else {
+            (Outcome::default(), before.cpu)
         };
         let (outcome, stalls) = match agent.client(id)? {
             _ if !lead_in.problems.is_empty() => (lead_in.clone(), None),
             client if without_stalls => crate::hosts::stalls::run_without(client, phase, &watched.cpus),
             client => (client.run(phase), None),
         };
+        if leads_in {
+            agent.server(id)?.await_loops();
+        }
         let after = EndSlice { id, watched }.execute(agent)?;
         if acknowledge {
             agent.client(id)?.acknowledge();

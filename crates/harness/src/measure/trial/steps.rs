@@ -99,7 +99,11 @@ impl ServerTrial<'_> {
         let without_stalls = sampling == Sampling::SeparateRuns && for_tails && phase.record;
         let measured = living(self.process).slice(cx, phase, without_stalls)?;
         self.totals.drove(&measured);
-        let slice = measured.slice();
+        let mut slice = measured.slice();
+        // What a server does after its last reply would have held up the next requests.
+        if measured.lead_in.round_trips > 0 && !phase.bursts {
+            slice.wall_ns = slice.wall_ns.max(slice.server_cpu_ns / cell.workers);
+        }
         self.totals.trial.slices.push(if phase.bursts { slice.of_bursts() } else { slice });
         if long_run_ns == 0 {
             self.totals.keep_latency(measured);
