@@ -50,7 +50,7 @@ impl Doubt {
                 "a server fell behind the fixed rate, so its CPU and latency are not those of that rate"
             }
             Self::PageCache => {
-                "over 10% of the bytes came from the page cache and not from a device; use --scratch on a real disk, or a larger --disk-file-size"
+                "over 10% of the bytes came from the page cache and not from a device; use --scratch on a real disk, fewer connections, or a larger --disk-file-size"
             }
             Self::Disturbed => "too few trials were undisturbed; run again on a quieter machine",
             Self::UpstreamBound => {
