@@ -67,15 +67,18 @@ impl Panel {
             axis.ticks.iter().map(|(_, it)| it.chars().count() as u32).max().unwrap_or(0)
         };
         let left = 14 + LETTER * longest(&y) + if y.title.is_empty() { 0 } else { 22 };
-        let needed: u32 =
-            x.ticks.iter().map(|(_, it)| LETTER * it.chars().count() as u32 + 4).sum();
-        let needed = if x.title.is_empty() {
-            needed
+        let room = WIDTH - left - 18;
+        if x.title.is_empty() {
+            // Names, of which none can be left out.
+            let width = |(_, it): &(f64, String)| LETTER * it.chars().count() as u32 + 4;
+            while x.ticks.iter().map(width).sum::<u32>() > room && longest(&x) > 2 {
+                let most = longest(&x) as usize - 1;
+                x.ticks.iter_mut().for_each(|(_, name)| *name = shortened(name, most));
+            }
         } else {
-            x.ticks.len() as u32 * (LETTER * longest(&x) + 4)
-        };
-        let every = needed.div_ceil(WIDTH - left - 18);
-        x.ticks = x.ticks.into_iter().step_by(every.max(1) as usize).collect();
+            let every = (x.ticks.len() as u32 * (LETTER * longest(&x) + 4)).div_ceil(room);
+            x.ticks = x.ticks.into_iter().step_by(every.max(1) as usize).collect();
+        }
 
         let area = backend.into_drawing_area();
         let bold = ("sans-serif", TEXT, FontStyle::Bold).into_font().color(&rgb(Colour::INK));
@@ -209,5 +212,18 @@ impl Chart {
 {body}</svg>
 "##
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_row_names_leave_every_column_its_name() {
+        let x = Axis::places("", ["epoll", "threads", "plain", "uring-tuned"].map(String::from));
+        let y = Axis::rows("", ["1024 x 4 KiB, 100us work".into()]);
+        let svg = Panel { title: String::new(), x, y, marks: Vec::new() }.svg().unwrap();
+        assert!(["epoll", "thre", "plain", "urin"].iter().all(|it| svg.contains(it)), "{svg}");
     }
 }
