@@ -136,13 +136,13 @@ for part in "${@:-${parts[@]}}"; do
         ;;
     slices | habits | headroom) $part ;;
     # With work the server is the limit, so end to end is the truth that bursts must match.
-    bursts) sweep bursts --connections 32,256 --sizes 64,4096 --work 8us --budget 100s ;;
+    bursts) sweep bursts --connections 32,256 --sizes 64,4096 --work 8us --budget 50s ;;
     identical-bursts)
         identical identical-bursts --placements burst --connections 1,4,32,256,1024,3000 --sizes 64,4096 --budget 2m
         ;;
     # With work, the client is not the limit.
     throughput)
-        identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 1m
+        identical throughput --placements split --connections 32,64 --sizes 64,65,66 --work 10us --budget 30s
         ;;
     fixed-rate)
         identical fixed-rate --placements split --connections 32,256 --sizes 64,65 --rates 5000 --budget 90s
