@@ -67,13 +67,10 @@ near_the_limit() {
     sweep "$1" "${flags[@]}" --connections 62,63,64,65 "${servers[@]}" --budget 40s
 }
 
-# Gates a service against itself, and against a build with so many rounds of work that it costs 25% more.
+# Gates a service against itself, and against a build with so many rounds of work that it costs about 25% more.
 gates() {
-    local name=$1 command=$2 runs=$3 rounds change run flags=(--request '/users/{n}' --server "old=$2 {port}")
-    sweep "gate/$name" "${flags[@]}" --server "new=$command {port} 3000" --servers none --placements shared --budget 30s --warmup "$4"
-    rounds=$("$onecore" report "$prefix-gate/$name" --format json | jq '3000 * 0.25 / .cells[1].change | round')
-    rm -r "$prefix-gate/$name"*
-    for run in $(seq "$runs"); do
+    local name=$1 command=$2 rounds=$3 change run flags=(--request '/users/{n}' --server "old=$2 {port}")
+    for run in $(seq "${RUNS:-10}"); do
         for change in same:0 "more:$rounds"; do
             sweep "gate/$name-${change%:*}-$run" "${flags[@]}" --server "new=$command {port} ${change#*:}" --fail-if-worse 10%
         done
@@ -128,11 +125,11 @@ for part in "${@:-${parts[@]}}"; do
         ;;
     gate-go)
         go build -o target/api docs/examples/api.go
-        gates go target/api "${RUNS:-10}" 1s
+        gates go target/api 3400
         ;;
     gate-jvm)
         javac -d target docs/examples/Api.java
-        gates jvm "java -cp target Api" "${RUNS:-10}" 8s
+        gates jvm "java -cp target Api" 3000
         ;;
     slices | habits | headroom) $part ;;
     # With work the server is the limit, so end to end is the truth that bursts must match.

@@ -130,8 +130,8 @@ fn the_page_speaks_of_what_was_asked() {
     );
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
-    assert!(reference("expensive-calls-work").contains("At 64 x 64 B in bursts, the lead of"));
-    assert!(reference("expensive-calls-sleep").contains("more if it polls</h1>"));
+    assert!(reference("work").contains("At 64 x 64 B in bursts, the lead of"));
+    assert!(reference("sleep").contains("more if it polls</h1>"));
 }
 
 /// Runs beside the pages, and writes what it finds in each into the title.
