@@ -6,9 +6,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use onecore_linux::child::Signal;
-use onecore_linux::process;
+use onecore_linux::{files, process};
 
 use crate::http::{Peer, bytes, on_each_backend};
+use crate::support::{Running, eventually, host_has, quoted};
 
 #[test]
 fn a_folder_with_an_index_redirects_and_text_is_utf_8() {
@@ -34,7 +35,7 @@ fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
         for size in [5_000_000, 100, 70_000, 9, 8192, 300_000] {
             fs::write(&path, bytes(size)).unwrap();
             let file = fs::File::open(&path).unwrap();
-            file.sync_data().and_then(|()| onecore_linux::files::evict(&file)).unwrap();
+            file.sync_data().and_then(|()| files::evict(&file)).unwrap();
             assert!(
                 (0..2).all(|_| peer.ask("GET", "/changing").response() == (200, bytes(size))),
                 "{size}"
@@ -51,7 +52,7 @@ fn more_cold_files_at_once_than_there_are_pipes_all_arrive_whole() {
         for number in 0..peers.len() {
             let mut file = fs::File::create(site.path().join(format!("root/{number}"))).unwrap();
             std::io::Write::write_all(&mut file, &content[number..]).unwrap();
-            file.sync_data().and_then(|()| onecore_linux::files::evict(&file)).unwrap();
+            file.sync_data().and_then(|()| files::evict(&file)).unwrap();
         }
         running.group.signal(Signal::STOP);
         for (number, peer) in peers.iter_mut().enumerate() {
@@ -134,7 +135,7 @@ fn a_client_that_half_closes_and_reads_late_costs_no_cpu_and_gets_every_byte() {
             peer.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
         }
         let cpu_ns = || onecore_linux::clock::process_cpu_ns(running.pid()).unwrap();
-        crate::support::eventually("it is idle", || {
+        eventually("it is idle", || {
             let before_ns = cpu_ns();
             sleep(Duration::from_millis(300));
             cpu_ns() - before_ns < 3_000_000
@@ -147,15 +148,44 @@ fn a_client_that_half_closes_and_reads_late_costs_no_cpu_and_gets_every_byte() {
 
 #[test]
 fn asking_about_a_cold_file_does_not_make_it_look_cached() {
-    use onecore_linux::files;
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&bytes(1 << 20)).and_then(|()| file.sync_data()).unwrap();
-    if !files::is_cached(&file, 0..1 << 20) {
-        // This filesystem cannot be asked, so the servers never do.
+    if !host_has("a filesystem that can be asked", files::is_cached(&file, 0..1 << 20)) {
         return;
     }
     files::evict(&file).unwrap();
     assert!(!files::is_cached(&file, 0..1 << 20));
     std::os::unix::fs::FileExt::read_exact_at(&file, &mut [0], (1 << 20) - 1).unwrap();
     assert!(!files::is_cached(&file, 0..1 << 20));
+}
+
+#[test]
+fn a_cold_file_goes_to_the_pool_even_after_a_head_request() {
+    let (root, content) = (tempfile::tempdir().unwrap(), bytes(1 << 20));
+    let storage = files::Root::new(root.path()).and_then(|it| it.storage()).unwrap();
+    if !host_has("temporary files on a disk", storage != files::Storage::Memory)
+        || !host_has("I/O accounting", fs::exists("/proc/self/io").unwrap())
+    {
+        return;
+    }
+    let mut file = fs::File::create(root.path().join("cold")).unwrap();
+    file.write_all(&content).and_then(|()| file.sync_data()).unwrap();
+    files::evict(&file).unwrap();
+    let running = Running::start(&format!(
+        "http-serve --backend epoll --files pool --root {}",
+        quoted(root.path())
+    ));
+    let mut peer = Peer::new(&running);
+    assert!(peer.ask("HEAD", "/cold").raw_head().starts_with("HTTP/1.1 200 "));
+    // Time for any read-ahead that the request began.
+    sleep(Duration::from_millis(100));
+    assert!(peer.ask("GET", "/cold").response() == (200, content));
+
+    let bytes_read = |tid: u32| -> u64 {
+        let io = fs::read_to_string(format!("/proc/{}/task/{tid}/io", running.pid())).unwrap();
+        io.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
+    };
+    let mut pool = process::threads(running.pid());
+    pool.retain(|&tid| process::thread_name(tid) == "files");
+    assert!(pool.into_iter().map(bytes_read).sum::<u64>() >= 1 << 20);
 }

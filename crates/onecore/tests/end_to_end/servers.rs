@@ -262,21 +262,20 @@ fn denied_io_uring_is_exit_3_with_the_cause_and_the_remedy() {
 fn a_peer_that_half_closes_and_reads_late_costs_no_thread_and_gets_every_byte() {
     for server in servers() {
         let running = Running::start(server);
-        let fill = |_| {
+        let send_and_close = |most: u64| {
             let (mut stream, mut sent) = (running.connect(), 0);
             stream.set_write_timeout(Some(std::time::Duration::from_millis(100))).unwrap();
-            while let Ok(bytes) = stream.write(&[7; 64 << 10]) {
+            while sent < most
+                && let Ok(bytes) = stream.write(&[7; 64 << 10])
+            {
                 sent += bytes as u64;
             }
-            // The close must get past what the server has not taken.
-            let early = std::io::copy(
-                &mut (&stream).take(sent - (3 << 20).min(sent)),
-                &mut std::io::sink(),
-            );
             stream.shutdown(std::net::Shutdown::Write).unwrap();
-            (stream, sent - early.unwrap())
+            (stream, sent)
         };
-        let peers: Vec<_> = (0..3).map(fill).collect();
+        // A little more than a send buffer of 4 MiB holds blocks the server's send, and still lets
+        // the close reach it. How much exactly depends on the kernel.
+        let peers: Vec<_> = (3 << 20..=5 << 20).step_by(256 << 10).map(send_and_close).collect();
         std::thread::sleep(std::time::Duration::from_millis(300));
         let is_worker = |tid: &u32| process::thread_name(*tid).starts_with("iou-wrk");
         assert!(!process::threads(running.pid()).iter().any(is_worker), "{server}");
