@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,13 @@ use onecore_linux::{files, process};
 
 use crate::http::{Peer, bytes, on_each_backend};
 use crate::support::{Running, eventually, host_has, quoted};
+
+/// Writes a file, and drops it from the page cache.
+fn write_cold(path: &Path, content: &[u8]) {
+    let mut file = fs::File::create(path).unwrap();
+    file.write_all(content).and_then(|()| file.sync_data()).unwrap();
+    files::evict(&file).unwrap();
+}
 
 #[test]
 fn a_folder_with_an_index_redirects_and_text_is_utf_8() {
@@ -33,9 +41,7 @@ fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
     on_each_backend("", |running, site| {
         let (path, mut peer) = (site.path().join("root/changing"), Peer::new(running));
         for size in [5_000_000, 100, 70_000, 9, 8192, 300_000] {
-            fs::write(&path, bytes(size)).unwrap();
-            let file = fs::File::open(&path).unwrap();
-            file.sync_data().and_then(|()| files::evict(&file)).unwrap();
+            write_cold(&path, &bytes(size));
             assert!(
                 (0..2).all(|_| peer.ask("GET", "/changing").response() == (200, bytes(size))),
                 "{size}"
@@ -50,9 +56,7 @@ fn more_cold_files_at_once_than_there_are_pipes_all_arrive_whole() {
         let content = bytes(1_200_000);
         let mut peers: Vec<_> = (0..48).map(|_| Peer::new(running)).collect();
         for number in 0..peers.len() {
-            let mut file = fs::File::create(site.path().join(format!("root/{number}"))).unwrap();
-            std::io::Write::write_all(&mut file, &content[number..]).unwrap();
-            file.sync_data().and_then(|()| files::evict(&file)).unwrap();
+            write_cold(&site.path().join(format!("root/{number}")), &content[number..]);
         }
         running.group.signal(Signal::STOP);
         for (number, peer) in peers.iter_mut().enumerate() {
@@ -168,9 +172,7 @@ fn a_cold_file_goes_to_the_pool_even_after_a_head_request() {
     {
         return;
     }
-    let mut file = fs::File::create(root.path().join("cold")).unwrap();
-    file.write_all(&content).and_then(|()| file.sync_data()).unwrap();
-    files::evict(&file).unwrap();
+    write_cold(&root.path().join("cold"), &content);
     let running = Running::start(&format!(
         "http-serve --backend epoll --files pool --root {}",
         quoted(root.path())
