@@ -1,9 +1,11 @@
 //! What the peers share, so that each has the same footing as onecore's own servers.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use onecore_linux::clock::Spinner;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
@@ -41,11 +43,11 @@ pub fn buffer() -> Vec<u8> {
 }
 
 /// The arguments that may follow the port: `epoll` or `uring`, and then the nanoseconds of work
-/// for each message and its size.
+/// for each message and its size, which for HTTP is 1. A runtime with one driver must be given that.
 #[derive(Clone, Copy)]
 pub struct Options {
     pub epoll: bool,
-    work_ns_per_byte: f64,
+    work_ns_per_unit: f64,
 }
 
 impl Options {
@@ -53,23 +55,32 @@ impl Options {
         let words: Vec<_> = std::env::args().skip(2).collect();
         let number = |word: &str| word.parse::<f64>().map_err(io::Error::other);
         match Vec::from_iter(words.iter().map(String::as_str))[..] {
-            [] => Ok(Self { epoll: false, work_ns_per_byte: 0.0 }),
+            [] => Ok(Self { epoll: false, work_ns_per_unit: 0.0 }),
             [driver @ ("epoll" | "uring"), work_ns, size] => Ok(Self {
                 epoll: driver == "epoll",
-                work_ns_per_byte: number(work_ns)? / number(size)?,
+                work_ns_per_unit: number(work_ns)? / number(size)?,
             }),
             _ => Err(io::Error::other("usage: PORT [epoll|uring WORK_NS SIZE]")),
         }
     }
 
-    /// Burns CPU for so many bytes received. A long step means that the thread was off the CPU.
-    pub fn work(self, bytes: usize) {
-        let mut owed = Duration::from_nanos((self.work_ns_per_byte * bytes as f64) as u64);
-        let mut before = None;
-        while !owed.is_zero() {
-            let now = Instant::now();
-            let step = now - before.replace(now).unwrap_or(now);
-            owed = owed.saturating_sub(step.min(Duration::from_micros(5)));
+    /// For a runtime that has no other driver.
+    pub fn parse_for(driver: &str) -> io::Result<Self> {
+        match std::env::args().nth(2) {
+            Some(other) if other != driver => {
+                Err(io::Error::other(format!("the driver is {driver}")))
+            }
+            _ => Self::parse(),
+        }
+    }
+
+    /// Burns CPU for so many bytes received, or requests, just as onecore's own servers do.
+    pub fn work(self, units: usize) {
+        thread_local! {
+            static SPINNER: RefCell<Spinner> = RefCell::default();
+        }
+        if self.work_ns_per_unit > 0.0 {
+            SPINNER.with_borrow_mut(|spinner| spinner.spin(self.work_ns_per_unit * units as f64));
         }
     }
 }

@@ -25,6 +25,7 @@ mod pace;
 mod protocol;
 pub mod request_args;
 mod response;
+mod steady;
 mod summary;
 mod tls;
 mod traffic;

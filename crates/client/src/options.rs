@@ -62,6 +62,8 @@ pub struct Phase {
     /// Goes on past the duration until the connections have made this many on average.
     pub round_trips_each: u64,
     pub rate: Option<Rate>,
+    /// With no rate: the duration begins after this lead-in, and its own rate is reported too.
+    pub steady_after: Option<Duration>,
     /// Fill every connection's pipeline while the server is held, await all replies, and repeat.
     pub bursts: bool,
     /// Whether latencies are kept.

@@ -22,6 +22,7 @@ pub struct Totals {
 /// One thread's result.
 pub(crate) struct Part {
     pub round_trips: u64,
+    pub steady_per_second: f64,
     pub start_ns: u64,
     pub wall_ns: u64,
     pub cpu_ns: u64,
@@ -50,6 +51,8 @@ pub struct Outcome {
     /// And whether the first step of its opening was answered.
     pub was_greeted: bool,
     pub round_trips: u64,
+    /// See [`crate::Phase::steady_after`]; otherwise 0.
+    pub steady_per_second: f64,
     /// The time of the first send, on the client's monotonic clock.
     pub start_ns: u64,
     /// From the first send until the last reply; in bursts, from each release of the server.
@@ -93,6 +96,7 @@ impl Outcome {
                 first_reply: part.first_reply,
                 was_greeted: part.was_greeted,
                 round_trips: part.round_trips,
+                steady_per_second: part.steady_per_second,
                 start_ns,
                 wall_ns: part.start_ns - start_ns + part.wall_ns,
                 spin_ns: part.spin_ns,
@@ -119,6 +123,7 @@ impl Outcome {
         self.was_greeted |= other.was_greeted;
         self.first_reply = self.first_reply.take().or(other.first_reply);
         self.round_trips += other.round_trips;
+        self.steady_per_second += other.steady_per_second;
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         self.cpu_ns += other.cpu_ns;
         self.spin_ns += other.spin_ns;

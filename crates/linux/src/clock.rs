@@ -2,7 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
 
+use rustix::thread::futex;
 use rustix::time::{self, ClockId, Itimerspec, Timespec};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -75,26 +79,64 @@ pub fn empty_syscall_ns() -> f64 {
     (0..).take_while(|_| now_ns() < end).map(batch).min().unwrap_or(0) as f64 / f64::from(CALLS)
 }
 
+/// The cost of waking a thread on the same CPU and switching to it, with the two system calls that
+/// it takes: the best of many batches.
+pub fn handover_ns(cpu: usize) -> io::Result<f64> {
+    const BATCHES: u32 = 100;
+    const TURNS: u32 = 100;
+    let turn = &AtomicU32::new(0);
+    let take = move |own: u32| {
+        while turn.load(Acquire) != own {
+            let _ = futex::wait(turn, futex::Flags::PRIVATE, 1 - own, None);
+        }
+        turn.store(1 - own, Release);
+        let _ = futex::wake(turn, futex::Flags::PRIVATE, 1);
+    };
+    let batch = move |own| {
+        let start = now_ns();
+        (0..TURNS).for_each(|_| take(own));
+        now_ns() - start
+    };
+    let best = move |own| (0..BATCHES).map(|_| batch(own)).min().unwrap_or(0);
+    // The second thread inherits the first one's CPU, and the caller keeps its own.
+    let pair = move || {
+        crate::cpu::pin(&[cpu])?;
+
+        thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, move || best(1))?;
+            Ok(best(0) as f64 / f64::from(2 * TURNS))
+        })
+    };
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, pair)?.join().expect("it does not panic")
+    })
+}
+
 /// Burns CPU in exact amounts: what one call overshoots, the next is spared.
+///
+/// Padding is taken off the figures, so neither more nor less than was asked for may be spent here.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spinner {
     owed_ns: f64,
+    /// What a reading of the clock took last.
+    step_ns: u64,
 }
 
 impl Spinner {
-    /// A longer step between two clock readings means that the thread was off the CPU.
-    const STEP_MAX_NS: u64 = 5_000;
-
     pub fn spin(&mut self, ns: f64) {
         self.owed_ns += ns;
         if self.owed_ns <= 0.0 {
             return;
         }
         let mut before = now_ns();
+        // No step covers that first reading.
+        let mut steps = 2;
         while self.owed_ns > 0.0 {
             let now = now_ns();
-            self.owed_ns -= (now - before).min(Self::STEP_MAX_NS) as f64;
-            before = now;
+            // A much longer step than the last went to an interrupt or to another thread.
+            self.step_ns = (now - before).min(2 * self.step_ns + 50);
+            self.owed_ns -= (steps * self.step_ns) as f64;
+            (before, steps) = (now, 1);
         }
     }
 }

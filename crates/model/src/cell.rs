@@ -26,6 +26,9 @@ use crate::units::{counted, grouped, show_duration, show_size};
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Placement {
+    /// As `split`, but each server burns a known time on each message, so that it is the limit and
+    /// the client is not. That time is then taken off.
+    Padded,
     /// The server is held while a client on another CPU queues a request on every connection, and
     /// is timed from its release until the last reply.
     Burst,
@@ -45,6 +48,11 @@ impl Placement {
     /// Whether server and client run at once on CPUs of their own, so that latency has a meaning.
     pub fn is_end_to_end(self) -> bool {
         matches!(self, Self::Split | Self::SplitWide)
+    }
+
+    /// Whether it measures what one core can serve, whatever the client costs.
+    pub fn is_capacity(self) -> bool {
+        matches!(self, Self::Padded | Self::Burst)
     }
 }
 
@@ -176,6 +184,11 @@ impl Cell {
     /// The cell as it was asked for, before a percentage became this host's rate.
     pub fn as_planned(self) -> Self {
         Self { rate: self.rate.filter(|_| self.load_percent.is_none()), ..self }
+    }
+
+    /// The traffic alone, which is the same in every placement.
+    pub fn workload(self) -> Self {
+        Self { placement: Placement::default(), ..self }
     }
 
     /// What sets the traffic apart from plain ping-pong, such as `8 in flight`.

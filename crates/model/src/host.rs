@@ -22,6 +22,9 @@ pub struct Host {
     /// By vulnerability, leaving out those that do not affect this CPU.
     pub mitigations: BTreeMap<String, String>,
     pub empty_syscall_ns: f64,
+    /// What it costs to wake another thread and switch to it, besides the system calls.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub context_switch_ns: Option<f64>,
     /// Whether cycles and instructions can be counted, kernel included.
     pub hardware_counters: bool,
     pub congestion_control: Option<String>,
@@ -90,6 +93,11 @@ impl Host {
             ..750.0 => "of middling cost",
             _ => "expensive",
         }
+    }
+
+    /// Without the facts that are measured, and so never come out quite the same.
+    pub fn without_costs(&self) -> Self {
+        Self { empty_syscall_ns: 0.0, context_switch_ns: None, ..self.clone() }
     }
 
     /// The other hardware threads of the cores that `cpus` are on.

@@ -79,7 +79,7 @@ impl Plan {
     pub fn metric_of(&self, cell: &Cell) -> Metric {
         match self.metric {
             _ if cell.placement == Placement::Shared => Metric::ServerCpu,
-            Some(Metric::LatencyP50 | Metric::LatencyP99) if cell.placement == Placement::Burst => {
+            Some(Metric::LatencyP50 | Metric::LatencyP99) if cell.placement.is_capacity() => {
                 Metric::Throughput
             }
             Some(metric) => metric,
@@ -88,9 +88,16 @@ impl Plan {
         }
     }
 
-    /// Whether any server is not ours, and so may have profile that ours are known not to have.
+    /// Whether any server is not ours, and so may do more than answer.
     pub fn has_black_box(&self) -> bool {
         !self.servers.iter().all(Entry::is_built_in)
+    }
+
+    /// Whether `entry` is known to run just what the baseline does.
+    pub fn is_baseline_or_copy(&self, entry: &Entry) -> bool {
+        let is_alike = |it: &Entry| entry.is_built_in() && it.command == entry.command;
+        [CONTROL, &self.baseline].contains(&entry.name.as_str())
+            || self.servers.iter().any(|it| it.name == self.baseline && is_alike(it))
     }
 
     pub fn attaches(&self) -> bool {
@@ -169,6 +176,18 @@ impl Entry {
 
     pub fn runs_our_program(&self) -> bool {
         self.command.first().is_some_and(|program| OUR_SERVERS.contains(&program.as_str()))
+    }
+
+    pub fn is_told_of_work(&self) -> bool {
+        self.mentions("{work}") || self.mentions("{work_ns}")
+    }
+
+    /// Whether the sweep can make it burn a known time on each message, and take that off again.
+    /// What a second core does meanwhile could not be told from the padding.
+    pub fn can_be_padded(&self) -> bool {
+        let takes_work =
+            if self.is_built_in() { !self.mentions("--work") } else { self.is_told_of_work() };
+        takes_work && !self.mentions("{spare_cpu}")
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {

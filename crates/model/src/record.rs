@@ -15,7 +15,7 @@ use crate::status::{Counters, Settings};
 use crate::trace::{NoTrace, Trace};
 use crate::units::CpuList;
 
-pub const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 4;
 
 /// Without slowed slices to judge by, a client that is busier than this is taken for the limit.
 pub const CLIENT_BUSY_MAX: f64 = 0.9;
@@ -170,6 +170,12 @@ pub struct Scheduled {
     /// With `--headroom`, the size of the messages that our own loops echo.
     #[serde(default, skip_serializing_if = "is_default")]
     pub floor_bytes: u64,
+    /// What every server burns on each message besides the cell's work. Trials include it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub padding_ns: u64,
+    /// The lead-in runs on into the slice, whose rate is that of its steady middle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steady: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,6 +201,10 @@ impl From<Sampling> for bool {
 }
 
 impl Scheduled {
+    /// The cell as the servers are told it.
+    pub fn padded_cell(&self) -> Cell {
+        Cell { work_ns: self.cell.work_ns + self.padding_ns, ..self.cell }
+    }
     /// How long a server is driven in one round, and in a slowed slice.
     pub fn turn_ns(&self) -> (u64, u64) {
         match self.sampling {
@@ -296,7 +306,8 @@ pub struct Slice {
     pub round_trips: u64,
     /// In bursts, the time that [`Slice::of_bursts`] charges.
     pub wall_ns: u64,
-    /// In bursts, the time from each release of the server until its last reply.
+    /// The time as the client saw it, where `wall_ns` is another: in bursts, from each release of
+    /// the server until its last reply.
     #[serde(default, skip_serializing_if = "is_default")]
     pub released_ns: u64,
     pub server_cpu_ns: u64,
@@ -307,6 +318,9 @@ pub struct Slice {
     /// The median latency; 0 where none was recorded, and in a sum.
     #[serde(default, skip_serializing_if = "is_default")]
     pub p50_ns: u64,
+    /// The time that its round trips take at the rate of its steady middle, where that was measured.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steady_ns: u64,
 }
 
 impl Slice {
@@ -317,6 +331,36 @@ impl Slice {
         let client_idle_ns = self.wall_ns.saturating_sub(self.client_busy_ns);
         let wall_ns = self.wall_ns.clamp(self.server_cpu_ns, self.server_cpu_ns + client_idle_ns);
         Self { wall_ns, released_ns: self.wall_ns, ..self }
+    }
+
+    /// As if all of it had run at its steady rate, with each side as busy as it was, and then with
+    /// `padding_ns` taken off each round trip.
+    pub fn corrected(self, padding_ns: u64) -> Self {
+        if (self.steady_ns, padding_ns) == (0, 0) {
+            return self;
+        }
+        let seen_ns = if self.steady_ns > 0 { self.steady_ns } else { self.wall_ns };
+        let steadied = |ns: u64| (ns as f64 * seen_ns as f64 / self.wall_ns as f64) as u64;
+        let less = |ns: u64| ns.saturating_sub(padding_ns.saturating_mul(self.round_trips)).max(1);
+        Self {
+            wall_ns: less(seen_ns),
+            released_ns: seen_ns,
+            server_cpu_ns: less(steadied(self.server_cpu_ns)),
+            client_busy_ns: steadied(self.client_busy_ns),
+            steady_ns: 0,
+            ..self
+        }
+    }
+
+    /// Whether a client that polls held the server back: it hardly rested, or the server did and
+    /// may have been waiting for it. The server waits only while every message in flight is with
+    /// the client, so one that rests beside many messages does so by its own choice.
+    pub fn is_limited_by_polling_client(&self, cell: &Cell) -> bool {
+        let server_busy = self.server_cpu_ns as f64 / (self.wall_ns * cell.workers) as f64;
+        let all_with_client = self.client_busy().powi(cell.in_flight().min(64) as i32);
+        let stretch = self.wall_ns.max(self.released_ns) as f64 / self.wall_ns as f64;
+        self.client_busy() > CLIENT_BUSY_MAX
+            || (server_busy <= CLIENT_BUSY_MAX && all_with_client * stretch > 0.25)
     }
 
     pub fn per_second(&self) -> f64 {
@@ -342,6 +386,7 @@ impl<'a> std::iter::Sum<&'a Slice> for Slice {
             client_cpu_ns: sum.client_cpu_ns.saturating_add(slice.client_cpu_ns),
             client_busy_ns: sum.client_busy_ns.saturating_add(slice.client_busy_ns),
             p50_ns: 0,
+            steady_ns: sum.steady_ns.saturating_add(slice.steady_ns),
         })
     }
 }

@@ -13,6 +13,8 @@ use crate::record::{FORMAT_VERSION, Outcome, Run, Trial};
 
 pub const RUN_FILE: &str = "run.json";
 pub const TRIALS_FILE: &str = "trials.jsonl";
+/// The same, in a run that was packed for keeping.
+const PACKED_FILE: &str = "trials.jsonl.gz";
 
 /// The most that is read from one file, after unpacking.
 const FILE_BYTES_MAX: u64 = 1 << 30;
@@ -25,20 +27,22 @@ pub struct Records {
     pub run: Run,
     pub trials: Vec<Trial>,
     pub warnings: Vec<String>,
+    /// The name of the file that the trials came from.
+    pub trials_file: &'static str,
     /// The length of the trials' file without a torn last line.
     whole_bytes: u64,
 }
 
 impl Records {
-    /// Reads `trials.jsonl`, or `trials.jsonl.gz` where a run was packed for keeping.
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let run = read_run(&folder.join(RUN_FILE))?;
-        let packed = folder.join(format!("{TRIALS_FILE}.gz"));
-        let plain = folder.join(TRIALS_FILE);
-        let path = if packed.exists() && !plain.exists() { packed } else { plain };
+        let is_packed = folder.join(PACKED_FILE).exists() && !folder.join(TRIALS_FILE).exists();
+        let trials_file = if is_packed { PACKED_FILE } else { TRIALS_FILE };
+        let path = folder.join(trials_file);
         let bytes = read_file(&path)?;
 
-        let mut records = Self { run, trials: Vec::new(), warnings: Vec::new(), whole_bytes: 0 };
+        let mut records =
+            Self { run, trials: Vec::new(), warnings: Vec::new(), trials_file, whole_bytes: 0 };
         let mut places = HashMap::new();
         for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
             let place = || format!("{}, line {}", path.display(), index + 1);

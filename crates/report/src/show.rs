@@ -2,14 +2,10 @@
 
 use onecore_model::cell::Placement;
 use onecore_model::units::counted;
-pub use onecore_model::units::{compact, significant as number};
+pub use onecore_model::units::significant as number;
 
 pub fn ratio(value: f64) -> String {
     format!("{value:.2}")
-}
-
-pub fn interval((low, high): (f64, f64)) -> String {
-    if high < 100.0 { format!("{low:.2}-{high:.2}") } else { format!("{low:.2}-99+") }
 }
 
 pub fn percent(share: f64) -> String {
@@ -30,6 +26,16 @@ pub fn percent_at_most(share: f64) -> String {
 /// `4`, or `4 to 20`.
 pub fn span([least, most]: [String; 2]) -> String {
     if least == most { least } else { format!("{least} to {most}") }
+}
+
+/// What io_uring would likely save, such as `2 to 5%`. A loss is no saving.
+pub fn likely_saving(row: &crate::Row) -> Option<String> {
+    let ends = [row.service.io_uring_saving_low?, row.service.io_uring_saving_high?];
+    Some(match ends.map(|it| (it * 100.0).round().max(0.0) + 0.0) {
+        [_, 0.0] => "none".into(),
+        [0.0, high] => format!("up to {high}%"),
+        ends => span(ends.map(|it| it.to_string())) + "%",
+    })
 }
 
 pub fn mebibytes(bytes: f64) -> String {
@@ -60,11 +66,23 @@ pub fn budget(seconds: u64) -> String {
 
 pub fn placement(placement: Placement) -> &'static str {
     match placement {
+        Placement::Padded => "with padding taken off",
         Placement::Burst => "in bursts",
         Placement::Split => "with the client on other CPUs",
         Placement::SplitWide => "with the client spread wider",
         Placement::Shared => "on a shared core",
         Placement::Alone => "in disk reads on one CPU",
+    }
+}
+
+/// What follows a workload's name where the placement is not the obvious one.
+pub fn placement_suffix(placement: Placement) -> &'static str {
+    match placement {
+        Placement::Padded => ", padding off",
+        Placement::Burst => ", in bursts",
+        Placement::Shared => ", shared core",
+        Placement::SplitWide => ", client spread wider",
+        Placement::Split | Placement::Alone => "",
     }
 }
 

@@ -5,32 +5,34 @@
 use std::error::Error;
 use std::net::Ipv4Addr;
 
+use onecore_peers::Options;
 use ringline::{AsyncEventHandler, ConfigBuilder, ConnCtx, RinglineBuilder};
 
-struct Echo;
+struct Echo(Options);
 
 impl AsyncEventHandler for Echo {
     fn on_accept(&self, connection: ConnCtx) -> impl Future<Output = ()> + 'static {
-        echo(connection)
+        echo(connection, self.0)
     }
 
     fn create_for_worker(_: usize) -> Self {
-        Self
+        Self(Options::parse().expect("main has checked them"))
     }
 }
 
-async fn echo(connection: ConnCtx) {
+async fn echo(connection: ConnCtx, options: Options) {
     connection.enable_recv_forward();
     loop {
         connection.recv_ready().await;
         let Ok(send) = connection.forward_held() else { return };
-        if !send.await.is_ok_and(|bytes| bytes > 0) {
-            return;
-        }
+        // It learns how many bytes there were only once they have gone.
+        let Ok(bytes @ 1..) = send.await else { return };
+        options.work(bytes as usize);
     }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    Options::parse_for("uring")?;
     let port = onecore_peers::prepare()?;
     let config = ConfigBuilder::new()
         .workers(1)

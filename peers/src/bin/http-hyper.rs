@@ -10,12 +10,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use onecore_peers::{ACCEPT_REST, listener};
+use onecore_peers::{ACCEPT_REST, Options, listener};
 use tokio::net::TcpListener;
 
 const BODY_BYTES_MAX: usize = 16 << 20;
 
 fn main() -> io::Result<()> {
+    let options = Options::parse_for("epoll")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = listener()?;
         listener.set_nonblocking(true)?;
@@ -24,9 +25,10 @@ fn main() -> io::Result<()> {
         http.pipeline_flush(true);
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(
-                    http.serve_connection(TokioIo::new(stream), service_fn(answer)),
-                )),
+                Ok((stream, _)) => drop(tokio::spawn(http.serve_connection(
+                    TokioIo::new(stream),
+                    service_fn(move |request| answer(request, options)),
+                ))),
                 Err(_) => tokio::time::sleep(ACCEPT_REST).await,
             }
         }
@@ -35,7 +37,9 @@ fn main() -> io::Result<()> {
 
 async fn answer(
     request: Request<Incoming>,
+    options: Options,
 ) -> Result<Response<Full<Bytes>>, Box<dyn std::error::Error + Send + Sync>> {
+    options.work(1);
     let (status, kind, body) = match (request.method(), request.uri().path()) {
         (&Method::GET, "/plaintext") => {
             (StatusCode::OK, "text/plain", Bytes::from_static(b"Hello, World!"))

@@ -15,6 +15,8 @@ pub fn survey() -> std::io::Result<Host> {
     let mut smt_siblings: Vec<CpuList> = cores.filter(|core: &CpuList| core.len() > 1).collect();
     smt_siblings.sort_by_key(|core| core[0]);
     smt_siblings.dedup();
+    let empty_syscall_ns = clock::empty_syscall_ns().round();
+    let handover_ns = clock::handover_ns(allowed[0]).ok();
     Ok(Host {
         kernel: machine::kernel_release(),
         architecture: std::env::consts::ARCH.into(),
@@ -27,7 +29,8 @@ pub fn survey() -> std::io::Result<Host> {
         )),
         virtualisation: virtualisation(),
         mitigations: mitigations(),
-        empty_syscall_ns: clock::empty_syscall_ns().round(),
+        empty_syscall_ns,
+        context_switch_ns: handover_ns.map(|ns| (ns - 2.0 * empty_syscall_ns).max(0.0).round()),
         hardware_counters: perf::Counter::open(perf::Event::Cycles, &[0]).is_ok(),
         congestion_control: sysctl("net.ipv4.tcp_congestion_control"),
         memory_gib: machine::memory_bytes(&["MemTotal"]).div_ceil(1 << 30),

@@ -9,10 +9,9 @@ use crate::measure::privacy::Part;
 
 /// Refuses, naming what differs between the `stored` run and the one that would start `now`.
 pub fn check(stored: &Run, now: &Run, parts: &[Part], seed_given: bool) -> anyhow::Result<()> {
-    // The cost of a system call is measured, so it never comes out quite the same.
     let hosts = |run: &Run| -> Vec<Host> {
         let all = [&run.host].into_iter().chain(&run.client_hosts);
-        all.map(|host| Host { empty_syscall_ns: 0.0, ..host.clone() }).collect()
+        all.map(Host::without_costs).collect()
     };
     let mut found: Vec<(String, Difference)> = Vec::new();
     let mut note = |what: &str, more: Vec<Difference>| {

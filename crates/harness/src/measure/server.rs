@@ -79,7 +79,11 @@ impl Context<'_> {
             ip: self.testbed.ip,
             spare_cpu: cpus.spare,
             batch: matches!(cell.placement, Placement::Burst | Placement::Shared),
-            cell: if entry.role == Role::Floor { floor::cell(*cell, *floor_bytes) } else { *cell },
+            cell: if entry.role == Role::Floor {
+                floor::cell(*cell, *floor_bytes)
+            } else {
+                self.scheduled.padded_cell()
+            },
             start_timeout: self.plan.start_timeout(),
             ..Launch::new(entry.clone(), server_cpus)
         };
@@ -89,7 +93,9 @@ impl Context<'_> {
             ..on(it, self.upstream_cpu(entry))
         };
         let upstream = match recipe(cell).upstream {
-            Some(it) => Some(behind(&it.server.entry(), Cell { traffic: it.traffic, ..*cell })),
+            Some(it) => {
+                Some(behind(&it.server.entry(), Cell { traffic: it.traffic, work_ns: 0, ..*cell }))
+            }
             None => self.plan.upstream().map(|it| behind(it, *cell)),
         };
         Launch {
@@ -228,13 +234,14 @@ impl ServerProcess {
     pub fn connect(&self, cx: &mut Context<'_>, seed: u64) -> Result<Option<Setup>, Halt> {
         let Scheduled { cell, cpus, client_engine, client_wait, .. } = cx.scheduled;
         let Some(exchange) = self.exchange(cx) else { return Ok(None) };
+        let work_ns = cx.scheduled.padded_cell().work_ns;
         let options = Options {
             engine: *client_engine,
             threads: cpus.client_threads,
             wait: *client_wait,
             held_cpu: (cell.placement == Placement::Burst).then(|| cpus.server[0]),
             // A reply may have to wait for the work on every other message in flight.
-            timeout: Duration::from_nanos(cx.plan.timeout_ns + cell.work_ns * cell.in_flight()),
+            timeout: Duration::from_nanos(cx.plan.timeout_ns + work_ns * cell.in_flight()),
             seed,
             ..Options::new(self.address, *cell)
         };
@@ -298,6 +305,11 @@ impl ServerProcess {
         watch.reason_to_set_aside().is_some()
     }
 
+    /// Whether its slices end only once it sleeps, so that its clock is exact. One that polls never does.
+    pub fn is_awaited(&self, cx: &Context<'_>) -> bool {
+        cx.scheduled.lead_in_ns > 0 && !self.profile.polls && cx.testbed.is_one_machine()
+    }
+
     /// Traffic as one turn among other servers' turns.
     pub fn slice(
         &self,
@@ -305,15 +317,17 @@ impl ServerProcess {
         phase: Phase,
         without_stalls: bool,
     ) -> Result<Measured, Halt> {
-        let Scheduled { cell, sampling, lead_in_ns, .. } = *cx.scheduled;
-        // The clock of a thread that never sleeps cannot be read exactly after a lead-in.
-        let lead_in = Duration::from_nanos(if self.profile.polls { 0 } else { lead_in_ns });
+        let Scheduled { cell, sampling, lead_in_ns, steady, .. } = *cx.scheduled;
+        let (lead_in, awaits_loops) = (Duration::from_nanos(lead_in_ns), self.is_awaited(cx));
+        let phase = Phase { steady_after: steady.then_some(lead_in), ..phase };
+        let lead_in = if awaits_loops && !steady { lead_in } else { Duration::ZERO };
         // At a fixed rate, delayed acknowledgements are part of the traffic.
         self.run(
             cx,
             phase,
             Extras {
                 lead_in,
+                awaits_loops,
                 without_stalls,
                 acknowledge: sampling == Sampling::Slices && !cell.is_paced(),
             },

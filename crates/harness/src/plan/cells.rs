@@ -10,8 +10,8 @@ use super::choices::{Axes, Choices, Offer, WaitChoice};
 
 const CELLS_MAX: usize = 1000;
 
-/// Every combination of each grid's axes, once.
-pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
+/// Every combination of each grid's axes, once. `capacity` is the placement that stands for `padded`.
+pub fn of(grids: &[Axes], choices: &Choices, capacity: Placement) -> anyhow::Result<Vec<Cell>> {
     fn vary<T: Copy>(
         cells: &mut Vec<Cell>,
         values: &Option<Vec<T>>,
@@ -30,11 +30,14 @@ pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
 
     let workers = choices.server_cpus.as_ref().map_or(1, |cpus| cpus.len() as u64);
     let waits = choices.client_wait.clone().filter(|waits| waits.len() > 1);
-    let (mut all, mut refused_bursts) = (Vec::new(), None);
+    let (mut all, mut refused) = (Vec::new(), None);
     for axes in grids {
         let mut cells = vec![Cell { workers, ..Cell::new(Placement::Split, 256, 64) }];
-        let placements = axes.placements.clone().or(Some(vec![Placement::Burst, Placement::Split]));
+        let placements =
+            axes.placements.clone().or(Some(vec![Placement::Padded, Placement::Split]));
         vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
+        let padded = cells.iter_mut().filter(|cell| cell.placement == Placement::Padded);
+        padded.for_each(|cell| cell.placement = capacity);
         vary(&mut cells, &axes.traffic, |cell, it| cell.traffic = it)?;
         vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
         vary(&mut cells, &axes.sizes, |cell, it| cell.size_bytes = it)?;
@@ -53,8 +56,8 @@ pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
         })?;
         for cell in cells {
             let cell = (recipe(&cell).fit)(cell).map_err(usage)?;
-            if let Some(reason) = against_bursts(&cell, choices) {
-                refused_bursts = refused_bursts.or(axes.placements.is_some().then_some(reason));
+            if let Some(reason) = against_capacity(&cell, choices) {
+                refused = refused.or(axes.placements.is_some().then_some((cell.placement, reason)));
                 continue;
             }
             if !all.contains(&cell) {
@@ -63,11 +66,11 @@ pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
         }
         refuse_too_many(all.len())?;
     }
-    if let Some(reason) = refused_bursts
-        && all.iter().all(|cell| cell.placement != Placement::Burst)
+    if let Some((placement, reason)) = refused
+        && all.iter().all(|cell| cell.placement != placement)
     {
         return Err(usage(format!(
-            "a burst means nothing {reason}; use --placements split or shared"
+            "the {placement} placement means nothing {reason}; use --placements split or shared"
         )));
     }
     all.retain(|cell| !(cell.churn && cell.pipeline > 1));
@@ -84,13 +87,13 @@ pub fn of(grids: &[Axes], choices: &Choices) -> anyhow::Result<Vec<Cell>> {
     Ok(all)
 }
 
-/// Why a cell in the burst placement cannot be measured, if it cannot.
-fn against_bursts(cell: &Cell, choices: &Choices) -> Option<&'static str> {
+/// Why a cell cannot be measured with padding or in bursts, if that is asked for and it cannot.
+fn against_capacity(cell: &Cell, choices: &Choices) -> Option<&'static str> {
     let (recipe, service) = (recipe(cell), &choices.service);
     let reasons = [
         (cell.is_paced(), "at a fixed rate"),
         (matches!(choices.metric, Some(Metric::LatencyP50 | Metric::LatencyP99)), "for latency"),
-        (cell.workers > 1, "with several workers, since it holds one CPU"),
+        (cell.workers > 1, "with several workers, since it measures one core"),
         (recipe.evicts(), "where the server waits for a disk"),
         (
             recipe.upstream.is_some() || service.upstream.is_some(),
@@ -98,7 +101,7 @@ fn against_bursts(cell: &Cell, choices: &Choices) -> Option<&'static str> {
         ),
         (!service.attach.is_empty(), "for an attached server, which is not pinned"),
     ];
-    reasons.into_iter().find(|it| it.0 && cell.placement == Placement::Burst).map(|it| it.1)
+    reasons.into_iter().find(|it| it.0 && cell.placement.is_capacity()).map(|it| it.1)
 }
 
 fn refuse_too_many(cells: usize) -> anyhow::Result<()> {

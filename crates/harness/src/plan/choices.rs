@@ -58,7 +58,7 @@ pub struct Axes {
     /// Message sizes, each 1 to 16MiB
     #[arg(long, value_name = "SIZE,…", value_delimiter = ',', value_parser = units::message_size)]
     pub sizes: Option<Vec<u64>>,
-    /// How to measure: capacity in bursts, end to end on separate CPUs (split), or CPU on a shared core [default: burst,split]
+    /// How to measure: capacity with padding or in bursts, end to end on separate CPUs (split), or CPU on a shared core [default: padded,split; burst,split where a server cannot be padded]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     pub placements: Option<Vec<Placement>>,
     /// Fixed rates: messages a second (20k), or a share of the baseline's capacity (50%)

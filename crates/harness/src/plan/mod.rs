@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use onecore_model::cell::{ClientEngine, ClientWait, Placement};
 use onecore_model::exit::usage;
-use onecore_model::plan::{CONTROL, Method, Plan};
+use onecore_model::plan::{CONTROL, Entry, Method, Plan};
 use onecore_model::units::DURATION_MAX;
 use onecore_model::workload::{Fixture, own, recipe};
 use onecore_model::{input, store};
@@ -144,6 +144,10 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     }
     let upstream_traffic = service.upstream.as_ref().and_then(|it| it.traffic);
     choices.axes.traffic = choices.axes.traffic.or(upstream_traffic.map(|it| vec![it]));
+    if name == "service" && !user.server.is_empty() && user.server.iter().all(Entry::can_be_padded)
+    {
+        choices.axes.placements = None;
+    }
     let (offered, preset_axes) = (std::mem::take(&mut choices.server), choices.axes.clone());
     choices.overlay(&user);
     if until_decided {
@@ -163,20 +167,35 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         ([], grids) => grids.iter().map(|grid| layers(grid, false)).collect(),
         (grids, _) => grids.iter().map(|grid| layers(grid, true)).collect(),
     };
-    let cells = cells::of(&grids, &choices)?;
+    let placements_named =
+        user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
+    let mut cells = cells::of(&grids, &choices, Placement::Padded)?;
+    let (mut servers, baseline) = servers::choose(&choices, &offered, &cells)?;
+    if cells.iter().any(|cell| cell.placement == Placement::Padded)
+        && let Some(Entry { name, .. }) = servers.iter().find(|it| !it.can_be_padded())
+    {
+        if placements_named {
+            return Err(usage(format!(
+                "server `{name}` cannot be padded; give it {{work}} or {{work_ns}} to burn on each message, in place of any --work or {{spare_cpu}}, or use --placements burst,split"
+            )));
+        }
+        cells = cells::of(&grids, &choices, Placement::Burst)?;
+    }
     let client_wait = match choices.client_wait.as_deref() {
         Some([only]) => only.fixed(),
         _ => None,
     };
-    let has = |placement| cells.iter().all(|cell| cell.placement == placement);
+    let all_are = |test: fn(Placement) -> bool| cells.iter().all(|cell| test(cell.placement));
     match client_wait.filter(|_| user.client_wait.is_some()) {
-        Some(ClientWait::Poll) if has(Placement::Shared) => {
+        Some(ClientWait::Poll) if all_are(|it| it == Placement::Shared) => {
             return Err(usage(
                 "a client that shares the server's CPU must sleep; leave out --client-wait",
             ));
         }
-        Some(ClientWait::Sleep) if has(Placement::Burst) => {
-            return Err(usage("in bursts the client always polls; add --placements split"));
+        Some(ClientWait::Sleep) if all_are(Placement::is_capacity) => {
+            return Err(usage(
+                "with padding or in bursts the client always polls; add --placements split",
+            ));
         }
         _ => {}
     }
@@ -192,7 +211,6 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     if disk_file_bytes < *onecore_model::units::MESSAGE_BYTES.end() {
         return Err(usage("--disk-file-size must be 16MiB or more"));
     }
-    let (mut servers, baseline) = servers::choose(&choices, &offered, &cells)?;
     // So that the plan can be repeated from any folder.
     let here = std::env::current_dir().ok().filter(|_| choices.remote.server_host.is_none());
     let anchored =
@@ -240,9 +258,7 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
         remote_server: choices.remote.server_host.is_some(),
         remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
     };
-    let placements_fixed = user.axes.placements.is_some()
-        || !service.attach.is_empty()
-        || file.grids.iter().any(|it| it.placements.is_some());
+    let placements_fixed = placements_named || !service.attach.is_empty();
     Ok(Request { plan, choices, placements_fixed })
 }
 
@@ -304,13 +320,31 @@ mod tests {
         assert_eq!(names, ["threads", "epoll", "uring", "uring-tuned", "control"]);
         assert_eq!(
             (plan.cells.len(), plan.method),
-            (16, Method::Slices { budget_ns: 110_000_000_000 })
+            (16, Method::Slices { budget_ns: 115_000_000_000 })
         );
         let full = request("preset = 'full'", "").unwrap().plan.method;
         assert_eq!(
             full,
             Method::Runs { runs: 9, duration_ns: 3_000_000_000, warmup_ns: 1_000_000_000 }
         );
+    }
+
+    #[test]
+    fn the_default_pads_only_where_every_server_can_be_padded() {
+        let first = |file| request(file, "").unwrap().plan.cells[0].placement;
+        let padded = [
+            "",
+            "traffic = 'plaintext'",
+            "server = 'a=a {port} {work}'",
+            "server = 'a=a {port} {work_ns}'\nrequest = '/'",
+        ];
+        assert_eq!(padded.map(first), [Placement::Padded; 4]);
+        let others = [
+            "server = 'a=a {port}'",
+            "server = 'a=echo-epoll --work 1us'",
+            "preset = 'features'\nserver = 'a=a {port}'",
+        ];
+        assert_eq!(others.map(first), [Placement::Burst; 3]);
     }
 
     #[test]
@@ -366,6 +400,7 @@ mod tests {
             ("rates = 5000", "placements = 'burst,split'", "means nothing at a fixed rate"),
             ("client-wait = 'poll'", "placements = 'shared'", "must sleep"),
             ("client-wait = 'sleep'", "placements = 'burst'", "always polls"),
+            (mine, "placements = 'padded'", "cannot be padded; give it {work}"),
         ];
         for (file, flags, remedy) in cases {
             let problem = request(file, flags).err().unwrap().to_string();

@@ -12,6 +12,11 @@ use serde::{Deserialize, Serialize};
 pub enum Problem {
     NoSpareCpu,
     NotToldOfWork,
+    /// Told to burn so much more on each message, its CPU grew by another amount.
+    IgnoresPadding {
+        asked_ns: u64,
+        burnt_ns: f64,
+    },
     NotToldOfRoot,
     CannotRun(io::Error),
     EndedEarly(std::process::ExitStatus),
@@ -51,6 +56,12 @@ impl fmt::Display for Problem {
             ),
             Self::NotToldOfWork => f.write_str(
                 "this cell adds work to each message; pass {work} or {work_ns} to the server",
+            ),
+            Self::IgnoresPadding { asked_ns, burnt_ns } => write!(
+                f,
+                "its cost does not follow its padding: told to burn {} µs more on each message, it used {:.1} µs more CPU; make it spin for {{work}} once for each message, or use --placements burst,split",
+                asked_ns / 1000,
+                burnt_ns / 1e3
             ),
             Self::NotToldOfRoot => f.write_str("this cell asks for files; pass {root} to the server"),
             Self::CannotRun(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -110,6 +121,7 @@ impl From<Problem> for Refusal {
             problem,
             Problem::NoSpareCpu
                 | Problem::NotToldOfWork
+                | Problem::IgnoresPadding { .. }
                 | Problem::NotToldOfRoot
                 | Problem::ChildrenNotCounted
         );

@@ -73,10 +73,10 @@ impl Launch {
         // Behind `--upstream`, the work and the files are the upstream's.
         let only_relays = self.upstream.is_some() && recipe(&self.cell).upstream.is_none();
         let (entry, black_box) = (&self.entry, !self.entry.is_built_in() && !only_relays);
-        let works = entry.mentions("{work}") || entry.mentions("{work_ns}");
+
         if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
             Some(Problem::NoSpareCpu)
-        } else if black_box && self.cell.work_ns > 0 && !works {
+        } else if black_box && self.cell.work_ns > 0 && !entry.is_told_of_work() {
             Some(Problem::NotToldOfWork)
         } else if black_box && recipe(&self.cell).needs_document_root() && !entry.mentions("{root}")
         {

@@ -64,7 +64,9 @@ impl<'a> Layout<'a> {
             let problem = self.cpus(&unplaced, &Cell { workers: 1, ..cell }).err();
             let placement = match (&problem, cell.placement) {
                 (None, placement) | (_, placement @ Placement::Alone) => placement,
-                (Some(_), Placement::Burst | Placement::Split) if self.client_hosts.is_empty() => {
+                (Some(_), Placement::Padded | Placement::Burst | Placement::Split)
+                    if self.client_hosts.is_empty() =>
+                {
                     Placement::Shared
                 }
                 (Some(_), _) => Placement::Split,
@@ -110,7 +112,7 @@ impl<'a> Layout<'a> {
         let fits = self.client_machines().iter().all(|host| quota_allows(host, busy_cpus));
         let usual = if fits && !shares_a_cpu { ClientWait::Poll } else { ClientWait::Sleep };
         match cell.placement {
-            Placement::Burst => ClientWait::Poll,
+            Placement::Padded | Placement::Burst => ClientWait::Poll,
             Placement::Shared | Placement::Alone => ClientWait::Sleep,
             Placement::Split | Placement::SplitWide => {
                 cell.client_wait.or(plan.client_wait).unwrap_or(usual)
@@ -166,7 +168,7 @@ impl<'a> Layout<'a> {
             (Placement::Burst | Placement::Shared, Some(_)) => {
                 return Err("client and server are on different hosts".into());
             }
-            (Placement::Burst, None) if !quota_allows(host, 2) => {
+            (Placement::Padded | Placement::Burst, None) if !quota_allows(host, 2) => {
                 return Err("it keeps two CPUs busy, which the cgroup quota does not allow".into());
             }
             (Placement::Shared, None) if workers > 1 => {
@@ -188,7 +190,12 @@ impl<'a> Layout<'a> {
                     .filter(|&spare| wanted && cpus::spare(host, &server, &[spare]).is_some());
                 let free =
                     cpus::for_client(host, &server, spare, placement == Placement::SplitWide);
-                client_cpus(plan, placement, workers, free)?
+                let mut client = client_cpus(plan, placement, workers, free)?;
+                // Its threads must poll, and padding makes up for having fewer.
+                while placement == Placement::Padded && !quota_allows(host, 1 + client.len()) {
+                    client.0.pop();
+                }
+                client
             }
         };
         let split = cell.placement != Placement::Shared;

@@ -7,7 +7,7 @@ mod draft;
 pub mod layout;
 mod restarts;
 pub mod runs;
-mod slices;
+pub mod slices;
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ pub fn restart_groups(plan: &Plan, schedule: &[Scheduled]) -> Vec<Vec<usize>> {
             cell.placement,
             it.cpus.clone(),
             it.sampling,
-            cell.work_ns,
+            it.padded_cell().work_ns,
             size,
             recipe.server_args,
             recipe.fixture,

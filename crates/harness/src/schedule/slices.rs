@@ -38,10 +38,18 @@ pub fn are_fair(plan: &Plan, cell: &Cell, profiles: &[Profile]) -> bool {
 pub fn draft(plan: &Plan, it: &mut Scheduled, share_ns: u64) {
     let (cell, recipe) = (&it.cell, recipe(&it.cell));
     // A lead-in could hide a server's own pause, and would blur who pays for closing.
-    let leads_in = !plan.has_black_box() && !cell.churn && recipe.driver != Driver::SelfDriven;
+    let is_padded = cell.placement == Placement::Padded;
+    let leads_in =
+        (is_padded || !plan.has_black_box()) && !cell.churn && recipe.driver != Driver::SelfDriven;
+    let is_for_rate = plan.metric_of(cell) == Metric::Throughput && !cell.is_paced();
+    it.steady = leads_in
+        && !recipe.evicts()
+        && (is_padded || cell.placement.is_end_to_end() && is_for_rate);
     let slice_ns = match cell.placement {
         _ if !leads_in || recipe.evicts() => LONG_SLICE_NS,
-        Placement::Burst | Placement::Shared if !cell.is_paced() => SHORT_SLICE_NS,
+        Placement::Padded | Placement::Burst | Placement::Shared if !cell.is_paced() => {
+            SHORT_SLICE_NS
+        }
         _ => SPLIT_SLICE_NS,
     };
     it.sampling = Sampling::Slices;

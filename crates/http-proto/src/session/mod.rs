@@ -71,6 +71,8 @@ pub struct Session {
     for_upstream: Vec<u8>,
     /// See [`Session::is_cut_short`].
     was_cut: bool,
+    /// See [`Session::take_requests`].
+    requests: usize,
 }
 
 impl Session {
@@ -113,6 +115,12 @@ impl Session {
         }
         let is_short = matches!(self.state, State::Head) && out.len() < out_max;
         self.examined = if is_short { self.held.len() } else { 0 };
+    }
+
+    /// How many requests have begun since this was last asked.
+    #[inline]
+    pub fn take_requests(&mut self) -> usize {
+        mem::take(&mut self.requests)
     }
 
     /// All the output so far has been sent.
@@ -249,6 +257,7 @@ impl Session {
                     return Ok(false);
                 };
                 self.has_blank_lines = false;
+                self.requests += 1;
                 match head.route {
                     _ if !head.expects_continue => {}
                     // The peer may or may not send the body now, so the framing is lost.

@@ -1,9 +1,7 @@
 //! Messages that come back as they were sent.
 
-use std::time::Duration;
-
 use crate::cell::Cell;
-use crate::units::show_duration;
+
 use crate::workload::{BuiltIn, Driver, Exchange, Recipe, Servers, word};
 
 const SERVERS: Servers = Servers {
@@ -23,11 +21,10 @@ const SERVERS: Servers = Servers {
 };
 
 pub fn recipe(cell: &Cell) -> Recipe {
-    let work = show_duration(Duration::from_nanos(cell.work_ns));
-    let work = [word("--work"), word(work), word("--work-per"), word(cell.size_bytes)];
+    let work_per = [word("--work-per"), word(cell.size_bytes)];
     Recipe {
         servers: &SERVERS,
-        server_args: if cell.work_ns > 0 { work.into() } else { Vec::new() },
+        server_args: if cell.work_ns > 0 { work_per.into() } else { Vec::new() },
         driver: Driver::Client(Exchange::Bytes { size_bytes: cell.size_bytes }),
         upstream: None,
         fixture: None,

@@ -26,7 +26,7 @@ const SERVERS: Servers = Servers {
 
 pub fn plaintext() -> Recipe {
     Recipe {
-        fit: |cell| without_work(Cell { size_bytes: PLAINTEXT.len() as u64, ..cell }),
+        fit: |cell| Ok(Cell { size_bytes: PLAINTEXT.len() as u64, ..cell }),
         ..request(Exchange::Get { path: "/plaintext".into(), body: PLAINTEXT.into() })
     }
 }
@@ -53,10 +53,6 @@ pub fn request(exchange: Exchange) -> Recipe {
         upstream: None,
         fixture: None,
         from_device_min: None,
-        fit: without_work,
+        fit: Ok,
     }
-}
-
-pub fn without_work(cell: Cell) -> Result<Cell, &'static str> {
-    if cell.work_ns > 0 { Err("--work is for echo traffic; leave it out") } else { Ok(cell) }
 }

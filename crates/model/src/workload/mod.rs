@@ -13,14 +13,17 @@ pub mod own;
 pub mod proxy;
 pub mod sectors;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cell::{Cell, Traffic};
 use crate::mix::Mix;
 use crate::plan::{Entry, Plan};
+use crate::units::show_duration;
 
 pub fn recipe(cell: &Cell) -> Recipe {
-    match cell.traffic {
+    let mut recipe = match cell.traffic {
         Traffic::Echo => echo::recipe(cell),
         Traffic::Plaintext => http::plaintext(),
         Traffic::Post => http::post(cell),
@@ -31,7 +34,12 @@ pub fn recipe(cell: &Cell) -> Recipe {
         Traffic::Proxy => proxy::alone(),
         Traffic::Mixed => proxy::mixed(cell),
         Traffic::Request | Traffic::Send => own::recipe(),
+    };
+    if cell.work_ns > 0 {
+        let work = show_duration(Duration::from_nanos(cell.work_ns));
+        recipe.server_args.splice(..0, [word("--work"), word(work)]);
     }
+    recipe
 }
 
 /// All that the harness needs to know to run one cell.

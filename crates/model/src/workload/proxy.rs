@@ -8,10 +8,7 @@ pub const PATH: &str = "api/reply.bin";
 pub const REPLY_BYTES: u64 = 1 << 10;
 
 pub(crate) fn alone() -> Recipe {
-    Recipe {
-        fit: |cell| http::without_work(Cell { size_bytes: REPLY_BYTES, ..cell }),
-        ..beside_files(0, 0)
-    }
+    Recipe { fit: |cell| Ok(Cell { size_bytes: REPLY_BYTES, ..cell }), ..beside_files(0, 0) }
 }
 
 pub(crate) fn mixed(cell: &Cell) -> Recipe {

@@ -12,6 +12,7 @@ mod headroom;
 mod http;
 mod http_limits;
 mod kernels;
+mod padding;
 mod page;
 mod planted;
 mod privacy;

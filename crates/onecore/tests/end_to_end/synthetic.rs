@@ -65,8 +65,13 @@ pub fn synthetic(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
 /// All but `new` are built in.
 pub fn synthetic_of(servers: &[&'static str], cell: Value, change: impl Fn(&mut Made)) -> Sweep {
     let mut run: Value = serde_json::from_str(include_str!("../runs/format-2/run.json")).unwrap();
-    let command =
-        |name| if name == "new" { json!(["./new", "{port}"]) } else { json!(["echo-epoll"]) };
+    let command = |name| match name {
+        "new" => json!(["./new", "{port}"]),
+        "threads" => json!(["echo-threads"]),
+        "uring" => json!(["echo-uring"]),
+        "uring-tuned" => json!(["echo-uring", "--mode", "tuned"]),
+        _ => json!(["echo-epoll"]),
+    };
     run["plan"]["servers"] =
         servers.iter().map(|&name| json!({"name": name, "command": command(name)})).collect();
     (run["plan"]["cells"], run["servers"]) = (json!([cell]), json!([]));

@@ -15,6 +15,7 @@ use super::gate::Loss;
 use super::limit;
 use super::series::Series;
 use super::service::NoBound;
+use super::time::{self, Time};
 use crate::analysis::doubt::Doubt;
 use crate::analysis::evidence::{
     ControlVariate, Pairs, Sensitivity, charged, counts, cpu_us, is_late,
@@ -58,6 +59,7 @@ impl Analysis<'_> {
         };
         let row = |series: &Series<'_>| {
             let mut row = cell.figures(series);
+            row.time_us = Time::of(&row, self.own_us(&row), &self.run.host);
             if series.problem.is_some() || series.entry.role != Role::Ranked {
                 return row;
             }
@@ -78,6 +80,9 @@ impl Analysis<'_> {
         };
         let mut rows: Vec<_> = all.iter().map(row).collect();
         let base = all.iter().position(|it| it.entry.name == self.baseline);
+        if let Some(baseline) = base.map(|at| rows[at].clone()) {
+            rows.iter_mut().for_each(|row| row.pair_with(&baseline, &self.run.host));
+        }
         if let Some((limit, base)) = self.run.fail_if_worse.zip(base) {
             for (at, series) in all.iter().enumerate().filter(|it| it.1.entry.role == Role::Ranked)
             {
@@ -89,6 +94,15 @@ impl Analysis<'_> {
             }
         }
         rows
+    }
+
+    fn own_us(&self, row: &Row) -> Option<f64> {
+        let kind = |cell: Cell| Cell { connections: 0, ..cell.workload() };
+        let alike = self.run.schedule.iter().filter(|it| kind(it.cell) == kind(row.cell));
+        time::own_us(alike.flat_map(|it| {
+            let trials = self.trials.get(&(it.cell, row.server.as_str()));
+            trials.into_iter().flatten().map(|trial| (*trial, it.padding_ns))
+        }))
     }
 }
 
@@ -144,7 +158,7 @@ impl Comparisons<'_> {
                 Metric::Throughput
                     if !cell.is_paced() && self.scheduled.client_wait == ClientWait::Poll =>
                 {
-                    series.client_is_busy || series.take_turns
+                    series.polling_client_limits
                 }
                 Metric::Throughput if !cell.is_paced() => Sensitivity::shows_limit(
                     Sensitivity::of(&pooled),
@@ -161,6 +175,8 @@ impl Comparisons<'_> {
         let (cell, trials) = (self.scheduled.cell, series.trials);
         let mut row = Row::empty(&series.entry.name, cell, self.metric);
         row.calls_per_request = self.trace(series).map(|it| it.per_request().into_iter().collect());
+        row.padding_us =
+            (cell.placement == Placement::Padded).then_some(self.scheduled.padding_ns as f64 / 1e3);
         row.trials = trials.len();
         row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
         row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
@@ -170,7 +186,7 @@ impl Comparisons<'_> {
         row.error_replies = (cell.traffic == Traffic::Send)
             .then(|| row.problem.as_ref().map_or(0, |it| it.matches(ERROR_REPLY).count()));
         if !series.kept.is_empty() {
-            row.measure(&series.kept, self.run.host.tick_ns);
+            row.measure(&series.kept, self.scheduled, self.run.host.tick_ns);
             let age_ns =
                 |it: &&Trial| it.warmup.as_ref().map_or(0, |it| it.wall_ns) + it.total().wall_ns;
             let oldest_ns =
@@ -283,12 +299,17 @@ impl Comparisons<'_> {
         doubts.extend(
             (ages || may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
         );
-        row.doubts = doubts.into_iter().collect();
-
         let evidence = self.evidence(series, baseline, self.metric);
+        let is_copy =
+            [series, baseline].iter().all(|it| self.run.plan.is_baseline_or_copy(it.entry));
+        let may_err = cell.placement == Placement::Burst && !is_copy;
+        let is_near = evidence.ratio.is_some_and(judge::is_within_burst_error);
+        doubts.extend((may_err && is_near).then_some(Doubt::BurstError));
+        row.doubts = doubts.into_iter().collect();
         (row.verdict, row.bound) = judge(evidence, &row.doubts);
         row.set_ratio(evidence.ratio);
         let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
+        row.cpu_ratio = cpu.map(|it| it.value);
         let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));
         let over = cpu.zip(baseline_us).map(|(ratio, us)| us / ratio.value - us);
         row.service.cpu_us_over_baseline = over.filter(|it| it.is_finite());

@@ -12,6 +12,7 @@ pub enum Doubt {
     PageCache,
     Disturbed,
     UpstreamBound,
+    BurstError,
     ControlDiffers,
     Slower,
     Stalls,
@@ -55,6 +56,9 @@ impl Doubt {
             Self::Disturbed => "too few trials were undisturbed; run again on a quieter machine",
             Self::UpstreamBound => {
                 "the upstream was the limit; use a faster one, or --placements shared"
+            }
+            Self::BurstError => {
+                "bursts can be off by 16%, which could reverse so small a difference; give each server {work} to burn, so that it can be padded"
             }
             Self::Attached => {
                 "an attached server's samples are blocks of time, so they miss the variation between restarts"

@@ -1,13 +1,13 @@
 //! What the trials of a cell show: paired ratios, who the client limits, and drift.
 
-use onecore_model::cell::Placement;
 use onecore_model::latency;
 use onecore_model::plan::Metric;
-use onecore_model::record::{Outcome, Slice, Trial};
+use onecore_model::record::{Outcome, Slice, SlowedSlice, Trial};
 use onecore_model::stats::{
     Estimate, SAMPLES_MIN, margin_factor, median, midmean, pooled_samples, sample,
     sequential_margin_factor, slope,
 };
+use std::borrow::Cow;
 
 /// A client is the limit if more than this share of its slowing may show in the rate.
 const SENSITIVITY_MAX: f64 = 0.5;
@@ -23,6 +23,26 @@ pub fn counts(trial: &Trial) -> bool {
     trial.outcome == Outcome::Valid && trial.set_aside.is_none() && !is_late(trial)
 }
 
+/// See [`Slice::corrected`].
+pub fn corrected(trial: &Trial, padding_ns: u64) -> Cow<'_, Trial> {
+    if padding_ns == 0 && trial.total().steady_ns == 0 {
+        return Cow::Borrowed(trial);
+    }
+    let round_trips = trial.usage.as_ref().map_or(0, |it| it.round_trips);
+    Cow::Owned(Trial {
+        slices: trial.slices.iter().map(|it| it.corrected(padding_ns)).collect(),
+        slowed_slices: trial
+            .slowed_slices
+            .iter()
+            .map(|it| SlowedSlice { slice: it.slice.corrected(padding_ns), ..*it })
+            .collect(),
+        whole_cpu_ns: trial
+            .whole_cpu_ns
+            .map(|ns| ns.saturating_sub(padding_ns.saturating_mul(round_trips))),
+        ..trial.clone()
+    })
+}
+
 /// The server's CPU per round trip in its slices, with a share of what it used between them.
 pub fn cpu_us(trial: &Trial) -> f64 {
     let round_trips = trial.usage.as_ref().map_or(0, |it| it.round_trips).max(1) as f64;
@@ -35,7 +55,7 @@ pub fn cpu_us(trial: &Trial) -> f64 {
 pub fn charged(trial: &Trial) -> Slice {
     let total = trial.total();
     let server_cpu_ns = (cpu_us(trial) * 1e3 * total.round_trips as f64).round() as u64;
-    let least_ns = if trial.cell.placement == Placement::Burst { server_cpu_ns } else { 0 };
+    let least_ns = if trial.cell.placement.is_capacity() { server_cpu_ns } else { 0 };
     Slice { server_cpu_ns, wall_ns: total.wall_ns.max(least_ns), ..total }
 }
 

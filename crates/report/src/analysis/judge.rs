@@ -47,6 +47,15 @@ pub fn judge(evidence: Evidence, doubts: &[Doubt]) -> (Verdict, Option<Bound>) {
     }
 }
 
+/// A saturated server finds the next request waiting, and in a burst it never does. Beside epoll,
+/// that has flattered threads by up to this much and cost plain io_uring nearly as much.
+pub const BURST_ERROR: f64 = 0.16;
+
+/// Whether bursts could have given this ratio to a server that is really on the other side of 1.
+pub fn is_within_burst_error(ratio: Estimate) -> bool {
+    ratio.interval.is_some_and(|(low, high)| low < 1.0 + BURST_ERROR && high > 1.0 - BURST_ERROR)
+}
+
 /// Whether two copies of one server were told apart, which shows a fault in the measurement.
 pub fn differs(control: Estimate) -> bool {
     matches!(Verdict::of(control, None), Verdict::Better | Verdict::Worse)

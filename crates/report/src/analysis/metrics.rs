@@ -11,9 +11,10 @@ pub struct Spec {
     pub title: &'static str,
     /// Over a table of its figures.
     pub heading: &'static str,
-    pub unit: &'static str,
+
     /// A column's heading where nothing else says what the unit is of.
     pub label: &'static str,
+    /// The server's own, with no regard to the baseline's.
     pub figure: fn(&Row) -> Option<f64>,
     pub show: fn(f64) -> String,
     pub higher_is_better: bool,
@@ -28,7 +29,7 @@ pub struct Spec {
 const P50: Spec = Spec {
     title: "median latency",
     heading: "Median latency in µs",
-    unit: "µs",
+
     label: "p50 µs",
     figure: |row| row.speed.p50_us,
     show: number,
@@ -45,7 +46,7 @@ pub fn spec(metric: Metric) -> Spec {
         Metric::Throughput => Spec {
             title: "throughput",
             heading: "Round trips a second",
-            unit: "trips/s",
+
             label: "trips/s",
             figure: |row| row.speed.round_trips_per_second,
             show: |rate| grouped(rate.round() as u64),
@@ -59,7 +60,7 @@ pub fn spec(metric: Metric) -> Spec {
         Metric::ServerCpu => Spec {
             title: "CPU per round trip",
             heading: "Server CPU per round trip in µs",
-            unit: "µs",
+
             label: "CPU µs",
             figure: |row| row.speed.cpu_us_per_round_trip,
             show: number,
@@ -103,6 +104,6 @@ impl Spec {
     }
 
     pub fn shown(&self, row: &Row) -> Option<String> {
-        (self.figure)(row).map(self.show)
+        row.paired_value.map(self.show)
     }
 }

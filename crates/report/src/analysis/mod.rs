@@ -1,5 +1,6 @@
 //! A run's rows, and the ways to go through them.
 
+mod answer;
 pub mod capacity;
 pub mod comparisons;
 pub mod doubt;
@@ -11,6 +12,7 @@ pub mod metrics;
 pub mod row;
 mod series;
 pub mod service;
+pub mod time;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -37,6 +39,7 @@ pub struct Report {
     /// The reasons for which any trial was set aside.
     pub(crate) set_aside_for: BTreeSet<String>,
     pub(crate) unfinished: bool,
+    pub(crate) trials_file: &'static str,
     /// The first warm-up after each start of a server, where its course was recorded.
     pub(crate) warmups: Vec<(String, Cell, Warmup)>,
 }
@@ -48,18 +51,20 @@ impl Report {
 
     /// With another of the run's servers as the baseline.
     pub fn against(records: &Records, baseline: &str) -> Self {
-        let mut trials = HashMap::<_, Vec<&Trial>>::new();
-
-        for trial in &records.trials {
+        let schedule = &records.run.schedule;
+        let padding: HashMap<_, _> = schedule.iter().map(|it| (it.cell, it.padding_ns)).collect();
+        let corrected = records.trials.iter().map(|it| evidence::corrected(it, padding[&it.cell]));
+        let (corrected, mut trials) = (Vec::from_iter(corrected), HashMap::<_, Vec<&Trial>>::new());
+        for trial in &corrected {
             trials.entry((trial.cell, trial.server.as_str())).or_default().push(trial);
         }
         let analysis = Analysis { run: &records.run, baseline, trials };
-        let schedule = &records.run.schedule;
         let ranked = records.run.plan.ranked();
         let all = schedule.iter().flat_map(|scheduled| analysis.cell(scheduled));
         let (mut rows, references): (Vec<_>, _) =
             all.partition(|row| ranked.clone().any(|it| it.name == row.server));
         excuse_client_bound(&mut rows);
+        answer::raise_capacities(&mut rows);
         let short = |(scheduled, rows): (&Scheduled, &[Row])| {
             rows.iter().any(|row| !row.has_problem() && row.trials < scheduled.restarts as usize)
         };
@@ -69,6 +74,7 @@ impl Report {
             baseline: baseline.into(),
             set_aside_for: records.trials.iter().filter_map(|it| it.set_aside.clone()).collect(),
             unfinished: schedule.is_empty() || schedule.iter().zip(cells).any(short),
+            trials_file: records.trials_file,
             warmups: first_warmups(&records.trials),
             rows,
             references,
@@ -136,24 +142,26 @@ impl Report {
         row.server != self.baseline && row.server != CONTROL
     }
 
-    /// The contenders' rows that have a ratio.
-    pub(crate) fn compared(&self) -> Vec<&Row> {
-        self.rows
-            .iter()
-            .filter(|row| self.is_contender(row) && row.ratio.is_some() && !row.has_problem())
-            .collect()
+    /// Whether it is a contender's row that has a ratio.
+    pub(crate) fn is_compared(&self, row: &Row) -> bool {
+        self.is_contender(row) && row.ratio.is_some() && !row.has_problem()
     }
 
     pub(crate) fn row(&self, cell: Cell, server: &str) -> Option<&Row> {
         self.rows.iter().find(|it| it.cell == cell && it.server == server)
     }
 
-    /// The measured cell nearest to 256 x 64 B in which the server always has work.
+    /// Of the summary's cells, the measured one nearest to 256 x 64 B.
     pub(crate) fn typical_cell(&self) -> &[Row] {
-        let cells = self.cells().filter(|rows| rows.iter().any(|row| !row.dots.is_empty()));
-        cells
-            .min_by_key(|rows| (rows[0].placement.is_end_to_end(), rows[0].distance_from_typical()))
-            .unwrap_or_default()
+        let answer = self.answer();
+        let measured = answer.iter().filter(|row| !row.dots.is_empty());
+        let cell = measured.min_by_key(|row| row.distance_from_typical()).map(|row| row.cell);
+        self.cells().find(|rows| Some(rows[0].cell) == cell).unwrap_or_default()
+    }
+
+    pub(crate) fn is_plain_ring(&self, server: &str) -> bool {
+        let mut entries = self.run.plan.servers.iter();
+        entries.any(|it| it.name == server && it.command == ["echo-uring"])
     }
 
     /// What a sentence calls a server: a built-in one by what it is, and any other by its name.
@@ -174,7 +182,7 @@ impl Report {
     }
 }
 
-/// A comparison that the client hides is left to the same workload in bursts or on a shared core.
+/// A comparison that the client hides is left to the same workload in another placement.
 fn excuse_client_bound(rows: &mut [Row]) {
     let workload = |row: &Row| {
         (row.server.clone(), Cell { placement: Placement::Split, client_wait: None, ..row.cell })

@@ -1,9 +1,10 @@
 //! One server's figures in one cell. Its fields are the JSON keys and the CSV columns.
 
 use onecore_model::cell::{Cell, ClientEngine, ClientWait, Placement, Traffic};
+use onecore_model::host::Host;
 use onecore_model::latency::{self, Histogram, Percentiles};
 use onecore_model::plan::Metric;
-use onecore_model::record::{Setup, Slice, Trial, Usage};
+use onecore_model::record::{Scheduled, Setup, Slice, Trial, Usage};
 use onecore_model::stats::{Estimate, Verdict, median, share_interval};
 use onecore_model::status::{Counter, Counters};
 use onecore_model::workload::recipe;
@@ -13,8 +14,9 @@ use super::gate::{Decision, Reason};
 use crate::analysis::doubt::Doubt;
 use crate::analysis::evidence::{Sensitivity, charged, cpu_us};
 use crate::analysis::judge::Bound;
-use crate::analysis::metrics::Spec;
+use crate::analysis::metrics::{Spec, spec};
 use crate::analysis::service::Service;
+use crate::analysis::time::{self, Time};
 
 /// Fewer timer ticks say too little of the split into user and system time.
 const TICKS_MIN: f64 = 10.0;
@@ -81,6 +83,18 @@ pub struct Row {
     pub miss_share: Option<f64>,
     /// With `--headroom`: how often it makes each system call.
     pub calls_per_request: Option<serde_json::Value>,
+    /// What was burnt on each message, and has been taken off the rate, the CPU and the ratios.
+    pub padding_us: Option<f64>,
+    /// The metric as it is shown: the baseline's figure, changed by `change`. Unlike a server's own
+    /// median, it holds none of the host's changes of speed that the baseline's does not.
+    pub paired_value: Option<f64>,
+    pub time_us: Option<Time>,
+    pub call_ns_to_lead: Option<f64>,
+    /// The same as `ratio` and `paired_value`, for CPU.
+    #[serde(skip)]
+    pub cpu_ratio: Option<f64>,
+    #[serde(skip)]
+    pub paired_cpu_us: Option<f64>,
     #[serde(skip)]
     pub gate_reason: Option<Reason>,
     #[serde(skip)]
@@ -183,12 +197,41 @@ impl Row {
         (self.change_low, self.change_high) = ends.map(|(a, b)| (a.min(b), a.max(b))).unzip();
     }
 
+    /// Fills in the figures that follow from the baseline's, once the ratios are known.
+    pub fn pair_with(&mut self, baseline: &Self, host: &Host) {
+        let paired = |figure: Option<f64>| figure.filter(|it| it.is_finite());
+        let theirs = baseline.paired_value.zip(self.change);
+        self.paired_value =
+            paired(theirs.map(|(it, change)| it * (1.0 + change))).or(self.paired_value);
+        let theirs = baseline.speed.cpu_us_per_round_trip.zip(self.cpu_ratio);
+        self.paired_cpu_us = paired(theirs.map(|(us, ratio)| us / ratio)).or(self.paired_cpu_us);
+        self.call_ns_to_lead = time::call_ns_to_lead(self, baseline, host);
+    }
+
+    /// A metric as tables and charts show it.
+    pub fn figure(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            _ if metric == self.ratio_metric => self.paired_value,
+            Metric::ServerCpu => self.paired_cpu_us,
+            _ => (spec(metric).figure)(self),
+        }
+    }
+
+    pub fn cpu_us(&self) -> Option<f64> {
+        self.figure(Metric::ServerCpu)
+    }
+
     pub fn set_gate(&mut self, reason: Option<Reason>) {
         (self.gate, self.gate_reason) = (reason.map(Reason::decision), reason);
     }
 
     pub fn estimate(&self) -> Option<Estimate> {
         Some(Estimate { value: self.ratio?, interval: self.ratio_low.zip(self.ratio_high) })
+    }
+
+    /// The size of the change at the near end of its interval.
+    pub fn least_change(&self) -> Option<f64> {
+        Some(self.change_low?.max(-self.change_high?).max(0.0))
     }
 
     /// Whether it was told to be the same as the baseline, better or worse.
@@ -228,14 +271,17 @@ impl Row {
     }
 
     /// Fills in the figures from the trials that count.
-    pub fn measure(&mut self, trials: &[&Trial], tick_ns: Option<u64>) {
+    pub fn measure(&mut self, trials: &[&Trial], scheduled: &Scheduled, tick_ns: Option<u64>) {
         self.retries = Some(trials.iter().map(|it| it.retries).sum());
         let (lookups, misses) =
             trials.iter().fold((0, 0), |sum, it| (sum.0 + it.lookups, sum.1 + it.misses));
         self.miss_share = (lookups > 0).then(|| misses as f64 / lookups as f64);
         self.latency = merged(trials, |trial| &trial.latency);
         self.speed = Speed::of(trials, &self.cell, self.latency.as_ref());
-        self.causes = Causes::of(trials, &self.cell, self.speed.cpu_us_per_round_trip, tick_ns);
+        self.causes = Causes::of(trials, scheduled, self.speed.cpu_us_per_round_trip, tick_ns);
+        self.paired_value = (Spec::of(self).figure)(self);
+        self.paired_cpu_us = self.speed.cpu_us_per_round_trip;
+
         let middle = |figure: fn(&Trial) -> Option<f64>| {
             median(&finite(trials.iter().filter_map(|it| figure(it))))
         };
@@ -310,7 +356,7 @@ impl Speed {
 impl Causes {
     pub(crate) fn of(
         trials: &[&Trial],
-        cell: &Cell,
+        Scheduled { cell, padding_ns, .. }: &Scheduled,
         cpu_us: Option<f64>,
         tick_ns: Option<u64>,
     ) -> Self {
@@ -329,11 +375,13 @@ impl Causes {
             .map(|(user, system)| user + system);
         let ticks = over(sampled_ns, tick_ns);
         let sampled_ns = sampled_ns.filter(|_| ticks.is_none_or(|it| it >= TICKS_MIN));
-        let part_of_cpu = |name| Some(cpu_us? * over(kernel.count(name), sampled_ns)?);
-        let system_shares = over(kernel.count(Counter::SystemNs), sampled_ns).zip(ticks);
-        let system_us = system_shares
-            .zip(cpu_us)
-            .map(|((share, ticks), us)| share_interval(share, ticks).map(|it| it * us));
+        // The ticks sampled the padding too, all of it as user time.
+        let of_cpu =
+            |share: f64| cpu_us.map(|us| (share * (us + *padding_ns as f64 / 1e3)).min(us));
+        let system_share = over(kernel.count(Counter::SystemNs), sampled_ns);
+        let system_us = system_share.and_then(of_cpu);
+        let ends =
+            system_share.zip(ticks).map(|(share, ticks)| share_interval(share, ticks).map(of_cpu));
         let per_connection = |field: fn(Setup) -> u64| {
             let totals = finite(usages.iter().filter_map(|usage| Some(field(usage.setup?) as f64)));
             median(&totals).map(|total| total / cell.open_connections() as f64)
@@ -345,10 +393,10 @@ impl Causes {
             median(&finite(usages.iter().filter_map(of)))
         };
         Self {
-            user_us_per_round_trip: part_of_cpu(Counter::UserNs),
-            system_us_per_round_trip: part_of_cpu(Counter::SystemNs),
-            system_us_per_round_trip_low: system_us.map(|it| it[0]),
-            system_us_per_round_trip_high: system_us.map(|it| it[1]),
+            user_us_per_round_trip: cpu_us.zip(system_us).map(|(all, system)| all - system),
+            system_us_per_round_trip: system_us,
+            system_us_per_round_trip_low: ends.and_then(|it| it[0]),
+            system_us_per_round_trip_high: ends.and_then(|it| it[1]),
             syscalls_per_round_trip: each(own.count(Counter::Syscalls)),
             context_switches_per_round_trip: each(kernel.count(Counter::ContextSwitches)),
             messages_per_wakeup: over(round_trips, own.count(Counter::Wakeups)),

@@ -26,8 +26,8 @@ pub struct Series<'a> {
     pub client_is_busy: bool,
     /// It is idle for most of the time, and the server is not.
     pub client_waits: bool,
-    /// Server and client each wait for the other, as on a single connection.
-    pub take_turns: bool,
+    /// If the client polled, it held the server back in most trials.
+    pub polling_client_limits: bool,
     pub client_is_late: bool,
     pub aged: Option<Aged>,
 }
@@ -63,11 +63,13 @@ impl<'a> Series<'a> {
         let kept = if disturbed { valid.to_vec() } else { undisturbed };
         let client_is_late =
             trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
-        let (speed, causes) = (Speed::of(&kept, cell, None), Causes::of(&kept, cell, None, None));
+        let (speed, causes) =
+            (Speed::of(&kept, cell, None), Causes::of(&kept, scheduled, None, None));
         let from_device = recipe(cell).from_device_min.zip(causes.from_device);
         let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
         let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
         let is_capacity = run.plan.metric_of(cell) == Metric::Throughput;
+        let limited = kept.iter().filter(|it| it.total().is_limited_by_polling_client(cell));
         let held_back =
             kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
         let waited_us = match cell.is_paced() {
@@ -109,7 +111,7 @@ impl<'a> Series<'a> {
                 .collect(),
             client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
             client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
-            take_turns: !server_is_busy && speed.client_busy.is_some_and(|busy| busy > 0.25),
+            polling_client_limits: 2 * limited.count() > kept.len(),
             client_is_late,
             aged: server(checked).and_then(|it| it.aged),
             kept,

@@ -42,10 +42,10 @@ impl Axis {
         }
     }
 
-    /// Around 1.
-    pub fn ratios(title: &str, values: &[f64]) -> Self {
+    /// In percent, around 0.
+    pub fn changes(title: &str, values: &[f64]) -> Self {
         let (low, high) = bounds(values);
-        Self::linear(title, (low - 0.02).clamp(0.0, 0.95), (high + 0.02).max(1.05))
+        Self::linear(title, (low - 2.0).clamp(-100.0, -5.0), (high + 2.0).max(5.0))
     }
 
     /// Up to `end` exactly, which need not be a tick.

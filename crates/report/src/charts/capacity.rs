@@ -1,7 +1,5 @@
 //! The capacity table as a chart: workloads down, servers across.
 
-use onecore_model::cell::Placement;
-
 use super::ratio_map::tile;
 use super::{Axis, Chart, Mark, Panel, Topic};
 use crate::analysis::Report;
@@ -14,19 +12,21 @@ const CONTENDERS_MAX: usize = 3;
 const CELLS_MAX: usize = 10;
 
 pub fn chart(report: &Report) -> Vec<Chart> {
-    let cells: Vec<_> =
-        report.cells().filter(|rows| rows[0].placement == Placement::Burst).collect();
+    let answer = report.answer();
+    let cells: Vec<_> = answer.chunk_by(|a, b| a.cell == b.cell).collect();
+    if !answer.iter().any(|row| row.placement.is_capacity()) {
+        return Vec::new();
+    }
     let contenders: Vec<_> = report.contenders().collect();
     if !(2..=CELLS_MAX).contains(&cells.len()) || !(1..=CONTENDERS_MAX).contains(&contenders.len())
     {
         return Vec::new();
     }
-    let (spec, mut marks, mut shown) = (Spec::of(&cells[0][0]), Vec::new(), Vec::new());
+    let (spec, mut marks, mut shown) = (Spec::of(cells[0][0]), Vec::new(), Vec::new());
     for (y, rows) in (0..).map(f64::from).zip(&cells) {
-        let find = |server: &str| rows.iter().find(|row| row.server == server);
-        let figure = find(&report.baseline).and_then(spec.figure);
-        let figure = figure.map(if spec.higher_is_better { show::compact } else { show::number });
-        marks.push(Mark::Label((-0.8, y), figure.unwrap_or("-".into())));
+        let find = |server: &str| rows.iter().copied().find(|row| row.server == server);
+        let figure = find(&report.baseline).and_then(|row| spec.shown(row));
+        marks.push(Mark::Label((-0.9, y), figure.unwrap_or("-".into())));
         for (x, row) in (0..).map(f64::from).zip(contenders.iter().filter_map(|it| find(it))) {
             marks.extend(tile(row, (x, y)));
             shown.push(row);
@@ -34,9 +34,9 @@ pub fn chart(report: &Report) -> Vec<Chart> {
     }
     // The baseline's figures need a narrower column than the changes.
     let mut x = Axis::places("", contenders.iter().map(|it| show::shortened(it, 11)));
-    x.ticks.insert(0, (-0.8, show::shortened(&report.baseline, 7)));
-    x.range.start = -1.1;
-    let y = Axis::rows("", cells.iter().map(|rows| rows[0].cell.to_string()));
+    x.ticks.insert(0, (-0.9, show::shortened(&report.baseline, 7)));
+    x.range.start = -1.3;
+    let y = Axis::rows("", cells.iter().map(|rows| summary::label(rows[0], &answer)));
     let panel = Panel { title: format!("Change against {}", report.baseline), x, y, marks };
     let title = summary::title(&shown);
     let caption =

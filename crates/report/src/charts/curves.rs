@@ -3,13 +3,12 @@
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::latency::quantile_us;
 use onecore_model::plan::Metric;
-use onecore_model::record::{Sampling, Slice};
+use onecore_model::record::Sampling;
 use onecore_model::stats::{Estimate, Verdict};
 use onecore_model::units::show_size;
 use onecore_model::workload::axes;
 
-use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, placement_suffix};
-use crate::analysis::doubt::Doubt;
+use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic};
 use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
@@ -23,13 +22,19 @@ struct Figure {
     of: fn(&Row) -> Option<Estimate>,
 }
 
-fn over_trials(row: &Row, figure: fn(&Slice) -> f64) -> Option<Estimate> {
-    let logs = row
-        .dots
-        .iter()
-        .filter(|(_, counts)| *counts || row.doubts.contains(&Doubt::Disturbed))
-        .map(|(it, _)| figure(it).ln());
-    Estimate::from_logs(&logs.filter(|log| log.is_finite()).collect::<Vec<_>>())
+/// With the interval of its change against the baseline, if the row is judged by it.
+fn figure(row: &Row, metric: Metric) -> Option<Estimate> {
+    let value = row.figure(metric)?;
+    let end = |change: Option<f64>| Some(value * (1.0 + change?) / (1.0 + row.change?));
+    let interval = end(row.change_low).zip(end(row.change_high));
+    Some(Estimate { value, interval: interval.filter(|_| metric == row.ratio_metric) })
+}
+
+/// In percent.
+fn change(row: &Row) -> Option<Estimate> {
+    let value = 100.0 * row.change.filter(|_| row.verdict != Verdict::ClientBound)?;
+    let ends = row.change_low.zip(row.change_high);
+    Some(Estimate { value, interval: ends.map(|(low, high)| (100.0 * low, 100.0 * high)) })
 }
 
 fn at_fixed_rate(row: &Row, figure: Option<f64>) -> Option<Estimate> {
@@ -37,18 +42,13 @@ fn at_fixed_rate(row: &Row, figure: Option<f64>) -> Option<Estimate> {
 }
 
 const FIGURES: [Figure; 6] = [
-    Figure {
-        id: "ratio",
-        title: "Ratio to the baseline",
-        unit: "ratio (above 1 is better)",
-        of: Row::estimate,
-    },
+    Figure { id: "ratio", title: "Change against the baseline", unit: "%", of: change },
     Figure {
         id: "throughput",
         title: "Throughput",
         unit: "round trips a second",
         of: |row| {
-            over_trials(row, Slice::per_second)
+            figure(row, Metric::Throughput)
                 .filter(|_| row.placement != Placement::Shared && !row.cell.is_paced())
         },
     },
@@ -56,19 +56,19 @@ const FIGURES: [Figure; 6] = [
         id: "cpu",
         title: "Server CPU per round trip",
         unit: "µs per round trip",
-        of: |row| over_trials(row, Slice::server_cpu_us),
+        of: |row| figure(row, Metric::ServerCpu),
     },
     Figure {
         id: "p50",
         title: "Median latency",
         unit: "p50, µs",
-        of: |row| at_fixed_rate(row, row.speed.p50_us),
+        of: |row| at_fixed_rate(row, row.figure(Metric::LatencyP50)),
     },
     Figure {
         id: "p99",
         title: "p99 latency",
         unit: "p99, µs",
-        of: |row| at_fixed_rate(row, row.speed.p99_us),
+        of: |row| at_fixed_rate(row, row.figure(Metric::LatencyP99)),
     },
     Figure {
         id: "p99.9",
@@ -113,12 +113,8 @@ pub fn along_axes(report: &Report) -> Vec<Chart> {
                 .filter_map(|rows| Some((rows, curve(report, rows, axis, figure)?)))
                 .unzip();
             let mut caption = match figure.id {
-                "ratio" => format!(
-                    "Against {}; above 1 is better. Bars are 99% intervals.",
-                    report.baseline
-                ),
-                "throughput" | "cpu" => {
-                    "Bars are 99% intervals, and include the host's changes of speed.".into()
+                "ratio" | "throughput" | "cpu" => {
+                    format!("Bars are 99% intervals of the change against {}.", report.baseline)
                 }
                 _ => "Timed from when each message was due. A control, which is a second copy of the baseline, shows the noise.".into(),
             };
@@ -163,15 +159,16 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
     // One wild interval is cut off at the edge rather than flatten everything else.
     let reach = |it: &Estimate| {
         it.interval.map_or([it.value; 2], |(low, high)| {
-            [low.max(it.value / 1.3), high.min(it.value * 1.3)]
+            let most = if figure.id == "ratio" { 30.0 } else { 0.3 * it.value };
+            [low.max(it.value - most), high.min(it.value + most)]
         })
     };
     let ys: Vec<_> = points.iter().flat_map(|(.., estimate)| reach(estimate)).collect();
     let first = rows[0];
     let (y, mut marks) = match figure.id {
         "ratio" => (
-            Axis::ratios(&format!("ratio by {}", Spec::of(first).title), &ys),
-            vec![Mark::Stroke((-0.5, 1.0), (xs.len() as f64, 1.0), Colour::INK)],
+            Axis::changes(&format!("change in {}, %", Spec::of(first).title), &ys),
+            vec![Mark::Stroke((-0.5, 0.0), (xs.len() as f64, 0.0), Colour::INK)],
         ),
         _ => (Axis::amounts(figure.unit, &ys), Vec::new()),
     };
@@ -201,7 +198,8 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
         (connections, size) => format!("{connections} x {}", show_size(size)),
     };
     Some(Panel {
-        title: [vec![grid], held.traits()].concat().join(", ") + placement_suffix(first),
+        title: [vec![grid], held.traits()].concat().join(", ")
+            + show::placement_suffix(first.placement),
         x: Axis::places(
             if axis.key == "connections" { show::connections(&first.cell) } else { axis.title },
             xs.into_iter().map(axis.label),

@@ -13,7 +13,7 @@ use crate::show::shortened;
 const WIDTH: u32 = 380;
 
 /// In plotters' units, which are 1.24 times a CSS pixel.
-const TEXT: u32 = 16;
+const TEXT: u32 = 17;
 
 /// Roughly the width of a letter at that size.
 const LETTER: u32 = 7;
@@ -148,13 +148,13 @@ fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark, marks: &[Mark]) -> anyhow::Result
         Mark::Caption(at, ref label) => {
             let is_arrow = |it: &Mark| matches!(it, Mark::Arrow(other, _) if *other == at);
             let gap = 5 + if marks.iter().any(is_arrow) { ARROW as i32 } else { 0 };
-            let style = text(TEXT - 1).pos(Pos::new(HPos::Left, VPos::Center));
+            let style = text(TEXT).pos(Pos::new(HPos::Left, VPos::Center));
             area.draw(&(EmptyElement::at(at) + Text::new(label.clone(), (gap, 0), style)))
         }
         Mark::Label(at, ref label) => area.draw(&Text::new(
             label.clone(),
             at,
-            text(TEXT - 1).pos(Pos::new(HPos::Center, VPos::Center)),
+            text(TEXT).pos(Pos::new(HPos::Center, VPos::Center)),
         )),
     }
     .map_err(Into::into)

@@ -12,15 +12,13 @@ mod overview;
 mod ranks;
 mod ratio_map;
 mod style;
-
-use onecore_model::cell::Placement;
-use onecore_model::stats::Verdict;
+mod time;
 
 use self::axis::Axis;
 use self::style::Colour;
 pub use self::style::Style;
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
+
 use crate::analysis::row::Row;
 
 /// A chart stops at this many panels, and says so; the tables hold every cell.
@@ -30,6 +28,7 @@ const PANELS_MAX: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Topic {
     Overview,
+    Time,
     Map,
     Cpu,
     Latency,
@@ -106,14 +105,6 @@ impl Mark {
     }
 }
 
-/// By its paired ratio to the baseline's median, so that bars agree with percentages.
-fn paired_figure(row: &Row, cell: &[Row]) -> Option<f64> {
-    let spec = Spec::of(row);
-    let baseline = cell.iter().find(|it| it.verdict == Verdict::Baseline).and_then(spec.figure);
-    let paired = baseline.zip(row.ratio).map(|(figure, ratio)| figure * (1.0 + spec.change(ratio)));
-    paired.or((spec.figure)(row)).filter(|it| it.is_finite() && !row.has_problem())
-}
-
 /// A row for each server.
 fn servers(rows: &[&Row]) -> Axis {
     Axis::rows("", rows.iter().map(|row| row.server.clone()))
@@ -121,22 +112,14 @@ fn servers(rows: &[&Row]) -> Axis {
 
 /// A panel's title.
 fn cell_title(row: &Row) -> String {
-    format!("{}{}", row.cell, placement_suffix(row))
-}
-
-fn placement_suffix(row: &Row) -> &'static str {
-    match row.placement {
-        Placement::Burst => ", in bursts",
-        Placement::Shared => ", shared core",
-        Placement::SplitWide => ", client spread wider",
-        Placement::Split | Placement::Alone => "",
-    }
+    format!("{}{}", row.cell, crate::show::placement_suffix(row.placement))
 }
 
 pub fn all(report: &Report) -> Vec<Chart> {
-    let makers: [fn(&Report) -> Vec<Chart>; 11] = [
+    let makers: [fn(&Report) -> Vec<Chart>; 12] = [
         capacity::chart,
         overview::chart,
+        time::chart,
         ratio_map::charts,
         ranks::ratios,
         curves::along_axes,
@@ -161,16 +144,21 @@ pub fn all(report: &Report) -> Vec<Chart> {
         }
     }
     charts.retain(|chart| !chart.panels.is_empty());
-    // A lone bound is the whole answer, and otherwise the capacity table is.
-    let is_lone_bound = |it: &Chart| it.id == "headroom" && it.panels.len() == 1;
     let first =
-        charts.iter().position(is_lone_bound).or(charts.iter().position(|it| it.id == "capacity"));
+        ["headroom", "capacity"].iter().find_map(|id| charts.iter().position(|it| it.id == *id));
     if let Some(at) = first {
         charts
             .iter_mut()
             .filter(|it| it.topic == Topic::Overview)
             .for_each(|it| it.topic = Topic::Other);
         charts[at].topic = Topic::Overview;
+        // It would only say the same again.
+        let is_repeat = |it: &&mut Chart| it.id.starts_with("map-") && it.topic == Topic::Map;
+        let has_table = charts[at].id == "capacity";
+        charts
+            .iter_mut()
+            .filter(|it| has_table && is_repeat(it))
+            .for_each(|it| it.topic = Topic::Other);
     }
     charts
 }

@@ -4,7 +4,7 @@ use onecore_model::plan::{CONTROL, Metric};
 use onecore_model::stats::Verdict;
 use onecore_model::units::{grouped, show_size};
 
-use super::{Axis, Chart, Mark, Panel, Style, Topic, draw, paired_figure, servers};
+use super::{Axis, Chart, Colour, Mark, Panel, Topic, draw, servers};
 use crate::analysis::Report;
 use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
@@ -14,15 +14,6 @@ use crate::show;
 /// More would not fit the first screen of a phone.
 const BARS_MAX: usize = 7;
 
-/// Round trips a second where they were measured, except for a proxy, which is judged by its CPU.
-fn cell(report: &Report) -> Option<&[Row]> {
-    let wanted =
-        if report.run.plan.upstream().is_some() { Metric::ServerCpu } else { Metric::Throughput };
-    let has_figures = |rows: &&[Row]| rows.iter().any(|row| paired_figure(row, rows).is_some());
-    let cells = report.cells().filter(has_figures);
-    cells.min_by_key(|rows| (rows[0].ratio_metric != wanted, rows[0].distance_from_typical()))
-}
-
 fn is_lower_bound(row: &Row) -> bool {
     row.client_bound && row.ratio_metric == Metric::Throughput
 }
@@ -31,13 +22,9 @@ fn is_doubtful(row: &Row) -> bool {
     row.client_bound || row.is_withheld()
 }
 
-fn label(row: &Row, figure: Option<f64>) -> String {
-    let Some(figure) = figure else { return summary::mark(row) };
-    let shown = if row.ratio_metric == Metric::Throughput {
-        show::compact(figure)
-    } else {
-        show::number(figure)
-    };
+fn label(row: &Row) -> String {
+    let shown = Spec::of(row).shown(row).filter(|_| !row.has_problem());
+    let Some(shown) = shown else { return summary::mark(row) };
     let shown = if is_lower_bound(row) { format!("≥ {shown}") } else { shown };
     match row.verdict {
         Verdict::Baseline => shown,
@@ -46,8 +33,9 @@ fn label(row: &Row, figure: Option<f64>) -> String {
 }
 
 pub fn chart(report: &Report) -> Vec<Chart> {
-    let Some(cell) = cell(report) else { return Vec::new() };
-    let (first, spec) = (&cell[0], Spec::of(&cell[0]));
+    let cell = report.typical_cell();
+    let Some(first) = cell.first() else { return Vec::new() };
+    let spec = Spec::of(first);
     let mut rows: Vec<_> = cell.iter().filter(|row| row.server != CONTROL).collect();
     let count = rows.len();
     if count > BARS_MAX {
@@ -59,13 +47,16 @@ pub fn chart(report: &Report) -> Vec<Chart> {
     }
     let bars: Vec<_> = rows
         .iter()
-        .map(|row| (paired_figure(row, cell), *row))
-        .map(|(figure, row)| (figure.unwrap_or(0.0), label(row, figure)))
+        .map(|row| (row.paired_value.filter(|_| !row.has_problem()).unwrap_or(0.0), label(row)))
         .collect();
 
     let mut marks = Vec::new();
     for ((y, row), (end, label)) in (0..).map(f64::from).zip(&rows).zip(&bars) {
-        let colour = Style::of(report, &row.server).colour;
+        let colour = match row.verdict {
+            Verdict::Better => Colour::BETTER,
+            Verdict::Worse => Colour::WORSE,
+            _ => Colour::KERNEL,
+        };
         marks.push(Mark::bar(y, (0.0, *end), colour, if is_doubtful(row) { 0.45 } else { 0.95 }));
         marks.extend(is_lower_bound(row).then_some(Mark::Arrow((*end, y), colour)));
         marks.push(Mark::Caption((*end, y), label.clone()));
@@ -78,6 +69,10 @@ pub fn chart(report: &Report) -> Vec<Chart> {
     let has = |test: fn(&Row) -> bool| rows.iter().any(|row| test(row));
     let hidden = format!("Of {count} servers, these differ most.");
     let caption = show::used([
+        (
+            has(|it| matches!(it.verdict, Verdict::Better | Verdict::Worse)),
+            "Blue is better and orange worse.",
+        ),
         (has(is_lower_bound), "An arrow is a lower bound: the client could go no faster."),
         (has(|it| is_doubtful(it) && !is_lower_bound(it)), "A pale bar is in doubt."),
         (count > BARS_MAX, &hidden),
@@ -95,5 +90,5 @@ fn workload(row: &Row) -> String {
     let mut parts = vec![format!("{} {connections}", grouped(row.connections))];
     parts.extend((row.size_bytes > 0).then(|| show_size(row.size_bytes)));
     parts.extend(row.cell.traits());
-    parts.join(", ") + super::placement_suffix(row)
+    parts.join(", ") + show::placement_suffix(row.placement)
 }

@@ -18,25 +18,29 @@ pub fn ratios(report: &Report) -> Vec<Chart> {
         let rows: Vec<_> = cell
             .iter()
             .filter(|row| {
-                row.ratio.is_some() && row.verdict != Verdict::Baseline && !row.has_problem()
+                let is_meaningless =
+                    matches!(row.verdict, Verdict::Baseline | Verdict::ClientBound);
+                row.ratio.is_some() && !is_meaningless && !row.has_problem()
             })
             .collect();
         let mut marks = Vec::from_iter(
-            rows.first().map(|_| Mark::Stroke((1.0, -0.5), (1.0, rows.len() as f64), Colour::INK)),
+            rows.first().map(|_| Mark::Stroke((0.0, -0.5), (0.0, rows.len() as f64), Colour::INK)),
         );
         let mut xs = Vec::new();
         for (y, row) in (0..).map(f64::from).zip(&rows) {
-            let (style, ratio) = (Style::of(report, &row.server), row.ratio.unwrap_or(1.0));
-            let (low, high) = row.ratio_low.zip(row.ratio_high).unwrap_or((ratio, ratio));
-            xs.extend([low.max(ratio / 1.3), high.min(ratio * 1.3)]);
+            let (style, change) =
+                (Style::of(report, &row.server), 100.0 * row.change.unwrap_or(0.0));
+            let [low, high] =
+                [row.change_low, row.change_high].map(|it| it.map_or(change, |it| 100.0 * it));
+            xs.extend([low.max(change - 30.0), high.min(change + 30.0)]);
             marks.push(Mark::Line(vec![(low, y), (high, y)], style.colour));
             let hollow = !matches!(row.verdict, Verdict::Better | Verdict::Worse);
-            marks.push(Mark::Dot { at: (ratio, y), style, hollow, small: false });
+            marks.push(Mark::Dot { at: (change, y), style, hollow, small: false });
         }
-        let x = Axis::ratios(&format!("ratio by {}", Spec::of(&cell[0]).title), &xs);
+        let x = Axis::changes(&format!("change in {}, %", Spec::of(&cell[0]).title), &xs);
         Panel { title: cell_title(&cell[0]), x, y: servers(&rows), marks }
     };
-    let caption = "Right of 1 is a gain, and bars are 99% intervals. Only filled marks are confident differences. A control is a second copy of the baseline.";
+    let caption = "Bars are 99% intervals. Only filled marks are confident differences. A control is a second copy of the baseline.";
     let title = format!("Gain or loss against {}", report.baseline);
     let panels = report.cells().filter(|_| wanted).map(panel).collect();
     let topic = if report.contenders().next().is_some() { Topic::Map } else { Topic::Other };
@@ -118,7 +122,7 @@ pub fn causes(report: &Report) -> Vec<Chart> {
             row.causes.context_switches_per_round_trip
         }),
         panel("Batch size", "messages per wake-up", |row| row.causes.messages_per_wakeup),
-        panel("Server CPU", "µs per round trip", |row| row.speed.cpu_us_per_round_trip),
+        panel("Server CPU", "µs per round trip", Row::cpu_us),
     ];
     let caption = format!(
         "At {} {}. Only built-in servers count their calls and wake-ups.",

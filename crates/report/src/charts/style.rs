@@ -10,6 +10,8 @@ impl Colour {
     pub const INK: Self = Self(1, 2, 3);
     pub const BETTER: Self = Self(0x21, 0x88, 0xd6);
     pub const WORSE: Self = Self(0xe6, 0x6a, 0x10);
+    pub const CALLS: Self = Self(0xe6, 0x9f, 0x00);
+    pub const SWITCHES: Self = Self(0xcc, 0x79, 0xa7);
     pub const USER: Self = Self(0x56, 0xb4, 0xe9);
     pub const KERNEL: Self = Self(0x8c, 0x8c, 0x8c);
     pub const SAVED: Self = Self(0x00, 0x9e, 0x73);

@@ -1,6 +1,5 @@
-//! One server's comparisons by one metric, and which of them a reader wants first.
+//! One server's comparisons in one table, and the choice that a table's comparisons lead to.
 
-use onecore_model::plan::Metric;
 use onecore_model::stats::Verdict;
 
 use super::{Finding, with_verdict};
@@ -12,7 +11,10 @@ use crate::analysis::{Report, group_by};
 /// A sentence names this many contenders at most.
 const NAMED_MAX: usize = 3;
 
-/// The rows of one contender that share a placement and a metric. There is at least one.
+/// A smaller difference is no reason to change servers.
+const WORTH_A_CHANGE: f64 = 0.05;
+
+/// The rows of one contender that share a metric. There is at least one.
 #[derive(Clone)]
 pub struct Comparison<'a> {
     pub rows: Vec<&'a Row>,
@@ -37,34 +39,41 @@ impl<'a> Comparison<'a> {
         self.rows.iter().filter(|row| row.has_verdict()).count()
     }
 
-    pub fn is_mostly_decided(&self) -> bool {
-        2 * self.verdicts() >= self.rows.len()
+    /// How often it is confidently `verdict`, by enough to matter.
+    pub fn clearly(&self, verdict: Verdict) -> usize {
+        let matters = |row: &&&Row| row.least_change().is_some_and(|it| it > WORTH_A_CHANGE);
+        with_verdict(&self.rows, verdict).iter().filter(matters).count()
     }
 
-    /// The largest change that any cell's interval leaves open, if every interval can be trusted.
-    pub fn change_max(&self) -> Option<f64> {
-        let reach = |row: &&Row| {
+    /// The mean log ratio, in which a cell with no verdict counts as a tie.
+    fn lead(&self) -> f64 {
+        let ratios = self.rows.iter().filter(|row| row.has_verdict()).filter_map(|row| row.ratio);
+        ratios.map(f64::ln).sum::<f64>() / self.rows.len() as f64
+    }
+
+    /// The largest change that each cell's interval leaves open, where that can be trusted.
+    pub fn reaches(&self) -> impl Iterator<Item = Option<f64>> {
+        self.rows.iter().map(|row| {
             let is_sound = row.has_exact_interval() && !row.doubts.contains(&Doubt::ControlDiffers);
-            let ends = <[f64; 2]>::from(row.ratio_low.zip(row.ratio_high).filter(|_| is_sound)?);
-            ends.into_iter().map(|it| self.spec().change(it).abs()).reduce(f64::max)
-        };
-        self.rows.iter().map(reach).try_fold(0.0, |most, it| Some(it?.max(most)))
+            Some(row.change_low?.abs().max(row.change_high?.abs())).filter(|_| is_sound)
+        })
     }
 
-    pub fn is_beside(&self, other: &Self) -> bool {
-        self.rows[0].table() == other.rows[0].table()
+    /// If it is level with the baseline: within how much, and in how many cells that is known.
+    pub fn level(&self) -> Option<(f64, usize)> {
+        let near =
+            Vec::from_iter(self.reaches().flatten().filter(|it| *it <= 2.0 * WORTH_A_CHANGE));
+        let differs = self.clearly(Verdict::Better) + self.clearly(Verdict::Worse) > 0
+            || self.lead().abs() > WORTH_A_CHANGE.ln_1p();
+        let is_known = self.verdicts() > 0 && 4 * near.len() >= 3 * self.rows.len();
+        (is_known && !differs).then(|| (near.iter().copied().fold(0.0, f64::max), near.len()))
     }
 }
 
-/// Each contender's comparisons. The best contender comes first.
-fn by_server<'a>(report: &'a Report) -> Vec<Vec<Comparison<'a>>> {
-    let compared = report.rows.iter().filter(|row| report.is_contender(row) && !row.has_problem());
-    let mut servers = group_by(compared, |row| row.server.clone());
-    let lead = |rows: &[&Row]| -> f64 {
-        let ratios = rows.iter().filter(|row| row.has_verdict()).filter_map(|row| row.ratio);
-        ratios.map(f64::ln).sum::<f64>() / rows.len() as f64
-    };
-    servers.sort_by(|a, b| lead(b).total_cmp(&lead(a)));
+/// Each contender's comparison in a table. The best comes first.
+pub fn of<'a>(report: &Report, table: &[&'a Row]) -> Vec<Comparison<'a>> {
+    let compared =
+        table.iter().copied().filter(|row| report.is_contender(row) && !row.has_problem());
     let comparison = |rows: Vec<&'a Row>| {
         let mut entries = report.run.plan.servers.iter();
         Comparison {
@@ -72,61 +81,68 @@ fn by_server<'a>(report: &'a Report) -> Vec<Vec<Comparison<'a>>> {
             rows,
         }
     };
-    let groups = |rows| group_by(rows, Row::table);
-    servers.into_iter().map(|it| groups(it).into_iter().map(comparison).collect()).collect()
+    let mut all =
+        Vec::from_iter(group_by(compared, |row| row.server.clone()).into_iter().map(comparison));
+    all.sort_by(|a, b| b.lead().total_cmp(&a.lead()));
+    all
 }
 
-/// The same for a reader with no time: the user's own servers come before ours, and each server's
-/// comparisons that have verdicts before those that have few. A proxy is judged by its CPU.
-pub fn by_interest(report: &Report) -> Vec<Comparison<'_>> {
-    let plan = &report.run.plan;
-    let mut servers = by_server(report);
-    servers.sort_by_key(|comparisons| !comparisons[0].is_own);
-    for comparisons in &mut servers {
-        comparisons.sort_by_key(|it| {
-            let is_cpu = it.rows[0].ratio_metric == Metric::ServerCpu;
-            let is_client_bound = it.count(Verdict::ClientBound) > 0;
-            let undecided =
-                (!it.is_mostly_decided()).then_some((it.verdicts() == 0, is_client_bound));
-            (undecided, is_cpu != plan.upstream().is_some())
-        });
-    }
-    servers.concat()
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Advice {
+    /// The first of the named contenders.
+    Choose {
+        everywhere: bool,
+    },
+    Stay {
+        everywhere: bool,
+    },
+    Depends,
+    /// A contender that the run cannot place may be the best.
+    None,
 }
 
-/// The comparisons in the table of `leading` that have verdicts. Of too many, the user's own and
-/// those that differ: the best, and the worst.
-pub fn named<'a>(all: &[Comparison<'a>], leading: &Comparison<'_>) -> Vec<Comparison<'a>> {
-    let mut named = all.to_vec();
-    named.retain(|it| it.is_beside(leading) && it.verdicts() > 0);
-    let tests: [fn(&Comparison<'_>) -> bool; 2] =
-        [|it| it.is_own, |it| it.verdicts() > it.count(Verdict::Same)];
-    for test in tests {
-        if named.len() > NAMED_MAX && named.iter().filter(|it| test(it)).count() > 1 {
-            named.retain(test);
-        }
-    }
-    if named.len() > NAMED_MAX {
-        named.drain(NAMED_MAX - 1..named.len() - 1);
-    }
-    named
+pub struct Choice<'a> {
+    pub advice: Advice,
+    pub named: Vec<Comparison<'a>>,
+    /// Those with no verdict at all, if the sentence has room for them.
+    pub unclear: Vec<&'a str>,
 }
 
-/// The servers in the table of `named` that are unclear throughout, if the sentence has room for them.
-pub fn unclear_beside<'a>(all: &[Comparison<'a>], named: &[Comparison<'_>]) -> Vec<&'a str> {
-    let beside = all.iter().filter(|it| it.is_beside(&named[0]));
-    let unclear = beside.filter(|it| it.count(Verdict::Unclear) == it.rows.len());
-    let servers = Vec::from_iter(unclear.map(Comparison::server));
-    if named.len() + servers.len() <= NAMED_MAX { servers } else { Vec::new() }
+/// `all` has the best first. `None` where none has a verdict.
+pub fn choice<'a>(all: &[Comparison<'a>]) -> Option<Choice<'a>> {
+    let (mut named, unclear): (Vec<_>, Vec<_>) =
+        all.iter().cloned().partition(|it| it.verdicts() > 0);
+    let best = named.first()?;
+    let wins = named.iter().map(|it| it.clearly(Verdict::Better)).max().unwrap_or(0);
+    let is_placed =
+        |it: &Comparison<'_>| 2 * it.verdicts() >= it.rows.len() || it.level().is_some();
+    let advice = if best.lead() > WORTH_A_CHANGE.ln_1p()
+        && 2 * best.count(Verdict::Better) >= best.rows.len()
+    {
+        Advice::Choose { everywhere: best.clearly(Verdict::Worse) == 0 }
+    } else if !all.iter().all(is_placed) {
+        Advice::None
+    } else if 2 * wins >= best.rows.len() {
+        Advice::Depends
+    } else {
+        Advice::Stay { everywhere: wins == 0 }
+    };
+    // Of too many: the best, the user's own, and the worst.
+    while named.len() > NAMED_MAX {
+        let mut middle = (1..named.len() - 1).rev().chain([named.len() - 1]);
+        named.remove(middle.find(|&at| !named[at].is_own).unwrap_or(named.len() - 2));
+    }
+    let has_room = named.len() + unclear.len() <= NAMED_MAX;
+    let unclear = unclear.iter().map(Comparison::server).filter(|_| has_room).collect();
+    Some(Choice { advice, named, unclear })
 }
 
-/// Every comparison that has a verdict, table by table.
-pub fn changes(report: &Report) -> Vec<Finding<'_>> {
-    let (all, mut found) = (by_server(report).concat(), Vec::new());
-    for table in report.groups() {
-        let mut decided = all.clone();
-        decided.retain(|it| it.rows[0].table() == table[0].table() && it.verdicts() > 0);
-        found.extend(decided.chunks(NAMED_MAX).map(|it| Finding::Changes(it.to_vec())));
-    }
-    found
+/// The comparisons of these tables that have a verdict.
+pub fn changes<'a>(report: &Report, tables: &[Vec<&'a Row>]) -> Vec<Finding<'a>> {
+    let of_table = |table: &Vec<&'a Row>| {
+        let mut decided = of(report, table);
+        decided.retain(|it| it.verdicts() > 0);
+        Vec::from_iter(decided.chunks(NAMED_MAX).map(|it| Finding::Changes(it.to_vec())))
+    };
+    tables.iter().flat_map(of_table).collect()
 }

@@ -41,8 +41,13 @@ pub fn settle_budget_seconds(report: &Report) -> Option<u64> {
             effort_to_clear(loss.ratio, loss.threshold(report.run.fail_if_worse?))?,
         )
     };
-    let mut budgets: Vec<_> =
-        report.compared().iter().filter_map(|row| row.settle_budget_seconds).collect();
+    let mut budgets: Vec<_> = report
+        .answers()
+        .concat()
+        .iter()
+        .filter(|row| report.is_compared(row))
+        .filter_map(|row| row.settle_budget_seconds)
+        .collect();
     budgets.sort_unstable();
     report.rows.iter().filter_map(for_gate).max().or(budgets.get(budgets.len() / 2).copied())
 }

@@ -3,7 +3,7 @@
 use onecore_model::plan::CONTROL;
 use onecore_model::stats::Verdict;
 
-use super::comparison::{Comparison, by_interest, named, unclear_beside};
+use super::comparison::{self, Comparison};
 use super::{Finding, gate, limits, service, trends};
 use crate::analysis::Report;
 use crate::analysis::doubt::Doubt;
@@ -13,28 +13,29 @@ use crate::analysis::row::Row;
 const CLOSE_WITHIN: f64 = 0.15;
 
 pub fn headline(report: &Report) -> Finding<'_> {
-    let all = by_interest(report);
+    let all = comparison::of(report, &report.answer());
     gate::decision(report)
         .or_else(|| failure(report))
         .or_else(|| stall(report))
         .or_else(|| service::headline(report))
         .or_else(|| trends::client_sleep(report).next())
-        .or_else(|| all.iter().find_map(|it| overall(it, &all)))
+        .or_else(|| overall(&all))
         .unwrap_or_else(|| undecided(report, &all))
 }
 
 /// The one or two findings that a reader needs next.
 pub fn lead(report: &Report) -> Vec<Finding<'_>> {
-    let all = by_interest(report);
-    let first = all.iter().find(|it| it.verdicts() > 0);
-    let second = first
-        .and_then(|first| all.iter().find(|it| it.is_mostly_decided() && !it.is_beside(first)));
+    let answers = report.answers();
+    let first = answers
+        .first()
+        .and_then(|rows| rows.iter().find(|row| report.is_contender(row) && row.has_verdict()));
     let is_failure = |it: &Finding<'_>| matches!(it, Finding::Problem { rows, .. } if rows[0].verdict == Verdict::Invalid);
 
     let mut found = Vec::from_iter(limits::warnings(report).into_iter().find(is_failure));
     found.extend(service::all(report).into_iter().take(1));
-    found.extend(first.map(|it| Finding::Meaning(it.rows[0].placement)));
-    found.extend(second.map(|it| Finding::Changes(vec![it.clone()])));
+    found.extend(super::causes::plain_ring(report));
+    found.extend(first.map(|row| Finding::Meaning(row.placement)));
+    found.extend(comparison::changes(report, answers.get(1..).unwrap_or_default()));
     if first.is_none() {
         found.extend(limits::withheld(report).into_iter().rev().chain(limits::warnings(report)));
         found.extend(report.rows.first().map(|it| Finding::Meaning(it.placement)));
@@ -60,25 +61,24 @@ fn stall(report: &Report) -> Option<Finding<'_>> {
     stalled.min_by_key(|it| it.verdict != Verdict::Baseline).map(Finding::Stalled)
 }
 
-/// `leading` comes first, and the others of its table follow.
-fn overall<'a>(leading: &Comparison<'a>, all: &[Comparison<'a>]) -> Option<Finding<'a>> {
-    let named = named(all, leading);
-    let slower = leading.rows.iter().filter(|row| row.doubts.contains(&Doubt::Slower));
-    if 2 * slower.count() > leading.rows.len() {
-        Some(Finding::Slower(leading.clone()))
-    } else if named.is_empty() {
-        leading
-            .change_max()
-            .filter(|it| *it <= CLOSE_WITHIN)
-            .map(|it| Finding::Close(leading.clone(), it))
-    } else {
-        let unclear = unclear_beside(all, &named);
-        Some(Finding::Overall(named, unclear))
+fn overall<'a>(all: &[Comparison<'a>]) -> Option<Finding<'a>> {
+    // It would otherwise be advised for its CPU.
+    let is_slower = |it: &&Comparison<'_>| {
+        2 * it.rows.iter().filter(|row| row.doubts.contains(&Doubt::Slower)).count() > it.rows.len()
+    };
+    let first = all.first()?;
+    if let Some(slower) = all.iter().filter(|it| it.is_own).chain([first]).find(is_slower) {
+        return Some(Finding::Slower(slower.clone()));
     }
+    comparison::choice(all).map(Finding::Choice).or_else(|| {
+        let most = first.reaches().try_fold(0.0, |most, it| Some(it?.max(most)))?;
+        (most <= CLOSE_WITHIN).then(|| Finding::Close(first.clone(), most))
+    })
 }
 
 fn undecided<'a>(report: &'a Report, all: &[Comparison<'a>]) -> Finding<'a> {
-    let rows = report.compared();
+    let mut rows = report.answer();
+    rows.retain(|row| report.is_compared(row));
     if rows.is_empty() {
         cost(report).unwrap_or(Finding::NothingCompared)
     } else if 2 * super::with_verdict(&rows, Verdict::ClientBound).len() > rows.len() {

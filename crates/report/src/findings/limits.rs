@@ -15,7 +15,9 @@ use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
 
 pub fn withheld(report: &Report) -> Vec<Finding<'_>> {
-    let rows = report.compared();
+    // What another placement has told needs no excuse.
+    let mut rows = report.answers().concat();
+    rows.retain(|row| report.is_compared(row));
     if rows.is_empty() {
         let is_alone =
             report.contenders().next().is_none() && !report.rows.iter().all(Row::has_problem);

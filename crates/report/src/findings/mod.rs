@@ -3,6 +3,7 @@
 //! The other modules here only select. [`words`] alone turns a finding into a sentence, and every
 //! format lays out those sentences, so no two can disagree.
 
+mod causes;
 mod comparison;
 mod gate;
 mod headline;
@@ -16,7 +17,7 @@ use onecore_model::record::{Profile, Server};
 use onecore_model::stats::Verdict;
 use onecore_model::trace::{NoTrace, Trace};
 
-use self::comparison::Comparison;
+use self::comparison::{Choice, Comparison};
 use self::service::Remedy;
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
@@ -24,6 +25,7 @@ use crate::analysis::doubt::Doubt;
 use crate::analysis::gate::{Decision, Reason};
 use crate::analysis::row::Row;
 use crate::analysis::service::NoBound;
+use crate::analysis::time::Time;
 
 /// Only verdicts feed a finding, never bare ratios.
 pub enum Finding<'a> {
@@ -32,8 +34,7 @@ pub enum Finding<'a> {
     /// These servers failed in every cell.
     Failed(Vec<&'a str>),
     Stalled(&'a Row),
-    /// The comparisons of one table that a reader wants first, and its servers with no verdict.
-    Overall(Vec<Comparison<'a>>, Vec<&'a str>),
+    Choice(Choice<'a>),
     Slower(Comparison<'a>),
     /// No verdict, but no interval reaches beyond this change.
     Close(Comparison<'a>, f64),
@@ -72,11 +73,15 @@ pub enum Finding<'a> {
     /// One contender's rows in stretches of sizes that have one verdict.
     SizeMatters(Vec<Vec<&'a Row>>),
     HighestRates(Vec<Capacity>),
-    SystemCalls {
-        baseline: &'a Row,
-        contender: &'a Row,
-        saved: f64,
+    /// The baseline's.
+    TimeOf(&'a Row, Time),
+    CallCostToLead(Vec<&'a Row>),
+    Switches {
+        row: &'a Row,
+        own: Time,
+        theirs: Time,
     },
+    PlainRingKeepingUp,
     ClientBound {
         count: usize,
         of: usize,
@@ -135,6 +140,8 @@ pub enum Role {
     /// It stands under the page's title.
     Lead,
     Verdict,
+    /// Those verdicts that the summary's table has no place for.
+    Aside,
     Conclusion,
     /// Why some comparisons have no verdict.
     Withheld,
@@ -157,16 +164,23 @@ pub struct Findings<'a> {
 
 impl<'a> Findings<'a> {
     pub fn of(report: &'a Report) -> Self {
-        let conclusions =
-            gate::others(report).chain(service::all(report)).chain(trends::all(report)).collect();
+        let conclusions = gate::others(report)
+            .chain(causes::plain_ring(report))
+            .chain(service::all(report))
+            .chain(trends::all(report))
+            .collect();
         let parts = [
             (Role::Headline, vec![headline::headline(report)]),
             (Role::Gate, Vec::from_iter(gate::decision(report))),
             (Role::Lead, headline::lead(report)),
-            (Role::Verdict, comparison::changes(report)),
+            (Role::Verdict, comparison::changes(report, &report.groups())),
+            (
+                Role::Aside,
+                comparison::changes(report, report.answers().get(1..).unwrap_or_default()),
+            ),
             (Role::Conclusion, conclusions),
             (Role::Withheld, limits::withheld(report)),
-            (Role::Cause, Vec::from_iter(trends::system_calls(report))),
+            (Role::Cause, causes::all(report)),
             (Role::Warning, limits::warnings(report)),
             (Role::Limit, limits::limits(report)),
             (Role::Treatment, limits::treatment(report)),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use onecore_model::cell::{Cell, ClientWait, Placement};
+use onecore_model::cell::{Cell, ClientWait};
 use onecore_model::plan::CONTROL;
 use onecore_model::stats::Verdict;
 use onecore_model::workload::axes::{self, Axis};
@@ -21,8 +21,9 @@ fn along(report: &Report, Axis { value, without, .. }: Axis) -> Vec<Vec<&Row>> {
     let told = |row: &&Row| {
         row.server != CONTROL && row.ratio_low.is_some() && row.verdict != Verdict::ClientBound
     };
-    let mut series =
-        group_by(report.rows.iter().filter(told), |row| (without(row.cell), row.server.clone()));
+    let mut series = group_by(report.answers().concat().into_iter().filter(told), |row| {
+        (without(row.cell), row.server.clone())
+    });
     series.iter_mut().for_each(|rows| rows.sort_by_key(|row| value(&row.cell)));
     series.retain(|rows| rows.len() > 2);
     series
@@ -73,24 +74,9 @@ pub fn client_sleep(report: &Report) -> impl Iterator<Item = Finding<'_>> {
 
 fn highest_rates(report: &Report) -> Vec<Finding<'_>> {
     let mut all: Vec<Capacity> = capacities(report);
-    all.retain(|it| it.server != CONTROL);
+    // Its one rate is chosen to be low, and is not meant to find the highest.
+    all.retain(|it| it.server != CONTROL && !report.run.plan.has_headroom());
     all.chunk_by(|a, b| a.workload == b.workload)
         .map(|it| Finding::HighestRates(it.to_vec()))
         .collect()
-}
-
-/// The winner that makes the fewest system calls, if it saves more than one a round trip.
-pub fn system_calls(report: &Report) -> Option<Finding<'_>> {
-    let rows = report.typical_cell();
-    let baseline = rows.iter().find(|row| {
-        row.verdict == Verdict::Baseline
-            && matches!(row.placement, Placement::Burst | Placement::Shared)
-            && !row.churn
-    })?;
-    let calls = |row: &Row| row.causes.syscalls_per_round_trip;
-    let winners = rows.iter().filter(|row| row.verdict == Verdict::Better);
-    let (contender, fewest) =
-        winners.filter_map(|row| Some((row, calls(row)?))).min_by(|a, b| a.1.total_cmp(&b.1))?;
-    let saved = calls(baseline)? - fewest;
-    (saved > 1.0).then_some(Finding::SystemCalls { baseline, contender, saved })
 }

@@ -16,11 +16,12 @@ use crate::analysis::Report;
 use crate::analysis::metrics::spec;
 use crate::analysis::row::Row;
 use crate::render::formats::Format;
-use crate::render::sections::{MARKS, Section, group_title, marked};
+use crate::render::sections::{Section, group_title};
+use crate::render::summary;
 use crate::render::table::{self, Heading, Table, markdown_list, terminal_list};
 use crate::show;
 
-const CAVEAT: &str = "Compare the ratios. Absolute figures from separate runs are weaker evidence: one machine can change speed severalfold between runs, and no interval covers that.";
+const CAVEAT: &str = "Compare the percentages. Absolute figures from separate runs are weaker evidence: one machine can change speed severalfold between runs, and no interval covers that.";
 
 /// `runs` are at most 26, each with the name to call it by. The first is the reference.
 pub fn compare(runs: &[(String, Records)], format: Format) -> anyhow::Result<String> {
@@ -159,14 +160,15 @@ fn side_by_side(lines: &[Vec<Option<&Row>>], baseline: &str) -> Section {
     headings.extend(letters.map(|it| Heading::number(&format!("{it}\n{}", spec.label))));
     let row = |line: &Vec<Option<&Row>>| {
         let first = reference(line);
-        let ratios = line.iter().map(|row| row.map(marked));
+        let ratios = line.iter().map(|row| row.map(summary::mark));
         let changes = line[1..].iter().map(|row| change(line[0], (*row)?).map(Into::into));
         let figures = ratios.chain(changes).chain(line.iter().map(|row| spec.shown((*row)?)));
         let figures = figures.map(|figure| figure.unwrap_or("-".into()));
         [first.cell.as_planned().to_string(), first.server].into_iter().chain(figures).collect()
     };
     let caption = format!(
-        "Ratios to {baseline} within each run; above 1 is better. {MARKS} A ratio rose or fell only if the two intervals do not overlap."
+        "The change against {baseline} within each run. A server's standing rose or fell only if the two intervals do not overlap. {}",
+        summary::marks(lines.iter().flatten().flatten().copied()).join(" ")
     );
     Section::new(
         "cells",

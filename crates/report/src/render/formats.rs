@@ -42,7 +42,7 @@ impl Report {
         let changes = groups.iter().find(|rows| id == format!("summary-{}", group_id(rows[0])));
         let show = if markdown { Table::markdown } else { Table::terminal };
         if let Some(rows) = changes {
-            return Ok(show(&summary::grid(self, rows)));
+            return Ok(show(&summary::grid(self, rows, false)));
         }
         match (id, sections.iter().find(|section| section.id == id)) {
             ("summary", _) => {

@@ -1,24 +1,27 @@
 //! The page: one file with no script and no network. The first screen holds the answer, the main
 //! charts and their limits follow, and all else is folded away.
 
+use onecore_model::cell::Placement;
+use onecore_model::plan::Metric;
 use onecore_model::record::Scheduled;
 
 use crate::analysis::Report;
+use crate::analysis::row::Row;
 use crate::charts::{self, Chart, Topic};
 use crate::findings::{ANSWER, Findings, Role};
-use crate::render::repeat;
 use crate::render::sections::{self, Section};
 use crate::render::table::{Heading, Table, escape_html as escape};
+use crate::render::{repeat, summary};
 use crate::show::shortened;
 
 const STYLE: &str = include_str!("page.css");
 
 const WORDS: [&str; 5] = [
     "A round trip is one request and its reply. A workload such as 32 x 64 B is 32 connections with messages of 64 bytes.",
-    "A cell is one workload in one placement: in bursts, where the server is held while requests queue up and is then timed; end to end on separate CPUs (split); or taking turns on one core (shared).",
+    "A cell is one workload in one placement: end to end on separate CPUs (split); the same with a known time burnt on each message and taken off again (padded); taking turns on one core (shared); or held while requests queue up, and then timed (burst).",
     "A slice is some milliseconds of traffic to one server. The servers take turns in slices, so that a change in the host's speed meets them all.",
     "A restart starts every server anew. Each gives one trial of each server, and one sample of their ratio.",
-    "Percentages and bars come from those paired ratios. The tables give each server's own median, which also holds the host's changes of speed.",
+    "Percentages come from those paired ratios. The baseline's figure is its median, and every other is that figure changed by its percentage.",
 ];
 
 pub fn page(report: &Report) -> anyhow::Result<String> {
@@ -33,8 +36,10 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
     let lead =
         Vec::from_iter(findings.sentences(&[Role::Lead]).iter().map(|it| shortened(it, 200)));
     let shown = [
+        ("Why", on(Topic::Time)? + &said(&[Role::Cause])),
         ("What it comes to", said(&[Role::Conclusion])),
         ("Workload by workload", on(Topic::Map)?),
+        ("The rates as served", served(report)),
         ("CPU", on(Topic::Cpu)?),
         ("Latency", on(Topic::Latency)?),
         ("Memory", on(Topic::Memory)?),
@@ -77,7 +82,7 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
 <main>
 {shown}</main>
 <h2>The details</h2>
-{folds}<p class="quiet">onecore {version}, preset {preset}, {started}. Made from run.json and trials.jsonl alone; <code>onecore report DIR --svg FOLDER</code> writes the charts as files.</p>
+{folds}<p class="quiet">onecore {version}, preset {preset}, {started}. Made from the raw records beside it, <a href="run.json">run.json</a> and <a href="{trials}">{trials}</a>; <code>onecore report DIR --svg FOLDER</code> writes the charts as files.</p>
 </body>
 </html>"#,
         title = escape(&findings.headline()),
@@ -86,6 +91,7 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
         host = escape(&run.host.headline()),
         shown = filled(&shown, heading),
         folds = filled(&folds, folded),
+        trials = report.trials_file,
         version = escape(&run.onecore_version),
         preset = escape(&run.plan.preset),
         started = escape(&run.started),
@@ -95,6 +101,18 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
 /// The parts that have anything in them.
 fn filled(parts: &[(&str, String)], wrap: impl Fn(&str, &str) -> String) -> String {
     parts.iter().filter(|it| !it.1.is_empty()).map(|(title, html)| wrap(title, html)).collect()
+}
+
+/// The end-to-end tables that a capacity stands in for.
+fn served(report: &Report) -> String {
+    let table = |rows: &Vec<&Row>| {
+        let caption =
+            summary::title(rows) + ". " + &summary::legend(report, rows).unwrap_or_default();
+        paragraph("quiet", &caption) + &summary::grid(report, rows, false).html()
+    };
+    let has_capacity = report.answer().iter().any(|row| row.placement.is_capacity());
+    let is_served = |rows: &&Vec<&Row>| rows[0].table() == (Placement::Split, Metric::Throughput);
+    report.groups().iter().filter(|rows| has_capacity && is_served(rows)).map(table).collect()
 }
 
 fn commands(report: &Report) -> String {

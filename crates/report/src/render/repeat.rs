@@ -1,9 +1,12 @@
 //! The commands that repeat a run, and that repeat any one cell of it by hand.
 
-use onecore_model::cell::{Arrivals, ClientEngine, Placement};
+use std::time::Duration;
+
+use onecore_model::cell::{Arrivals, Cell, ClientEngine, Placement};
 use onecore_model::plan::{CONTROL, Entry, placeholders};
 use onecore_model::private::HIDDEN;
 use onecore_model::record::{Run, Scheduled};
+use onecore_model::units::show_duration;
 use onecore_model::workload::{axes, recipe};
 
 const PORT: &str = "7777";
@@ -38,8 +41,10 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
         return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
     };
     if !run.plan.is_whole() {
-        return "# The records leave out the commands and requests; --record-commands keeps them."
-            .into();
+        let flags = format!("--placements {}{}", cell.placement, axes::client_flags(cell));
+        return format!(
+            "# The records leave out the commands and requests; --record-commands keeps them.\nonecore sweep {flags}  # and the flags of your servers and requests"
+        );
     }
     let attached = run.plan.servers.iter().find_map(|entry| entry.attached.as_ref());
     let address = attached.map_or(format!("127.0.0.1:{PORT}"), |it| it.address.clone());
@@ -51,10 +56,17 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
         return "# Only the sweep can set this up.".into();
     };
     if cell.placement == Placement::Burst {
-        return "# Only the sweep can hold a server for bursts.".into();
+        return format!("# Only the sweep can hold a server for bursts:\n{}", one_cell(run, cell));
     }
     let batch = if cell.placement == Placement::Shared { "chrt --batch 0 " } else { "" };
-    let mut lines = vec!["# In one terminal, one of these:".to_owned()];
+    let mut lines = Vec::from_iter((scheduled.padding_ns > 0).then(|| {
+        let padding = show_duration(Duration::from_nanos(scheduled.padding_ns));
+        format!(
+            "{}\n\n# Or by hand, and then take {padding} off the time for each round trip.",
+            one_cell(run, cell)
+        )
+    }));
+    lines.push("# In one terminal, one of these:".to_owned());
     for entry in run.plan.ranked().filter(|entry| entry.name != CONTROL && entry.attached.is_none())
     {
         lines.push(format!("{batch}{}", server(entry, scheduled)));
@@ -72,7 +84,36 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
     lines.join("\n")
 }
 
-fn server(entry: &Entry, Scheduled { cell, cpus, .. }: &Scheduled) -> String {
+/// A sweep of this cell alone.
+fn one_cell(run: &Run, cell: &Cell) -> String {
+    let mut words =
+        vec!["onecore".into(), "sweep".into(), format!("--placements={}", cell.placement)];
+    if run.plan.mix.is_none() {
+        words.extend([
+            format!("--traffic={}", cell.traffic),
+            format!("--sizes={}", cell.size_bytes),
+        ]);
+    }
+    words.extend(axes::client_flags(cell).split_whitespace().map(String::from));
+    words.extend((cell.work_ns > 0).then(|| format!("--work={}ns", cell.work_ns)));
+    let is_listed = |entry: &&Entry| {
+        entry.name == CONTROL
+            || recipe(cell).servers.built_in.iter().any(|it| it.entry() == **entry)
+    };
+    let (listed, added): (Vec<_>, Vec<_>) = run.plan.ranked().partition(is_listed);
+    let names = Vec::from_iter(listed.iter().map(|it| it.name.as_str())).join(",");
+    words.push(format!("--servers={}", if names.is_empty() { "none" } else { &names }));
+    words.extend(
+        added.iter().map(|it| format!("--server={}={}", it.name, shell_words::join(&it.command))),
+    );
+    words.push(format!("--baseline={}", run.plan.baseline));
+    let words = words.iter().flat_map(|word| word.splitn(2, '='));
+    let requests = if run.plan.mix.is_some() { "  # and the flags of your requests" } else { "" };
+    shell_words::join(words) + requests
+}
+
+fn server(entry: &Entry, scheduled: &Scheduled) -> String {
+    let (cell, cpus) = (&scheduled.padded_cell(), &scheduled.cpus);
     let values = placeholders(PORT, "127.0.0.1", &cpus.server, cpus.spare, cell, "DIR");
     let quoted = |word: &String| {
         let word =

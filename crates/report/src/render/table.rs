@@ -137,7 +137,9 @@ impl Table {
                 _ if heading.numeric => " class=\"number\"".into(),
                 _ => String::new(),
             };
-            format!("<{tag}{class}>{}</{tag}>", escape_html(text))
+            // A narrow screen has no room for columns, and names each figure instead.
+            let label = escape_html(&heading.one_line());
+            format!("<{tag}{class} data-label=\"{label}\">{}</{tag}>", escape_html(text.trim_end()))
         };
         let head: String =
             self.headings.iter().map(|it| cell("th", it, &it.text).replace('\n', "<br>")).collect();

@@ -1,4 +1,4 @@
-//! A stand-in for the application: CPU burnt in proportion to the bytes received.
+//! A stand-in for the application: CPU burnt in proportion to what is received.
 
 use std::time::Duration;
 
@@ -18,8 +18,7 @@ pub struct WorkArgs {
 
 impl WorkArgs {
     pub fn meter(self) -> Work {
-        let ns_per_byte = self.work.as_nanos() as f64 / self.work_per as f64;
-        Work { ns_per_byte, spinner: Spinner::default() }
+        Work::new(self.work, self.work_per)
     }
 
     pub fn settings(self) -> Settings {
@@ -28,18 +27,23 @@ impl WorkArgs {
     }
 }
 
-/// Charges by the byte, so the total is the same however reads split or merge messages.
+/// An echo is charged by the byte, so the total is the same however reads split or merge messages.
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
-    ns_per_byte: f64,
+    ns_per_unit: f64,
     spinner: Spinner,
 }
 
 impl Work {
+    /// `time` for every so many `units`, which are bytes or requests.
+    pub fn new(time: Duration, units: u64) -> Self {
+        Self { ns_per_unit: time.as_nanos() as f64 / units as f64, spinner: Spinner::default() }
+    }
+
     #[inline]
-    pub fn charge(&mut self, received_bytes: usize) {
-        if self.ns_per_byte > 0.0 {
-            self.spinner.spin(received_bytes as f64 * self.ns_per_byte);
+    pub fn charge(&mut self, units: usize) {
+        if self.ns_per_unit > 0.0 {
+            self.spinner.spin(units as f64 * self.ns_per_unit);
         }
     }
 }

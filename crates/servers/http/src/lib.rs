@@ -13,7 +13,7 @@ use onecore_linux::files::{Root, Storage};
 use onecore_model::exit::{self, unsupported, usage};
 use onecore_model::status::Settings;
 use onecore_model::units;
-use onecore_server_common::ServerArgs;
+use onecore_server_common::{ServerArgs, Work};
 
 use self::epoll::Files;
 
@@ -52,6 +52,9 @@ pub struct Args {
     /// Close a connection that makes no progress for this long; mid-request, with 408
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = units::positive_duration)]
     idle_timeout: Duration,
+    /// CPU time to burn for every request, up to 100ms
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = units::work)]
+    work: Duration,
     #[command(flatten)]
     server: ServerArgs,
 }
@@ -89,6 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let service = Arc::new(Service::new(proxy, body_total));
     let storage = root.as_deref().map(Root::storage).transpose()?;
     let mut settings = Settings::from_iter([
+        ("work_ns".into(), (args.work.as_nanos() as u64).into()),
         ("body_bytes_total".into(), body_total.into()),
         ("proxy_prefix".into(), service.proxy.as_ref().map(|it| it.prefix.clone()).into()),
         ("head_bytes_max".into(), HEAD_BYTES_MAX.into()),
@@ -121,6 +125,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     service.clone(),
                     incremental,
                     args.idle_timeout,
+                    Work::new(args.work, 1),
                 )
             })
         }
@@ -140,6 +145,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                     service.clone(),
                     files,
                     args.idle_timeout,
+                    Work::new(args.work, 1),
                 )?)
             })
         }

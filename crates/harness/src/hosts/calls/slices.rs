@@ -23,6 +23,8 @@ pub struct Mark {
 pub struct Extras {
     /// Unmeasured traffic first, which warms the caches.
     pub lead_in: Duration,
+    /// Read the server's clock only once its loops sleep.
+    pub awaits_loops: bool,
     /// Leave the host's stalls out of the latency.
     pub without_stalls: bool,
     /// See [`onecore_client::Client::acknowledge`].
@@ -61,6 +63,10 @@ impl Measured {
             client_busy_ns: busy_ns,
             p50_ns: latency.as_ref().map_or(0, |it| it.value_at_quantile(0.5)),
             released_ns: 0,
+            steady_ns: match self.outcome.steady_per_second {
+                0.0 => 0,
+                rate => (round_trips as f64 * 1e9 / rate) as u64,
+            },
         }
     }
 }
@@ -121,10 +127,9 @@ call! {
     /// the lead-in, so that the slice starts with warm caches.
     RunSlice { begin: BeginSlice, phase: Phase, extras: Extras } -> Measured, |agent| {
         let (id, watched) = (begin.id, begin.watched.clone());
-        let Extras { lead_in, without_stalls, acknowledge } = extras;
+        let Extras { lead_in, awaits_loops, without_stalls, acknowledge } = extras;
         let before = begin.execute(agent)?;
-        let leads_in = !lead_in.is_zero();
-        let (lead_in, start) = if leads_in {
+        let (lead_in, start) = if !lead_in.is_zero() {
             let brief = Phase { duration: lead_in, round_trips_each: 0, record: false, ..phase };
             let (outcome, server) = (agent.client(id)?.run(brief), agent.server(id)?);
             server.await_loops();
@@ -137,7 +142,7 @@ call! {
             client if without_stalls => crate::hosts::stalls::run_without(client, phase, &watched.cpus),
             client => (client.run(phase), None),
         };
-        if leads_in {
+        if awaits_loops {
             agent.server(id)?.await_loops();
         }
         let after = EndSlice { id, watched }.execute(agent)?;

@@ -1,6 +1,7 @@
 //! A whole sweep: check the servers, run the pilot, then work through the schedule.
 
 mod failures;
+mod padding;
 mod pilot;
 mod prepare;
 mod restarts;

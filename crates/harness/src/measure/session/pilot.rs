@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use onecore_model::cell::Placement;
 use onecore_model::plan::{Method, Plan};
 use onecore_model::record::{CLIENT_BUSY_MAX, Outcome, Sampling, Scheduled};
 
 use super::Session;
 use crate::schedule::{self, MS, Pilot};
 
-/// Beside bursts, which give the answer, a cell that the client limits gets this much of the time.
+/// Beside capacities, which give the answer, a cell that the client limits gets this much of the time.
 const LIMITED_WORTH: f64 = 0.1;
 
 impl Session {
@@ -54,7 +53,7 @@ impl Session {
         let sound =
             (0..plan.servers.len()).filter(|&at| self.run.servers[at].failed_checks.is_empty());
         let sound: Vec<_> = sound.collect();
-        let has_bursts = plan.cells.iter().any(|cell| cell.placement == Placement::Burst);
+        let has_capacities = plan.cells.iter().any(|cell| cell.placement.is_capacity());
         let ours = plan.servers.iter().filter(|it| it.is_built_in()).count() as u64;
         let ns = |time: Duration| time.as_nanos() as u64;
 
@@ -77,7 +76,7 @@ impl Session {
             let is_limited = real.cell.placement.is_end_to_end()
                 && trials.iter().any(|it| it.total().client_busy() > CLIENT_BUSY_MAX);
             pilots.push(Pilot {
-                worth: if has_bursts && is_limited { LIMITED_WORTH } else { 1.0 },
+                worth: if has_capacities && is_limited { LIMITED_WORTH } else { 1.0 },
                 setup_ns: ns(began.elapsed() - timing.starting - timing.in_rounds)
                     + starts_ns
                     + left_out_ns,

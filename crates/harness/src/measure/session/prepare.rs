@@ -50,7 +50,7 @@ impl Session {
             (cpus.spare.is_none(), cell.workers, cell.work_ns, shape)
         });
         let mut simplest = simplest.expect("some cell can run").clone();
-        if simplest.cell.placement == Placement::Burst {
+        if simplest.cell.placement.is_capacity() {
             (simplest.cell.placement, simplest.client_wait) =
                 (Placement::Shared, ClientWait::Sleep);
             simplest.cpus.client = simplest.cpus.server.clone();
@@ -74,6 +74,11 @@ impl Session {
                 .iter_mut()
                 .filter(|it| it.skipped.is_none())
                 .try_for_each(|it| self.size_floor(it))?;
+        }
+        for scheduled in &mut schedule {
+            if scheduled.cell.placement == Placement::Padded && scheduled.skipped.is_none() {
+                self.pad(scheduled)?;
+            }
         }
         self.pilot(&mut schedule)?;
         self.revise_estimate(self.began.elapsed() + schedule::total(&schedule));

@@ -101,7 +101,7 @@ impl ServerTrial<'_> {
         self.totals.drove(&measured);
         let mut slice = measured.slice();
         // What a server does after its last reply would have held up the next requests.
-        if measured.lead_in.round_trips > 0 && !phase.bursts {
+        if living(self.process).is_awaited(cx) && !phase.bursts {
             slice.wall_ns = slice.wall_ns.max(slice.server_cpu_ns / cell.workers);
         }
         self.totals.trial.slices.push(if phase.bursts { slice.of_bursts() } else { slice });

@@ -1,5 +1,6 @@
 //! The one place where a finding becomes a sentence.
 
+mod choice;
 mod gate;
 mod service;
 
@@ -12,9 +13,8 @@ use onecore_model::stats::{SAMPLES_MIN, Verdict};
 use onecore_model::units::{counted, grouped, show_duration, show_size};
 use onecore_model::workload::axes;
 
-use super::comparison::Comparison;
+use super::Finding;
 use super::gate::settle_budget_seconds;
-use super::{Finding, with_verdict};
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
@@ -38,15 +38,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
                 row.server, row.cell
             )
         }
-        Finding::Overall(all, unclear) => {
-            let rate = if all[0].rows[0].cell.is_paced() { ", at the same rate," } else { "" };
-            let answer = format!("On this machine{rate} {}", changes(report, all));
-            if unclear.is_empty() {
-                return answer;
-            }
-            let unclear = list(unclear.iter().map(|it| report.phrase(it)));
-            format!("{answer}; this run cannot tell {unclear} from {baseline}")
-        }
+        Finding::Choice(it) => choice::advice(report, it),
         Finding::Slower(it) => {
             let everywhere = it.rows.iter().all(|row| row.doubts.contains(&Doubt::Slower));
             let scope = if everywhere { "" } else { " in most workloads" };
@@ -80,8 +72,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
             format!(
                 "{}, {}",
                 show::capitalised(show::placement(all[0].rows[0].placement)),
-                changes(report, all)
-            )
+                choice::changes(report, all, None))
         }
         Finding::Meaning(placement) => meaning(*placement).into(),
         Finding::CpuDifference(rows) => {
@@ -119,7 +110,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::ClientSleep { asleep, polling } => {
             let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, Spec::of(asleep));
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
-            let [asleep, polling] = [asleep, polling].map(|row| amount(&[row]));
+            let [asleep, polling] = [asleep, polling].map(|row| choice::amounts(&[row]).remove(0).0);
             format!(
                 "At {cell}, {subject} {verb} {asleep} {noun} than {baseline} if the client \
                  sleeps, and {polling} if it polls"
@@ -136,23 +127,14 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
                 all[0].workload
             )
         }
-        Finding::SystemCalls { baseline, contender, saved } => {
-            let (price, call_ns) =
-                (report.run.host.syscall_price(), report.run.host.empty_syscall_ns);
-            let cpu_us = baseline.speed.cpu_us_per_round_trip.unwrap_or(f64::NAN);
-            let (share, cpu_us) = (percent(saved * call_ns / 1e3 / cpu_us), number(cpu_us));
-            format!(
-                "System calls are {price} here, {call_ns:.0} ns when empty: at {} the {saved:.1} \
-                 calls per round trip that {} saves are worth at least {share} of the {cpu_us} µs \
-                 that {} spends. The more a host's calls cost, the better io_uring does there",
-                baseline.cell, contender.server, baseline.server
-            )
-        }
-
+        Finding::TimeOf(row, time) => choice::time_of(report, row, *time),
+        Finding::CallCostToLead(rows) => choice::call_cost_to_lead(report, rows),
+        Finding::Switches { row, own, theirs } => choice::switches(report, row, *own, *theirs),
+        Finding::PlainRingKeepingUp => "Plain io_uring costs more when it keeps up with its client; --preset load shows how much".into(),
         Finding::ClientBound { count, of } => {
-            let remedy = match report.rows.iter().any(|row| row.placement == Placement::Burst) {
-                true => "bursts have no such limit",
-                false => "try --placements burst, or more client CPUs",
+            let remedy = match report.rows.iter().any(|row| row.placement.is_capacity()) {
+                true => "use more connections, or --placements shared",
+                false => "try --placements padded, or more client CPUs",
             };
             format!(
                 "The client's own limit hides the result in {count} of {}; {remedy}",
@@ -271,56 +253,12 @@ fn place(rows: &[&Row]) -> String {
     }
 }
 
-/// Such as `a serves 4 to 17% more round trips than epoll, and b 12 to 44% fewer`.
-fn changes(report: &Report, all: &[Comparison<'_>]) -> String {
-    let part = |(at, it): (usize, &Comparison<'_>)| {
-        let (spec, name, amount) = (it.spec(), report.phrase(it.server()), amount(&it.rows));
-        let scope = match (it.verdicts(), it.rows.len()) {
-            (told, all) if told == all => String::new(),
-            (told, all) => format!(" (in {told} of {all} workloads)"),
-        };
-        let than = if amount == spec.same { "as" } else { "than" };
-        let baseline = report.phrase(&report.baseline);
-        match at {
-            0 => format!("{name} {} {amount} {} {than} {baseline}{scope}", spec.verb, spec.noun),
-            _ if at + 1 == all.len() => format!("and {name} {amount}{scope}"),
-            _ => format!("{name} {amount}{scope}"),
-        }
-    };
-    Vec::from_iter(all.iter().enumerate().map(part)).join(", ")
-}
-
-/// Such as `4 to 20% less`, or `from 6% less to 5% more`. A bound can only understate a difference.
-fn amount(rows: &[&Row]) -> String {
-    let spec = Spec::of(rows[0]);
-    let side = |verdict, word: &str| {
-        let rows = with_verdict(rows, verdict);
-        let percents =
-            rows.iter().filter_map(|row| row.change).map(|it| (100.0 * it.abs()).round());
-        let ends = [percents.clone().reduce(f64::min)?, percents.reduce(f64::max)?];
-        let at_least = if rows.iter().any(|it| it.bound.is_some()) { "at least " } else { "" };
-        let span = show::span(ends.map(|it| it.to_string()));
-        Some([span, ends[1].to_string()].map(|it| format!("{at_least}{it}% {word}")))
-    };
-    let has_same = rows.iter().any(|row| row.verdict == Verdict::Same);
-    match (side(Verdict::Better, spec.better), side(Verdict::Worse, spec.worse)) {
-        (Some([_, better]), Some([_, worse])) => format!("from {better} to {worse}"),
-        (None, None) => spec.same.into(),
-        (Some([span, most]), None) | (None, Some([span, most])) => match has_same {
-            false => span,
-            true if rows.iter().any(|it| it.bound.is_some()) => {
-                format!("from {} to {most}", spec.same)
-            }
-            true => format!("up to {most}"),
-        },
-    }
-}
-
 fn meaning(placement: Placement) -> &'static str {
     match placement {
-        Placement::Burst => {
+        Placement::Padded => {
             "This is what one core can serve when it always has work, whatever a client costs"
         }
+        Placement::Burst => "This is roughly what one core can serve, timed in bursts",
         Placement::Split | Placement::SplitWide => {
             "This is end to end, with the client on other CPUs"
         }

@@ -8,7 +8,10 @@ use crate::analysis::Report;
 use crate::analysis::row::Row;
 use crate::analysis::service::NoBound;
 use crate::findings::service::Remedy;
-use crate::show::{self, figure, list, number, percent};
+use crate::show::{self, figure, likely_saving as likely, list, number, percent};
+
+/// A smaller saving is not worth a port.
+const WORTH_A_PORT: f64 = 0.05;
 
 /// How many kinds of system call are named.
 const CALLS_SHOWN: usize = 5;
@@ -29,14 +32,12 @@ pub fn proxy_cost(row: &Row) -> String {
         (Some(_), _) => " and no latency that could be told from noise".into(),
         (None, _) => String::new(),
     };
-    let (cpu, placement) =
-        (figure(row.speed.cpu_us_per_round_trip), show::placement(row.placement));
+    let (cpu, placement) = (figure(row.cpu_us()), show::placement(row.placement));
     format!("{cpu} µs of CPU{latency} at {} {placement}", row.cell)
 }
 
-fn likely(row: &Row) -> Option<String> {
-    let ends = [row.service.io_uring_saving_low?, row.service.io_uring_saving_high?];
-    Some(show::span(ends.map(|it| ((it * 100.0).round() + 0.0).to_string())) + "%")
+fn is_worth_a_port(row: &Row) -> bool {
+    row.service.io_uring_saving_high.is_some_and(|it| it >= WORTH_A_PORT)
 }
 
 fn load(row: &Row) -> String {
@@ -52,16 +53,26 @@ pub fn overall(report: &Report, row: &Row) -> String {
     else {
         return format!("io_uring could save {server} at most {most} of its CPU");
     };
+    if is_worth_a_port(row) {
+        return format!(
+            "io_uring would likely save {server} {likely} of its CPU {}, and up to {without} can be \
+             saved without it",
+            load(row)
+        );
+    }
+    let own = row.causes.user_us_per_round_trip.zip(row.speed.cpu_us_per_round_trip);
+    let cause = match own.map(|(user, all)| user / all) {
+        Some(share @ 0.5..) => format!("{} of it is its own code", percent(share)),
+        _ => "most of it is kernel work that any interface pays".into(),
+    };
     format!(
-        "io_uring would likely save {server} {likely} of its CPU {}, and up to {without} can be \
-         saved without it",
-        load(row)
+        "Don't port {server}: io_uring would likely save {likely} of its CPU, since {cause}; up to \
+         {without} can be saved without it"
     )
 }
 
 pub fn headroom(row: &Row) -> String {
-    let [cpu, kernel] =
-        [row.speed.cpu_us_per_round_trip, row.causes.system_us_per_round_trip].map(figure);
+    let [cpu, kernel] = [row.cpu_us(), row.causes.system_us_per_round_trip].map(figure);
     let ends =
         row.causes.system_us_per_round_trip_low.zip(row.causes.system_us_per_round_trip_high);
     let interval =

@@ -1,5 +1,6 @@
 //! Tables with a line for each row, and the columns that several of them share.
 
+use onecore_model::plan::Metric;
 use onecore_model::units::grouped;
 
 use crate::analysis::Report;
@@ -39,10 +40,10 @@ pub fn measured(report: &Report, wanted: impl Fn(&Row) -> bool) -> impl Iterator
 }
 
 pub const RATE: Column<'_> =
-    ("round\ntrips/s", |row| row.speed.round_trips_per_second.map(|it| grouped(it.round() as u64)));
-pub const CPU: Column<'_> = ("CPU µs\n/trip", |row| row.speed.cpu_us_per_round_trip.map(number));
-pub const P50: Column<'_> = ("p50\nµs", |row| row.speed.p50_us.map(number));
-pub const P99: Column<'_> = ("p99\nµs", |row| row.speed.p99_us.map(number));
+    ("round\ntrips/s", |row| row.figure(Metric::Throughput).map(|it| grouped(it.round() as u64)));
+pub const CPU: Column<'_> = ("CPU µs\n/trip", |row| row.cpu_us().map(number));
+pub const P50: Column<'_> = ("p50\nµs", |row| row.figure(Metric::LatencyP50).map(number));
+pub const P99: Column<'_> = ("p99\nµs", |row| row.figure(Metric::LatencyP99).map(number));
 pub const P99_9: Column<'_> = ("p99.9\nµs", |row| row.speed.p99_9_us.map(number));
 pub const CORES: Column<'_> = ("server\ncores", |row| row.speed.server_cores.map(show::ratio));
 pub const FROM_DEVICE: Column<'_> =

@@ -5,7 +5,7 @@ mod columns;
 mod verdicts;
 mod workloads;
 
-pub use self::verdicts::{MARKS, group_id, group_title, marked};
+pub use self::verdicts::{group_id, group_title};
 use crate::analysis::Report;
 use crate::render::table::Table;
 

@@ -7,9 +7,10 @@ use onecore_model::stats::{CONFIDENCE, Verdict, geometric_mean};
 use super::Section;
 use super::columns::{CORES, CPU, Column, FROM_DEVICE, P50, P99, RATE, tabulate};
 use crate::analysis::Report;
-use crate::analysis::judge::Bound;
+
 use crate::analysis::metrics::spec;
 use crate::analysis::row::Row;
+use crate::render::summary;
 use crate::render::table::{Heading, Table};
 use crate::show::{self, number};
 
@@ -33,11 +34,7 @@ pub fn group_title(row: &Row) -> String {
 
 pub fn results(report: &Report, rows: &[&Row]) -> Section {
     let first = rows[0];
-    let range: Column<'_> = ("range", |row| {
-        let (low, high) =
-            row.speed.round_trips_per_second_min.zip(row.speed.round_trips_per_second_max)?;
-        Some(format!("{}-{}", show::compact(low), show::compact(high)))
-    });
+    let padding: Column<'_> = ("padding\nµs", |row| row.padding_us.map(|us| us.to_string()));
     let busy: Column<'_> = ("client\nbusy", |row| {
         row.speed
             .client_busy
@@ -45,15 +42,21 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
     });
     let client_cpu: Column<'_> =
         ("client\nµs/trip", |row| row.speed.client_cpu_us_per_round_trip.map(number));
-    let bytes: Column<'_> = ("MiB/s", |row| row.speed.bytes_per_second.map(show::mebibytes));
-    let bulky = rows.iter().any(|row| row.size_bytes >= 64 << 10);
+    let bytes: Column<'_> = ("MiB/s", |row| {
+        let rate = row.figure(Metric::Throughput).filter(|_| row.size_bytes >= 64 << 10)?;
+        Some(show::mebibytes(rate * row.size_bytes as f64))
+    });
     let (mut columns, caption) = match (first.placement, first.ratio_metric) {
         (Placement::Shared, _) => (
             vec![CPU, client_cpu, FROM_DEVICE],
             "Server and client take turns on one CPU. This is the server's cost at best-case batching, not a capacity, and says nothing on latency.",
         ),
+        (Placement::Padded, _) => (
+            vec![RATE, bytes, CPU, padding, busy],
+            "Each server burnt the padding on each message, so that it was the limit and the client was not. That time is taken off. This says nothing on latency.",
+        ),
         (Placement::Burst, _) => (
-            vec![RATE, if bulky { bytes } else { range }, CPU],
+            vec![RATE, bytes, CPU],
             "The server is held while a request is queued on every connection, and timed until the last reply. This says nothing on latency.",
         ),
         (Placement::Alone, _) => (
@@ -64,18 +67,23 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
             (vec![P50, P99, CORES], "Latency beside the cores that the server burns.")
         }
         _ => (
-            vec![RATE, if bulky { bytes } else { range }, CPU, busy],
-            "Medians over the restarts. `!` marks a server that the client held back; its ratio, or one to it, is a bound (≥, ≤) or has no verdict.",
+            vec![RATE, bytes, CPU, busy],
+            "The rates as served. `!` marks a server that the client held back, so its rate is the client's limit and not its own.",
         ),
     };
-    let ratio_heading = format!("{}\nratio", first.ratio_metric);
+    let change_heading = format!("{}\nchange", first.ratio_metric);
     let interval_heading = format!("{}\ninterval", show::percent(CONFIDENCE));
     columns.extend::<[Column<'_>; 3]>([
-        (&ratio_heading, bounded),
-        (&interval_heading, |row| row.ratio_low.zip(row.ratio_high).map(show::interval)),
+        (&change_heading, |row| {
+            let star = if row.bound.is_some() { "*" } else { "" };
+            Some(show::change(meaningful(row)?.change?) + star)
+        }),
+        (&interval_heading, |row| {
+            Some(show::span([meaningful(row)?.change_low?, row.change_high?].map(show::change)))
+        }),
         ("verdict", |row| Some(row.verdict.to_string())),
     ]);
-    let caption = format!("{caption} Ratios are to {}, and above 1 is better.", report.baseline);
+    let caption = format!("{caption} Changes are against {}.", report.baseline);
     Section::new(
         &group_id(first),
         &group_title(first),
@@ -84,82 +92,29 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
     )
 }
 
-fn bounded(row: &Row) -> Option<String> {
-    let sign = match row.bound {
-        Some(Bound::AtLeast) => "≥",
-        Some(Bound::AtMost) => "≤",
-        None => "",
-    };
-    Some(format!("{sign}{}", show::ratio(row.ratio?)))
+fn meaningful(row: &Row) -> Option<&Row> {
+    Some(row).filter(|row| !matches!(row.verdict, Verdict::Baseline | Verdict::ClientBound))
 }
 
-/// A ratio with a mark for its verdict.
-pub fn marked(row: &Row) -> String {
-    let Some(ratio) = bounded(row).filter(|_| !row.has_problem()) else {
-        return row.verdict.to_string();
-    };
-    match row.verdict {
-        Verdict::Same => ratio + " =",
-        Verdict::Unclear => ratio + " ?",
-        Verdict::ClientBound => format!("({ratio})"),
-        _ => ratio,
-    }
-}
-
-pub const MARKS: &str = "A bare ratio is a confident difference, = is the same within 3%, ? is unclear, ≥ and ≤ mean that the client limited one side, and brackets mean client-bound.";
-
-/// Cells down and servers across, or the other way round if the servers are more.
+/// The summary's table, with the control.
 pub fn glance(report: &Report, rows: &[&Row]) -> Section {
-    let (first, cells) = (rows[0], rows.chunk_by(|a, b| a.cell == b.cell));
-    let spec = spec(first.ratio_metric);
-    let name = |server: &str| {
-        if server == report.baseline { format!("{server}, {}", spec.unit) } else { server.into() }
-    };
-    let value = |row: &&Row| {
-        if row.verdict == Verdict::Baseline {
-            spec.shown(row).unwrap_or("-".into())
-        } else {
-            marked(row)
-        }
-    };
-    let mut grid: Vec<Vec<String>> = vec![
-        [first.ratio_metric.to_string().to_owned()]
-            .into_iter()
-            .chain(report.servers().map(name))
-            .collect(),
-    ];
-    grid.extend(cells.map(|cell| {
-        [cell[0].cell.to_string()].into_iter().chain(cell.iter().map(value)).collect()
-    }));
-    if grid[0].len() > grid.len().max(8) {
-        grid = (0..grid[0].len())
-            .map(|at| grid.iter().map(|line| line[at].clone()).collect())
-            .collect();
-    }
-    let headings = grid
-        .remove(0)
-        .into_iter()
-        .enumerate()
-        .map(|(at, text)| Heading { text, numeric: at > 0 })
-        .collect();
-    let caption = format!("Ratios to {}; above 1 is better. {MARKS}", report.baseline);
-    let title = format!("At a glance: {}", group_title(first));
-    Section::new(
-        &format!("glance-{}", group_id(first)),
-        &title,
-        &caption,
-        Table { headings, rows: grid },
-    )
-    .detail()
+    let (id, title) = (group_id(rows[0]), summary::title(rows));
+    let caption = summary::legend(report, rows).unwrap_or_default();
+    Section::new(&format!("glance-{id}"), &title, &caption, summary::grid(report, rows, true))
+        .detail()
 }
 
 pub fn tally(report: &Report, rows: &[&Row]) -> Section {
     const VERDICTS: [Verdict; 5] =
         [Verdict::Better, Verdict::Worse, Verdict::Same, Verdict::Unclear, Verdict::ClientBound];
     let line = |name: &str, rows: Vec<&&Row>| {
-        let ratios: Vec<_> =
-            rows.iter().filter(|row| !row.has_problem()).filter_map(|row| row.ratio).collect();
-        let mean = geometric_mean(&ratios).map_or("-".into(), |mean| format!("{mean:.3}"));
+        let ratios: Vec<_> = rows
+            .iter()
+            .filter(|row| !row.has_problem())
+            .filter_map(|row| Some(1.0 + meaningful(row)?.change?))
+            .collect();
+        let mean = geometric_mean(&ratios)
+            .map_or("-".into(), |mean| format!("{:+.1}%", 100.0 * (mean - 1.0)));
         let counts = VERDICTS
             .map(|verdict| rows.iter().filter(|row| row.verdict == verdict).count().to_string());
         let (aside, trials) =

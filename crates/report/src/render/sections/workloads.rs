@@ -26,7 +26,8 @@ pub fn load(report: &Report) -> Section {
         }
         saturated => Some(if saturated { "no" } else { "yes" }.into()),
     });
-    let p99_ratio: Column<'_> = ("latency_p99\nratio", |row| row.p99_ratio.map(show::ratio));
+    let p99_ratio: Column<'_> =
+        ("p99\nchange", |row| row.p99_ratio.map(|it| show::change(1.0 / it - 1.0)));
     let p99_verdict: Column<'_> = ("p99\nverdict", |row| row.p99_verdict.map(|it| it.to_string()));
     let rows = measured(report, |row| row.cell.is_paced() && row.latency.is_some());
     let caption = "Timed from when each message was due. Where a server did not keep up, its latencies are lower bounds; where the client did not, they are not the server's.";
@@ -153,12 +154,7 @@ pub fn headroom(report: &Report) -> Section {
     });
     let floor: Column<'_> =
         ("io_uring\nwould pay", |row| row.service.io_uring_kernel_us.map(number));
-    let likely: Column<'_> = ("likely\nsaving", |row| {
-        Some(show::span(
-            [row.service.io_uring_saving_low?, row.service.io_uring_saving_high?]
-                .map(show::percent),
-        ))
-    });
+    let likely: Column<'_> = ("likely\nsaving", show::likely_saving);
     let without: Column<'_> =
         ("without\nio_uring", |row| row.service.saving_without_io_uring.map(show::percent));
     let saving: Column<'_> =

@@ -14,7 +14,7 @@ use onecore_http_proto::{Config, Date, INDEX, Relayed, Session, Status, Wants};
 use onecore_linux::buffer::Buffer;
 use onecore_linux::files::{self, Root, Storage};
 use onecore_linux::net;
-use onecore_server_common::FileHints;
+use onecore_server_common::{FileHints, Work};
 
 use crate::epoll::pool::{Chunk, Job, Pool, Transfer};
 use crate::epoll::upstream::Upstreams;
@@ -36,6 +36,7 @@ pub struct Shared {
     /// Responses are built here, and move to their connection only if a write is short.
     pub out: Vec<u8>,
     pub date: Date,
+    pub work: Work,
     pub now: Instant,
     pub reads: u64,
     pub writes: u64,
@@ -197,6 +198,7 @@ impl Connection {
                 self.session.receive(bytes, &mut shared.out, &shared.config, &shared.date);
             }
         }
+        shared.work.charge(self.session.take_requests());
         self.send_out(shared).map(|()| None)
     }
 

@@ -14,7 +14,7 @@ use onecore_linux::buffer::Buffer;
 use onecore_linux::files::{Root, Storage};
 use onecore_linux::net::ACCEPT_RETRY_DELAY;
 use onecore_model::status::{Counter, Counters};
-use onecore_server_common::{Control, EventLoop, IdleClock, Worker};
+use onecore_server_common::{Control, EventLoop, IdleClock, Work, Worker};
 use slab::Slab;
 
 use crate::epoll::Files;
@@ -50,6 +50,7 @@ impl Server {
         service: Arc<Service>,
         files: Files,
         idle: Duration,
+        work: Work,
     ) -> io::Result<Self> {
         worker.listener.set_nonblocking(true)?;
         let (mut listener, poll) = (TcpListener::from_std(worker.listener), Poll::new()?);
@@ -78,6 +79,7 @@ impl Server {
             buffer: Buffer::new(READ_BYTES)?,
             out: Vec::new(),
             date: Date::at(0),
+            work,
             now: Instant::now(),
             reads: 0,
             writes: 0,

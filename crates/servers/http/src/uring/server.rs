@@ -11,7 +11,7 @@ use onecore_linux::ring::{
     Completion, Feature, Ledger, Pool, Ring, Setup, Shape, Sockets, Support, TaskRun, Wait,
 };
 use onecore_model::status::{Counter, Counters};
-use onecore_server_common::{Control, EventLoop, IdleClock, Worker};
+use onecore_server_common::{Control, EventLoop, IdleClock, Work, Worker};
 
 use crate::uring::connection::{Connection, Receiving, Shared};
 use crate::uring::files::BufferPool;
@@ -136,6 +136,7 @@ impl Server {
         service: Arc<Service>,
         incremental: bool,
         idle: Duration,
+        work: Work,
     ) -> anyhow::Result<Self> {
         let setup = Setup {
             submission_entries: 512,
@@ -176,6 +177,7 @@ impl Server {
                 root,
                 file_slots: file_slots.rev().filter(|&slot| slot != PASSING_SLOT).collect(),
                 date: Date::at(0),
+                work,
                 now: Instant::now(),
                 chains: 0,
                 lookups: 0,
@@ -219,7 +221,7 @@ impl Server {
     fn received(&mut self, slot: u32, completion: &Completion) {
         let (connection, result) = (occupant(&mut self.connections, slot), completion.result());
         self.receives += lend(&self.pool, &mut self.ledger, completion, |bytes| {
-            connection.received(bytes, &self.shared)
+            connection.received(bytes, &mut self.shared)
         });
         if !cqueue::more(completion.flags()) {
             connection.receiving =

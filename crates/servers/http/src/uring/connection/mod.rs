@@ -14,7 +14,7 @@ use std::time::Instant;
 use onecore_http_proto::{Config, Date, Session, Wants};
 use onecore_linux::files::{Root, Storage};
 use onecore_linux::ring::RoomWait;
-use onecore_server_common::FileHints;
+use onecore_server_common::{FileHints, Work};
 
 use crate::uring::HELD_BYTES_MAX;
 use crate::uring::files::{BufferPool, Source, Transfer};
@@ -40,6 +40,7 @@ pub struct Shared {
     /// Direct descriptors that no chain is using.
     pub file_slots: Vec<u32>,
     pub date: Date,
+    pub work: Work,
     pub now: Instant,
     pub chains: u64,
     /// Files looked up by ordinary calls, and those calls.
@@ -110,14 +111,20 @@ impl Connection {
     }
 
     #[inline]
-    pub fn received(&mut self, bytes: &[u8], shared: &Shared) {
+    pub fn received(&mut self, bytes: &[u8], shared: &mut Shared) {
         if !self.takes_output() {
             return self.session.hold(bytes);
         }
         if !self.lingering && !self.session.is_within_head() {
             self.active_at = shared.now;
         }
+        self.serve(bytes, shared);
+    }
+
+    #[inline]
+    fn serve(&mut self, bytes: &[u8], shared: &mut Shared) {
         self.session.receive(bytes, &mut self.out, &shared.config, &shared.date);
+        shared.work.charge(self.session.take_requests());
     }
 
     /// A completion of the job in flight.
@@ -246,9 +253,7 @@ impl Connection {
         match self.session.wants() {
             _ if self.session.is_relaying() && !self.session.wants_body() => return false,
             Wants::File(_) => self.start_file(shared),
-            Wants::Input if self.session.unexamined_bytes() > 0 => {
-                self.session.receive(&[], &mut self.out, &shared.config, &shared.date);
-            }
+            Wants::Input if self.session.unexamined_bytes() > 0 => self.serve(&[], shared),
             Wants::Close { linger: false } => self.closing = true,
             _ if self.receiving == Receiving::Ended => self.closing = true,
             Wants::Close { linger: true } if !self.lingering => {

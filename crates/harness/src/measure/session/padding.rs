@@ -1,0 +1,123 @@
+//! Finds the least padding at which every server of a cell, and not the client, is the limit.
+//!
+//! More would give the same figures, but multiply their noise by (cost + padding) / cost.
+
+use onecore_model::cell::Cell;
+use onecore_model::plan::{CONTROL, Plan};
+use onecore_model::record::{Outcome, Sampling, Scheduled, Slice, Trial};
+use onecore_model::stats::median;
+
+use super::Session;
+use crate::process::{Problem, Refusal};
+
+/// The client's load that is aimed at, and the most that is accepted. Both leave a margin to the
+/// load at which it counts as the limit, since the two CPUs may change speed apart.
+const CLIENT_BUSY_AIM: f64 = 0.72;
+const CLIENT_BUSY_ENOUGH: f64 = 0.8;
+
+const STEPS_MAX: usize = 6;
+
+/// An outside server is tried with this many times its cost as further padding, which dwarfs any
+/// change in the host's speed. Its CPU must then grow by that, give or take this share.
+const PROOF_FACTOR: f64 = 10.0;
+const PROOF_TOLERANCE: f64 = 0.1;
+
+impl Session {
+    pub fn pad(&mut self, scheduled: &mut Scheduled) -> anyhow::Result<()> {
+        let cell = scheduled.cell;
+        // Someone else's server may round to microseconds.
+        let unit_ns = if self.plan.has_black_box() { 1000 } else { 250 };
+        let all = Vec::from_iter(0..self.plan.servers.len());
+        let mut trials = self.try_padding(scheduled, &all)?;
+        // With one message in flight the server always waits for the client.
+        for _ in (0..STEPS_MAX).take_while(|_| cell.in_flight() > 1) {
+            let lacking = trials.iter().map(|it| lacking_ns(it, &cell, scheduled.padding_ns));
+            let Some(more_ns @ 1..) = lacking.max() else { break };
+            scheduled.padding_ns += more_ns.next_multiple_of(unit_ns);
+            trials = self.try_padding(scheduled, &all)?;
+        }
+        if scheduled.padding_ns > 0 { self.prove_padding(scheduled, &trials) } else { Ok(()) }
+    }
+
+    /// Takes no outside server's word for its padding. `trials` are at the cell's own.
+    fn prove_padding(&mut self, scheduled: &Scheduled, trials: &[Trial]) -> anyhow::Result<()> {
+        for (at, entry) in self.plan.servers.clone().iter().enumerate() {
+            let own = trials.iter().find(|it| it.server == entry.name);
+            let Some(before_ns) = own.filter(|_| !entry.is_built_in()).map(cost_ns) else {
+                continue;
+            };
+
+            let asked_ns = ((PROOF_FACTOR * before_ns) as u64).next_multiple_of(1000);
+            let more =
+                Scheduled { padding_ns: scheduled.padding_ns + asked_ns, ..scheduled.clone() };
+            let Some(after) = self.try_padding(&more, &[at])?.pop() else { continue };
+            let burnt_ns = cost_ns(&after) - before_ns;
+            if (burnt_ns / asked_ns as f64 - 1.0).abs() > PROOF_TOLERANCE {
+                let refusal = Refusal::from(Problem::IgnoresPadding { asked_ns, burnt_ns });
+                self.fail(at, Some(scheduled.cell), (refusal.outcome(), vec![refusal.problem]))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The valid trials of one short restart, which is not stored.
+    fn try_padding(&mut self, like: &Scheduled, servers: &[usize]) -> anyhow::Result<Vec<Trial>> {
+        let plan = Plan { warmup_ns: Some(0), ..self.plan.clone() };
+        let is_needed = |&at: &usize| {
+            let entry = &plan.servers[at];
+            entry.name != CONTROL || !entry.is_built_in()
+        };
+        let servers = Vec::from_iter(servers.iter().copied().filter(is_needed));
+        let mut short = Scheduled { rounds: 3, ..like.clone() };
+        if short.sampling == Sampling::SeparateRuns {
+            crate::schedule::slices::draft(&plan, &mut short, 0);
+        }
+        let mut restart = self.restart(&short, u32::MAX);
+        let (mut trials, _) = self.cell(&mut restart, &plan, &short, &servers)?;
+        self.fail_in("in the pilot", like.cell, &trials)?;
+        trials.retain(|trial| trial.outcome == Outcome::Valid);
+        restart.end(&mut self.testbed).map(|()| trials)
+    }
+}
+
+fn cost_ns(trial: &Trial) -> f64 {
+    let costs = trial.slices.iter().map(|it| 1e3 * it.server_cpu_us());
+    median(&Vec::from_iter(costs)).unwrap_or(0.0)
+}
+
+/// How much more padding the server of this trial needs, by its middle slice.
+fn lacking_ns(trial: &Trial, cell: &Cell, padding_ns: u64) -> u64 {
+    let of = |slice: &Slice| {
+        let trip_ns = 1e9 / slice.per_second();
+        let is_enough = slice.client_busy() <= CLIENT_BUSY_ENOUGH
+            && !slice.corrected(padding_ns).is_limited_by_polling_client(cell);
+        let more = (slice.client_busy() / CLIENT_BUSY_AIM - 1.0).max(0.1);
+        if is_enough { 0.0 } else { more * trip_ns }
+    };
+    median(&Vec::from_iter(trial.slices.iter().map(of))).unwrap_or(0.0) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use onecore_model::cell::Placement;
+
+    use super::*;
+
+    #[test]
+    fn a_fast_client_needs_no_padding_and_a_slow_one_enough_to_rest() {
+        let lacking = |client_busy_ns| {
+            let cell = Cell::new(Placement::Padded, 256, 64);
+            let (wall_ns, server_cpu_ns) = (7200, 7200);
+            let slice = Slice {
+                round_trips: 1,
+                wall_ns,
+                server_cpu_ns,
+                client_busy_ns,
+                ..Slice::default()
+            };
+            lacking_ns(&Trial { slices: vec![slice], ..Trial::new(cell, 0, "a") }, &cell, 0)
+        };
+        assert_eq!(lacking(3000), 0);
+        assert!((2790..2810).contains(&lacking(7200)));
+    }
+}
