@@ -18,21 +18,21 @@ for run in "$@"; do
     quick) flags=() ;;
     sleep) flags=(--preset sleep) ;;
     load) flags=(--preset load --rates "2000,10000,40000" --budget 2m) ;;
-    work) flags=(--preset work --placements burst --budget 80s) ;;
-    sizes) flags=(--preset sizes --sizes "64,4KiB,16KiB,64KiB,128KiB,1MiB" --placements burst --budget 150s) ;;
-    pipeline) flags=(--preset pipeline --placements burst --budget 80s) ;;
+    work) flags=(--preset work --placements padded --budget 60s) ;;
+    sizes) flags=(--preset sizes --sizes "64,4KiB,16KiB,64KiB,128KiB,1MiB" --placements padded --budget 100s) ;;
+    pipeline) flags=(--preset pipeline --placements padded --budget 50s) ;;
     churn) flags=(--preset churn --placements shared --connections 100 --budget 30s) ;;
     crowd) flags=(--placements shared --connections 10k --sizes 64 --runs 4 --duration 200ms) ;;
     latency) flags=(--preset latency --connections 1 --budget 1m) ;;
-    features) flags=(--preset features --connections 32 --budget 150s) ;;
+    features) flags=(--preset features --connections 32 --budget 90s) ;;
     examples)
-        flags=(--placements burst --connections "32,256" --sizes 64 --warmup 50ms --budget 2m)
+        flags=(--placements shared --connections "32,256" --sizes 64 --warmup 50ms --budget 70s)
         for example in threads epoll uring multishot; do
             flags+=(--server "$example.rs=$BIN/examples/$example 127.0.0.1:{port}")
         done
         ;;
-    peers) flags=(--plan peers/echo.toml --warmup 50ms) ;;
-    http) flags=(--plan peers/http.toml --warmup 100ms --budget 2m) ;;
+    peers) flags=(--plan peers/echo.toml --warmup 50ms --budget 3m) ;;
+    http) flags=(--plan peers/http.toml --warmup 100ms --budget 70s) ;;
     proxy) flags=(--plan peers/proxy.toml --warmup 100ms --budget 150s) ;;
     files) flags=(--preset files --traffic file --placements shared --sizes "4KiB,64KiB,1MiB" --budget 40s) ;;
     cold-files) flags=(--preset files --traffic cold-file --placements shared --sizes "4KiB,256KiB,1MiB,16MiB" --budget 3m) ;;

@@ -2,49 +2,83 @@
 //!
 //! A saturated server finds the next request waiting, but not at the start of a phase nor at its
 //! end. With a thousand connections a slice is little else, and plain io_uring would read a quarter
-//! too slow. The window spans whole passes over the messages in flight, so that replies that come in
-//! batches fall alike at both of its ends.
+//! too slow.
+//!
+//! A server that replies in batches has by then also worked on the rest of the batch, so only the
+//! last reply of one tells how far it has come. Any *pass*, which is as many replies as there are
+//! messages in flight, has such a reply. The rate runs from that of one pass to that of a later one.
 
-/// The passes before the window at least, and those within it.
-const LEAD_IN_PASSES: u64 = 2;
-const PASSES_MIN: u64 = 2;
+/// The passes up to the end of the lead-in at least, and those after it.
+const LEAD_IN_PASSES: usize = 2;
+const PASSES_MIN: usize = 2;
 
+#[derive(Default)]
 pub struct Window {
-    in_flight: u64,
+    in_flight: usize,
     lead_in_until_ns: u64,
     duration_ns: u64,
-    /// The count of round trips at which to look again.
-    next: u64,
-    /// The time, and that count.
-    opened: Option<(u64, u64)>,
-    /// Known once it has closed.
-    pub per_second: Option<f64>,
+    /// When each reply came.
+    replies_ns: Vec<u64>,
+    /// How many had come at the end of the lead-in.
+    opened_at: Option<usize>,
+    is_open: bool,
 }
 
 impl Window {
-    pub fn new(in_flight: u64, lead_in_until_ns: u64, duration_ns: u64) -> Self {
-        let next = LEAD_IN_PASSES * in_flight;
-        Self { in_flight, lead_in_until_ns, duration_ns, next, opened: None, per_second: None }
+    /// It keeps its memory from phase to phase.
+    pub fn begin(&mut self, in_flight: usize, lead_in_until_ns: u64, duration_ns: u64) {
+        let mut replies_ns = std::mem::take(&mut self.replies_ns);
+        replies_ns.clear();
+        *self = Self {
+            in_flight,
+            lead_in_until_ns,
+            duration_ns,
+            replies_ns,
+            opened_at: None,
+            is_open: true,
+        };
     }
 
-    /// Is told of every round trip.
+    /// Whether it needs more replies.
     #[inline]
-    pub fn count(&mut self, round_trips: u64, now_ns: u64) {
-        if round_trips != self.next {
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    #[inline]
+    pub fn add_reply(&mut self, now_ns: u64) {
+        if !self.is_open {
             return;
         }
-        self.next += self.in_flight;
-        match self.opened {
-            None if now_ns >= self.lead_in_until_ns => {
-                self.opened = Some((now_ns, round_trips));
-                self.next = round_trips + PASSES_MIN * self.in_flight;
+        self.replies_ns.push(now_ns);
+        let count = self.replies_ns.len();
+        match self.opened_at {
+            None if count >= LEAD_IN_PASSES * self.in_flight && now_ns >= self.lead_in_until_ns => {
+                self.opened_at = Some(count);
             }
-            Some((since_ns, earlier)) if now_ns > since_ns + self.duration_ns => {
-                let rate = (round_trips - earlier) as f64 * 1e9 / (now_ns - since_ns) as f64;
-                (self.per_second, self.next) = (Some(rate), 0);
+            Some(at) if count >= at + PASSES_MIN * self.in_flight => {
+                self.is_open = now_ns <= self.replies_ns[at - 1] + self.duration_ns;
             }
             _ => {}
         }
+    }
+
+    /// Known once, after it has closed.
+    pub fn take_rate(&mut self) -> Option<f64> {
+        let (opened_at, times) =
+            (self.opened_at.take().filter(|_| !self.is_open)?, &self.replies_ns);
+        let step_ns =
+            |first: usize, last: usize| (times[last] - times[first]) as f64 / (last - first) as f64;
+        // The end of a batch is the reply that is furthest ahead of an even pace.
+        let batch_end = |pass_end: usize, step_ns: f64| {
+            let lag = |at: &usize| (times[*at] - times[0]) as f64 - step_ns * *at as f64;
+            (pass_end - self.in_flight..pass_end)
+                .min_by(|a, b| lag(a).total_cmp(&lag(b)))
+                .unwrap_or(0)
+        };
+        let refined =
+            |rough_ns, _| step_ns(batch_end(opened_at, rough_ns), batch_end(times.len(), rough_ns));
+        Some(1e9 / (0..3).fold(step_ns(opened_at - 1, times.len() - 1), refined))
     }
 }
 
@@ -53,10 +87,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neither_a_slow_start_nor_replies_in_batches_move_the_rate() {
-        let mut window = Window::new(1000, 0, 1_500_000);
-        // A batch of 1,000 replies in each millisecond, after a first that takes nine.
-        (1..=9000u64).for_each(|count| window.count(count, (8 + count.div_ceil(1000)) * 1_000_000));
-        assert_eq!(window.per_second, Some(1e6));
+    fn neither_a_slow_start_nor_batches_of_any_size_move_the_rate() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let (mut window, mut now_ns) = (Window::default(), 9_000_000);
+            window.begin(64, 0, 50_000);
+            while window.is_open() {
+                let batch = rng.u64(1..=64);
+                now_ns += 1000 * batch;
+                (0..batch).for_each(|_| window.add_reply(now_ns));
+            }
+            assert!((window.take_rate().unwrap() / 1e6 - 1.0).abs() < 1e-9);
+        }
     }
 }

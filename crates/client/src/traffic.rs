@@ -42,7 +42,7 @@ pub struct Traffic<P: Protocol> {
     round_trips_min: u64,
     in_flight: u64,
     pub pacer: Option<Pacer>,
-    pub window: Option<Window>,
+    pub window: Window,
 }
 
 impl<P: Protocol> Traffic<P> {
@@ -72,7 +72,7 @@ impl<P: Protocol> Traffic<P> {
             round_trips_min: 0,
             in_flight: 0,
             pacer: None,
-            window: None,
+            window: Window::default(),
         }
     }
 
@@ -90,10 +90,10 @@ impl<P: Protocol> Traffic<P> {
         (self.phase, self.deadline_ns, self.round_trips) = (phase, now_ns + duration_ns, 0);
         self.totals = Totals::default();
         self.round_trips_min = phase.round_trips_each * active as u64;
-        self.window = phase.steady_after.map(|lead_in| {
-            let in_flight = active as u64 * self.options.cell.pipeline;
-            Window::new(in_flight, now_ns + lead_in.as_nanos() as u64, duration_ns)
-        });
+        if let Some(lead_in) = phase.steady_after {
+            let in_flight = active * self.options.cell.pipeline as usize;
+            self.window.begin(in_flight, now_ns + lead_in.as_nanos() as u64, duration_ns);
+        }
         let mut slots = self.slots();
         // A short phase at a low rate reaches only a few connections, so each takes up where the
         // last left off.
@@ -121,13 +121,9 @@ impl<P: Protocol> Traffic<P> {
     /// Whether a phase without a rate is to go on.
     #[inline]
     pub fn wants_more(&self, now_ns: u64) -> bool {
-        match &self.window {
-            Some(window) => window.per_second.is_none(),
-            None => {
-                now_ns < self.deadline_ns
-                    || self.round_trips + self.in_flight < self.round_trips_min
-            }
-        }
+        self.window.is_open()
+            || now_ns < self.deadline_ns
+            || self.round_trips + self.in_flight < self.round_trips_min
     }
 
     /// Issues the next message of a fixed rate if it is due, and returns its connection.
@@ -246,9 +242,7 @@ impl<P: Protocol> Traffic<P> {
         self.totals.misses += received.misses;
         for sequence in connection.answered - received.replies..connection.answered {
             self.round_trips += 1;
-            if let Some(window) = &mut self.window {
-                window.count(self.round_trips, now_ns);
-            }
+            self.window.add_reply(now_ns);
             if self.phase.record {
                 let started_ns = self.started_ns[self.place(index, sequence)];
                 record(&mut self.latency, now_ns.saturating_sub(started_ns));

@@ -155,7 +155,7 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         let pacing = traffic.pacer.as_ref().map(|it| it.finish(awake_ns as f64 / wall_ns as f64));
         Part {
             round_trips: traffic.round_trips,
-            steady_per_second: traffic.window.as_ref().and_then(|it| it.per_second).unwrap_or(0.0),
+            steady_per_second: traffic.window.take_rate().unwrap_or(0.0),
             start_ns,
             // A paced phase lasts its whole duration, even if the last message was due earlier.
             wall_ns: match pacing.is_some() && !failed {

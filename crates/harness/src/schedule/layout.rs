@@ -280,9 +280,9 @@ mod tests {
     #[test]
     fn the_client_polls_where_it_has_a_cpu_of_its_own_and_the_quota_allows() {
         let (two, four) = (host("0-1", &[]), host("0-3", &[]));
-        assert_eq!(waits(&two, ""), ["burst poll", "split poll"]);
-        assert_eq!(waits(&two, "--client-wait sleep"), ["burst poll", "split sleep"]);
-        assert_eq!(waits(&two, "--client-threads 2"), ["burst poll", "split sleep"]);
+        assert_eq!(waits(&two, ""), ["padded poll", "split poll"]);
+        assert_eq!(waits(&two, "--client-wait sleep"), ["padded poll", "split sleep"]);
+        assert_eq!(waits(&two, "--client-threads 2"), ["padded poll", "split sleep"]);
         assert_eq!(waits(&two, "--rates 5k"), ["split poll"]);
         assert_eq!(waits(&two, "--preset full"), ["split sleep"]);
         assert_eq!(waits(&two, "--traffic proxy"), ["split sleep"]);
@@ -290,7 +290,7 @@ mod tests {
         assert_eq!(waits(&two, "--attach a=127.0.0.1:1,pid=1"), ["split sleep"]);
         assert_eq!(waits(&host("3", &[]), ""), ["shared sleep"]);
         let limited = |cpus| Host { cgroup_quota_cpus: Some(cpus), ..four.clone() };
-        assert_eq!(waits(&limited(2.0), ""), ["burst poll", "split sleep"]);
+        assert_eq!(waits(&limited(2.0), ""), ["padded poll", "split sleep"]);
         assert_eq!(waits(&limited(1.5), ""), ["split sleep", "shared sleep"]);
     }
 

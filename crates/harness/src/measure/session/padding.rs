@@ -29,6 +29,7 @@ impl Session {
         let unit_ns = if self.plan.has_black_box() { 1000 } else { 250 };
         let all = Vec::from_iter(0..self.plan.servers.len());
         let mut trials = self.try_padding(scheduled, &all)?;
+        self.prove_padding(scheduled, &mut trials)?;
         // With one message in flight the server always waits for the client.
         for _ in (0..STEPS_MAX).take_while(|_| cell.in_flight() > 1) {
             let lacking = trials.iter().map(|it| lacking_ns(it, &cell, scheduled.padding_ns));
@@ -36,11 +37,16 @@ impl Session {
             scheduled.padding_ns += more_ns.next_multiple_of(unit_ns);
             trials = self.try_padding(scheduled, &all)?;
         }
-        if scheduled.padding_ns > 0 { self.prove_padding(scheduled, &trials) } else { Ok(()) }
+        Ok(())
     }
 
-    /// Takes no outside server's word for its padding. `trials` are at the cell's own.
-    fn prove_padding(&mut self, scheduled: &Scheduled, trials: &[Trial]) -> anyhow::Result<()> {
+    /// Takes no outside server's word for its padding. `trials` are with none, and lose those
+    /// of a server that fails.
+    fn prove_padding(
+        &mut self,
+        scheduled: &Scheduled,
+        trials: &mut Vec<Trial>,
+    ) -> anyhow::Result<()> {
         for (at, entry) in self.plan.servers.clone().iter().enumerate() {
             let own = trials.iter().find(|it| it.server == entry.name);
             let Some(before_ns) = own.filter(|_| !entry.is_built_in()).map(cost_ns) else {
@@ -48,13 +54,13 @@ impl Session {
             };
 
             let asked_ns = ((PROOF_FACTOR * before_ns) as u64).next_multiple_of(1000);
-            let more =
-                Scheduled { padding_ns: scheduled.padding_ns + asked_ns, ..scheduled.clone() };
+            let more = Scheduled { padding_ns: asked_ns, ..scheduled.clone() };
             let Some(after) = self.try_padding(&more, &[at])?.pop() else { continue };
             let burnt_ns = cost_ns(&after) - before_ns;
             if (burnt_ns / asked_ns as f64 - 1.0).abs() > PROOF_TOLERANCE {
                 let refusal = Refusal::from(Problem::IgnoresPadding { asked_ns, burnt_ns });
                 self.fail(at, Some(scheduled.cell), (refusal.outcome(), vec![refusal.problem]))?;
+                trials.retain(|trial| trial.server != entry.name);
             }
         }
         Ok(())
