@@ -9,7 +9,7 @@ use onecore_linux::address::resolve;
 use onecore_linux::{cgroup, cpu, interrupt, limits};
 use onecore_model::cell::{Arrivals, Cell, ClientEngine, ClientWait, Placement};
 use onecore_model::exit::{self, unsupported, usage};
-use onecore_model::private::mask;
+use onecore_model::private::{Message, Secrets};
 use onecore_model::units::{self, CpuList, count_in};
 
 use crate::intervals::{Intervals, Lines};
@@ -108,7 +108,7 @@ pub struct LoadArgs {
     json: bool,
     /// What a problem may not show.
     #[arg(skip)]
-    pub(crate) secrets: Vec<String>,
+    pub(crate) secrets: Secrets,
 }
 
 impl LoadArgs {
@@ -117,7 +117,7 @@ impl LoadArgs {
     pub(crate) fn run(
         &self,
         target: SocketAddr,
-        connect: impl FnOnce(&Options) -> Result<(Client, Option<u64>), Vec<String>>,
+        connect: impl FnOnce(&Options) -> Result<(Client, Option<u64>), Vec<Message>>,
     ) -> anyhow::Result<()> {
         let options = self.options(target)?;
         let lines = match (self.interval, self.json) {
@@ -127,12 +127,11 @@ impl LoadArgs {
         };
         let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
         interrupt::catch()?;
-        let (mut outcome, size) = match connect(&options) {
+        let (outcome, size) = match connect(&options) {
             Ok((client, size)) => (self.measure(client, &mut intervals)?, size),
             Err(problems) => (Outcome::failed(problems), None),
         };
-        outcome.problems.iter_mut().for_each(|it| *it = mask(it, &self.secrets));
-        let summary = Summary::new(&options, size, self.rate, outcome);
+        let summary = Summary::new(&options, size, self.rate, outcome, &self.secrets);
         self.conclude(&if interrupt::requested() { summary.interrupted() } else { summary })
     }
 

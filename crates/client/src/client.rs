@@ -10,6 +10,8 @@ use onecore_linux::cpu;
 use onecore_model::cell::ClientEngine;
 use onecore_model::latency::{self, Histogram};
 
+use onecore_model::private::Message;
+
 use crate::epoll::Epoll;
 use crate::options::{Options, Phase, Share};
 use crate::outcome::{Outcome, Part};
@@ -27,6 +29,7 @@ enum Order {
         keep_intervals: bool,
     },
     Acknowledge,
+    MoveTo(Option<usize>),
 }
 
 enum Report {
@@ -55,7 +58,7 @@ impl Client {
         options: &Options,
         protocol: &impl Protocol,
         tls: Option<&Connector>,
-    ) -> Result<Self, Vec<String>> {
+    ) -> Result<Self, Vec<Message>> {
         let count = options.threads.min(options.cell.connections);
         let mut client =
             Self { threads: Vec::new(), connections: options.cell.connections + options.cell.idle };
@@ -71,11 +74,14 @@ impl Client {
             };
             let thread = Thread::spawn(options.clone(), share, protocol.clone());
             client.threads.push(thread.map_err(|error| {
-                vec![format!("cannot start client thread {index}: {error}; use fewer threads")]
+                vec![
+                    format!("cannot start client thread {index}: {error}; use fewer threads")
+                        .into(),
+                ]
             })?);
         }
         let problems = client.threads.iter().filter_map(|thread| match thread.report() {
-            Report::Connected(result) => result.err().map(|it| format!("{it:#}")),
+            Report::Connected(result) => result.err().map(|it| Message::of(&it)),
             _ => unreachable!("a thread first says whether it connected"),
         });
         let problems: Vec<_> = problems.collect();
@@ -98,6 +104,20 @@ impl Client {
         (self.execute(phase, true, |latency| intervals.push(latency.clone())), intervals)
     }
 
+    /// Runs a phase on each of several clients at once.
+    pub fn run_together<'a>(all: impl IntoIterator<Item = (&'a Self, Phase)>) -> Vec<Outcome> {
+        let all = Vec::from_iter(all);
+        for &(client, phase) in &all {
+            client.order(Order::Run { phase, keep_intervals: false });
+        }
+        all.into_iter().map(|(client, phase)| client.collect(phase, |_| {})).collect()
+    }
+
+    /// Moves all its threads to one CPU, or with `None` back to their own.
+    pub fn move_to(&mut self, cpu: Option<usize>) {
+        self.order(Order::MoveTo(cpu));
+    }
+
     /// Acknowledges the last replies now. Otherwise a timer does it 40 ms later, and the kernel
     /// bills that work to whatever is running then.
     pub fn acknowledge(&mut self) {
@@ -115,9 +135,13 @@ impl Client {
         &mut self,
         phase: Phase,
         keep_intervals: bool,
-        mut on_interval: impl FnMut(&Histogram),
+        on_interval: impl FnMut(&Histogram),
     ) -> Outcome {
         self.order(Order::Run { phase, keep_intervals });
+        self.collect(phase, on_interval)
+    }
+
+    fn collect(&self, phase: Phase, mut on_interval: impl FnMut(&Histogram)) -> Outcome {
         let mut running: Vec<_> = self.threads.iter().collect();
         let (mut parts, mut total) = (Vec::new(), None);
         while !running.is_empty() {
@@ -189,10 +213,17 @@ fn serve<P: Protocol, L: IoLoop>(
     let mut worker = Worker::<P, L>::connect(traffic)?;
     report(Report::Connected(Ok(())));
     for order in orders {
-        let Order::Run { phase, keep_intervals } = order else {
-            worker.acknowledge();
-            report(Report::Acknowledged);
-            continue;
+        let (phase, keep_intervals) = match order {
+            Order::Run { phase, keep_intervals } => (phase, keep_intervals),
+            Order::Acknowledge => {
+                worker.acknowledge();
+                report(Report::Acknowledged);
+                continue;
+            }
+            Order::MoveTo(cpu) => {
+                worker.move_to(cpu);
+                continue;
+            }
         };
         let kept = phase.interval.filter(|_| keep_intervals);
         let count = kept.map_or(0, |it| phase.duration.div_duration_f64(it).ceil() as usize);

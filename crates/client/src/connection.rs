@@ -5,10 +5,12 @@
 use std::io::{self, ErrorKind};
 
 use anyhow::anyhow;
+use onecore_model::private::Message;
 
 use crate::outbox::Outbox;
-use crate::protocol::{Closed, MessageId, Protocol, SHOWN_BYTES};
-use crate::tls::Session;
+use crate::protocol::{Closed, MessageId, Protocol};
+use crate::sample::{self, Tally};
+use crate::tls::Stream;
 
 /// How far a connection's requests have been sent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +82,8 @@ pub struct Connection<P: Protocol> {
     pub was_greeted: bool,
     /// The start of the first reply, on the first connection.
     pub first_reply: Option<Vec<u8>>,
+    /// Only in a phase that asks for it.
+    pub tally: Option<Box<Tally>>,
 }
 
 impl<P: Protocol> Connection<P> {
@@ -99,6 +103,7 @@ impl<P: Protocol> Connection<P> {
             opening: Opening::at(protocol, 0),
             was_greeted: false,
             first_reply: (number == 0).then(Vec::new),
+            tally: None,
         }
     }
 
@@ -225,7 +230,10 @@ impl<P: Protocol> Connection<P> {
                 _ => return Err(surplus(bytes.len(), self.answered, P::SURPLUS_HINT)),
             };
             if let (0, Some(start)) = (self.answered, &mut self.first_reply) {
-                start.extend(bytes[..checked.used].iter().take(SHOWN_BYTES + 1 - start.len()));
+                start.extend(bytes[..checked.used].iter().take(sample::BYTES_MAX - start.len()));
+            }
+            if let Some(tally) = &mut self.tally {
+                tally.add(checked);
             }
             bytes = &bytes[checked.used..];
             self.answered += u64::from(checked.whole);
@@ -268,6 +276,7 @@ impl<P: Protocol> Connection<P> {
         received.last = true;
         match (closed, error) {
             (Closed::EndedReply, None) => {
+                self.tally.iter_mut().for_each(|tally| tally.end_reply());
                 self.answered += 1;
                 received.replies += 1;
                 Ok(())
@@ -297,7 +306,7 @@ impl<P: Protocol> Connection<P> {
     /// The bytes that close a TLS session in order; none without TLS, or within a record.
     pub fn close_notify(&mut self) -> Vec<u8> {
         let outbox = self.outbox.as_mut().filter(|it| !it.has_unsent());
-        outbox.and_then(|it| it.tls.as_mut()).map(Session::close).unwrap_or_default()
+        outbox.and_then(|it| it.tls.as_mut()).map(Stream::close).unwrap_or_default()
     }
 
     /// The socket is gone, so whatever is unanswered goes out again on the next one.
@@ -313,7 +322,7 @@ impl<P: Protocol> Connection<P> {
         MessageId { connection: self.number, sequence: self.answered }
     }
 
-    pub fn unfinished(&self, protocol: &P) -> Option<String> {
+    pub fn unfinished(&self, protocol: &P) -> Option<Message> {
         match self.opening {
             Opening::Awaited(_) => Some("the greeting or the reply to --on-connect".into()),
             _ => protocol.unfinished(&self.reader, self.awaited()),

@@ -1,6 +1,7 @@
 //! Chooses the protocol for a workload's exchange.
 
 use onecore_model::mix::{Bytes, ExpectBody, HttpRequest, Mix, Requests, Statuses};
+use onecore_model::private::Message;
 use onecore_model::workload::{Exchange, proxy};
 
 use crate::client::Client;
@@ -9,7 +10,7 @@ use crate::http::{self, Http};
 use crate::options::Options;
 
 /// The error is a list of problems.
-pub fn connect(options: &Options, exchange: &Exchange) -> Result<Client, Vec<String>> {
+pub fn connect(options: &Options, exchange: &Exchange) -> Result<Client, Vec<Message>> {
     let payloads = |size_bytes: u64| Echo::new(size_bytes as usize, options.seed);
     let http = |exchange| {
         Client::connect(options, &Http::new(&options.target.to_string(), exchange), None)

@@ -7,7 +7,7 @@ use onecore_linux::address::resolve;
 use onecore_model::exit::usage;
 use onecore_model::input::read_bytes;
 use onecore_model::mix::{Bytes, ExpectBody, KEY, KEYS_DEFAULT, Mix, Requests, SEQ, Statuses};
-use onecore_model::private::header_secrets;
+use onecore_model::private::Secrets;
 use onecore_model::units;
 
 use crate::cli::LoadArgs;
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let headers = http.header.concat();
-    load.secrets = header_secrets(&headers);
+    load.secrets = Secrets::of_headers(&headers);
     let varies = |text: &str| text.contains(KEY) || text.contains(SEQ);
     let is_plain =
         method.is_none() && http == HttpArgs { header: http.header.clone(), ..HttpArgs::default() };

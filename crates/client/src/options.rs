@@ -66,6 +66,10 @@ pub struct Phase {
     pub steady_after: Option<Duration>,
     /// Fill every connection's pipeline while the server is held, await all replies, and repeat.
     pub bursts: bool,
+    /// Even a client that polls sleeps, as it must on its server's CPU.
+    pub sleeps: bool,
+    /// Count the replies by status and length.
+    pub tallies: bool,
     /// Whether latencies are kept.
     pub record: bool,
     pub interval: Option<Duration>,

@@ -1,29 +1,29 @@
 //! Bytes that are ready for a socket, where those are not simply one request's own: several
 //! requests together, or TLS records.
 
-use crate::tls::Session;
+use crate::tls::Stream;
 
 /// The most plaintext that is taken in at a time.
 const BATCH_BYTES: usize = 32 << 10;
 
 pub struct Outbox {
-    pub tls: Option<Session>,
+    pub tls: Option<Stream>,
     /// Kept until the next send, since the last one may yet turn out to have fallen short.
     bytes: Vec<u8>,
     pub sent: usize,
 }
 
 impl Outbox {
-    pub fn new(tls: Option<Session>) -> Self {
+    pub fn new(tls: Option<Stream>) -> Self {
         Self { tls, bytes: Vec::new(), sent: 0 }
     }
 
     pub fn has_unsent(&self) -> bool {
-        self.sent < self.bytes.len() || self.tls.as_ref().is_some_and(Session::has_output)
+        self.sent < self.bytes.len() || self.tls.as_ref().is_some_and(Stream::has_output)
     }
 
     pub fn takes_requests(&self) -> bool {
-        !self.tls.as_ref().is_some_and(Session::is_handshaking)
+        !self.tls.as_ref().is_some_and(Stream::is_handshaking)
     }
 
     /// What to send next. Once all has gone, `append` is asked for up to so many more bytes for as

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use onecore_model::latency::{self, Histogram};
+use onecore_model::private::Message;
 use onecore_model::record::Pacing;
+use onecore_model::soak::Replies;
 
-use crate::protocol::NotReady;
+use crate::protocol::{NotReady, message_of};
+use crate::sample::Sample;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
@@ -17,6 +20,8 @@ pub struct Totals {
     pub retries: u64,
     pub lookups: u64,
     pub misses: u64,
+    /// The longest time with no reply on any connection of a thread.
+    pub longest_gap_ns: u64,
 }
 
 /// One thread's result.
@@ -35,19 +40,20 @@ pub(crate) struct Part {
     pub latency: Option<[Histogram; 2]>,
     pub problem: Option<anyhow::Error>,
     pub was_greeted: bool,
-    pub first_reply: Option<String>,
+    pub first_reply: Option<Sample>,
     pub never_served: u64,
     pub totals: Totals,
+    pub replies: Replies,
 }
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Outcome {
     /// Empty unless the server misbehaved, after which the client is of no further use.
-    pub problems: Vec<String>,
+    pub problems: Vec<Message>,
     /// They are of the kind that a server has while it is starting.
     pub is_starting: bool,
-    /// In a phase of greeting: the start of the first reply, as a quotation.
-    pub first_reply: Option<String>,
+    /// In a phase of greeting: the start of the first reply.
+    pub first_reply: Option<Sample>,
     /// And whether the first step of its opening was answered.
     pub was_greeted: bool,
     pub round_trips: u64,
@@ -70,10 +76,11 @@ pub struct Outcome {
     pub connect_latency: Option<Histogram>,
     #[serde(default)]
     pub totals: Totals,
+    pub replies: Replies,
 }
 
 impl Outcome {
-    pub fn failed(problems: Vec<String>) -> Self {
+    pub fn failed(problems: Vec<Message>) -> Self {
         Self { problems, ..Self::default() }
     }
 
@@ -92,7 +99,7 @@ impl Outcome {
                     .problem
                     .as_ref()
                     .is_some_and(|it| it.is::<NotReady>() || part.never_served > 0),
-                problems: Vec::from_iter(part.problem.map(|it| format!("{it:#}"))),
+                problems: Vec::from_iter(part.problem.as_ref().map(message_of)),
                 first_reply: part.first_reply,
                 was_greeted: part.was_greeted,
                 round_trips: part.round_trips,
@@ -106,12 +113,13 @@ impl Outcome {
                 latency,
                 connect_latency,
                 totals: part.totals,
+                replies: part.replies,
             });
         }
         if never_served > 0 && !total.problems.is_empty() {
-            total
-                .problems
-                .push(format!("{never_served} of {connections} connections were never served"));
+            total.problems.push(
+                format!("{never_served} of {connections} connections were never served").into(),
+            );
         }
         total
     }
@@ -134,6 +142,8 @@ impl Outcome {
         self.totals.lookups += other.totals.lookups;
         self.totals.misses += other.totals.misses;
 
+        self.totals.longest_gap_ns = self.totals.longest_gap_ns.max(other.totals.longest_gap_ns);
+        self.replies.merge(&other.replies);
         self.busy_ns = self.busy_ns.max(other.busy_ns);
         if let Some(part) = other.pacing {
             self.pacing.get_or_insert_default().merge(part);

@@ -1,6 +1,6 @@
 //! What the client says and what it expects to hear, with no I/O.
 
-use onecore_model::private::{CUT, quote};
+use onecore_model::private::{CUT, Message, quote};
 
 /// Names one request of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct Checked {
     /// In a whole reply: the keys that were looked up, and those of them that were not found.
     pub lookups: u32,
     pub misses: u32,
+    /// Where the protocol has them: the reply's status, and how much of its body has come.
+    pub head: Option<(u16, u32)>,
 }
 
 impl Checked {
@@ -32,7 +34,7 @@ impl Checked {
 
 /// A wrong reply of the kind that a server gives while it is starting.
 #[derive(Debug)]
-pub struct NotReady(pub String);
+pub struct NotReady(pub Message);
 
 impl std::fmt::Display for NotReady {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -41,6 +43,21 @@ impl std::fmt::Display for NotReady {
 }
 
 impl std::error::Error for NotReady {}
+
+/// A problem in all its words.
+pub(crate) fn message_of(problem: &anyhow::Error) -> Message {
+    problem.downcast_ref::<NotReady>().map_or_else(|| Message::of(problem), |it| it.0.clone())
+}
+
+/// Rewrites a problem's words, and keeps its kind.
+#[cold]
+pub(crate) fn reword(
+    problem: anyhow::Error,
+    words: impl FnOnce(Message) -> Message,
+) -> anyhow::Error {
+    let message = words(message_of(&problem));
+    if problem.is::<NotReady>() { NotReady(message).into() } else { message.into() }
+}
 
 /// What it means that the server has closed a connection while it owed a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +119,7 @@ pub trait Protocol: Clone + Send + 'static {
     }
 
     /// The request and what has come of its reply, for when the rest does not.
-    fn unfinished(&self, _: &Self::Reader, _: MessageId) -> Option<String> {
+    fn unfinished(&self, _: &Self::Reader, _: MessageId) -> Option<Message> {
         None
     }
 }
@@ -110,9 +127,9 @@ pub trait Protocol: Clone + Send + 'static {
 /// How many bytes of a request or a reply a problem shows.
 pub(crate) const SHOWN_BYTES: usize = 80;
 
-/// The start of `bytes`, fit to print.
+/// The start of `bytes`, as a quotation.
 #[cold]
-pub(crate) fn excerpt(bytes: &[u8]) -> String {
+pub(crate) fn excerpt(bytes: &[u8]) -> Message {
     let start = onecore_model::mix::Bytes(bytes[..bytes.len().min(SHOWN_BYTES)].into());
     quote(format_args!("{start}{}", String::from_iter((bytes.len() > SHOWN_BYTES).then_some(CUT))))
 }

@@ -2,8 +2,10 @@
 
 use anyhow::{anyhow, bail};
 pub use onecore_http_proto::reply::Head;
+use onecore_model::message;
+use onecore_model::private::Message;
 
-use crate::protocol::{Checked, Closed, NotReady, SHOWN_BYTES, excerpt};
+use crate::protocol::{Checked, Closed, NotReady, SHOWN_BYTES, excerpt, reword};
 
 pub const BODY_BYTES_MAX: usize = 256 << 20;
 
@@ -72,7 +74,7 @@ impl Reader {
                     let problem = with_start(problem, data.unwrap_or_default());
                     let is_starting = matches!(head.status, 502..=504);
                     return Err(if is_starting {
-                        NotReady(problem.to_string()).into()
+                        NotReady(Message::of(&problem)).into()
                     } else {
                         problem
                     });
@@ -98,11 +100,12 @@ impl Reader {
             self.progress.seen += data.len();
         }
         let done = self.head.filter(|head| head.body.is_some_and(|it| it.is_done()));
+        let head = self.head.map(|head| (head.status, self.progress.seen as u32));
         if done.is_some() {
             self.finish(expected)?;
         }
         let last = done.is_some_and(|it| it.closes);
-        Ok(Checked { last, ..Checked::new(all.len() - bytes.len(), done.is_some()) })
+        Ok(Checked { last, head, ..Checked::new(all.len() - bytes.len(), done.is_some()) })
     }
 
     pub(crate) fn closed(&mut self, expected: &impl Expected) -> anyhow::Result<Closed> {
@@ -152,7 +155,11 @@ impl Reader {
 
 #[cold]
 fn with_start(problem: anyhow::Error, body: &[u8]) -> anyhow::Error {
-    if body.is_empty() { problem } else { anyhow!("{problem}; the body starts {}", excerpt(body)) }
+    if body.is_empty() {
+        problem
+    } else {
+        reword(problem, |it| message![it, "; the body starts ", excerpt(body)])
+    }
 }
 
 /// Checks for a body of exactly `length` bytes.

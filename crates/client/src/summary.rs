@@ -49,8 +49,10 @@ impl Summary {
         size_bytes: Option<u64>,
         rate: Option<f64>,
         outcome: Outcome,
+        secrets: &onecore_model::private::Secrets,
     ) -> Self {
-        let Outcome { mut problems, round_trips, pacing, .. } = outcome;
+        let Outcome { round_trips, pacing, .. } = outcome;
+        let mut problems = Vec::from_iter(outcome.problems.iter().map(|it| it.reveal(secrets)));
         let measured = problems.is_empty() && round_trips > 0;
         let figure = |value: f64| measured.then_some(value);
         let seconds = outcome.wall_ns as f64 / 1e9;

@@ -60,11 +60,11 @@ impl Connector {
         Ok(Self { config: config.into(), name })
     }
 
-    pub fn session(&self) -> anyhow::Result<Session> {
+    pub fn session(&self) -> anyhow::Result<Stream> {
         let mut session =
             ClientConnection::new(self.config.clone(), self.name.clone()).map_err(explain)?;
         session.set_buffer_limit(None);
-        Ok(Session(session))
+        Ok(Stream(session))
     }
 }
 
@@ -75,9 +75,9 @@ pub fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     }
 }
 
-pub struct Session(ClientConnection);
+pub struct Stream(ClientConnection);
 
-impl Session {
+impl Stream {
     pub fn is_handshaking(&self) -> bool {
         self.0.is_handshaking()
     }
@@ -158,7 +158,8 @@ fn explain(error: Error) -> anyhow::Error {
         _ => "check that the server speaks TLS 1.2 or 1.3 on this port",
     };
     // It may list the names in the certificate.
-    anyhow!("TLS failed: {}; {remedy}", onecore_model::private::quote(error))
+    onecore_model::message!["TLS failed: ", onecore_model::private::quote(error), "; ", remedy]
+        .into()
 }
 
 fn is_out_of_date(error: &Error) -> bool {

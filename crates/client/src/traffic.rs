@@ -9,6 +9,8 @@ use std::io;
 use anyhow::anyhow;
 use onecore_linux::clock::Spinner;
 use onecore_model::latency::{self, Histogram};
+use onecore_model::message;
+use onecore_model::soak::Replies;
 use onecore_model::units::show_duration;
 
 use crate::connection::{Connection, Received};
@@ -16,7 +18,8 @@ use crate::options::{Options, Phase, Share};
 use crate::outbox::Outbox;
 use crate::outcome::Totals;
 use crate::pace::Pacer;
-use crate::protocol::{Protocol, excerpt};
+use crate::protocol::{Protocol, reword};
+use crate::sample::Sample;
 use crate::steady::Window;
 
 /// A reply that is not ours may never end, so it gets only so many timeouts in all.
@@ -39,6 +42,8 @@ pub struct Traffic<P: Protocol> {
     pub deadline_ns: u64,
     pub round_trips: u64,
     pub totals: Totals,
+    /// When the last reply came, or the phase began.
+    replied_ns: u64,
     round_trips_min: u64,
     in_flight: u64,
     pub pacer: Option<Pacer>,
@@ -69,6 +74,7 @@ impl<P: Protocol> Traffic<P> {
             deadline_ns: 0,
             round_trips: 0,
             totals: Totals::default(),
+            replied_ns: 0,
             round_trips_min: 0,
             in_flight: 0,
             pacer: None,
@@ -88,7 +94,10 @@ impl<P: Protocol> Traffic<P> {
     pub fn begin(&mut self, phase: Phase, now_ns: u64) -> impl Iterator<Item = usize> + use<P> {
         let (active, duration_ns) = (self.share.active.len(), phase.duration.as_nanos() as u64);
         (self.phase, self.deadline_ns, self.round_trips) = (phase, now_ns + duration_ns, 0);
-        self.totals = Totals::default();
+        (self.totals, self.replied_ns) = (Totals::default(), now_ns);
+        if phase.tallies {
+            self.connections.iter_mut().for_each(|it| it.tally = Some(Box::default()));
+        }
         self.round_trips_min = phase.round_trips_each * active as u64;
         if let Some(lead_in) = phase.steady_after {
             let in_flight = active * self.options.cell.pipeline as usize;
@@ -236,6 +245,8 @@ impl<P: Protocol> Traffic<P> {
         }
         if received.replies > 0 {
             connection.answered_ns = now_ns;
+            let gap_ns = now_ns.saturating_sub(std::mem::replace(&mut self.replied_ns, now_ns));
+            self.totals.longest_gap_ns = self.totals.longest_gap_ns.max(gap_ns);
         }
         self.in_flight -= received.replies;
         self.totals.lookups += received.lookups;
@@ -286,19 +297,24 @@ impl<P: Protocol> Traffic<P> {
             } else {
                 continue;
             };
-            let (lost, seen) =
-                (it.lost(how), it.unfinished(&self.protocol).map(|it| format!(", in {it}")));
-            let problem = anyhow!(
-                "{lost}{}; if the server is only slow, raise --timeout",
-                seen.unwrap_or_default()
-            );
-            return Err(self.blame(index, problem));
+            let seen = it.unfinished(&self.protocol).map(|it| message![", in ", it]);
+            let remedy = "; if the server is only slow, raise --timeout";
+            let problem = message![it.lost(how).to_string(), seen.unwrap_or_default(), remedy];
+            return Err(self.blame(index, problem.into()));
         }
         Ok(())
     }
 
-    pub fn first_reply(&self) -> Option<String> {
-        Some(excerpt(self.connections.first()?.first_reply.as_ref()?))
+    pub fn first_reply(&self) -> Option<Sample> {
+        Some(Sample::of(self.connections.first()?.first_reply.as_ref()?))
+    }
+
+    pub fn take_tallies(&mut self) -> Replies {
+        let (mut all, connections) = (Replies::default(), self.connections.iter_mut());
+        let tallies =
+            connections.take_while(|_| self.phase.tallies).filter_map(|it| it.tally.take());
+        tallies.for_each(|tally| all.merge(&tally.replies));
+        all
     }
 
     pub fn was_greeted(&self) -> bool {
@@ -311,7 +327,9 @@ impl<P: Protocol> Traffic<P> {
 
     #[cold]
     pub fn blame(&self, index: usize, problem: anyhow::Error) -> anyhow::Error {
-        problem.context(format!("connection {}", self.connections[index].number))
+        reword(problem, |it| {
+            message![format!("connection {}: ", self.connections[index].number), it]
+        })
     }
 }
 

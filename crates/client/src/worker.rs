@@ -121,7 +121,7 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
     pub fn run(&mut self, phase: Phase, on_interval: impl FnMut(&mut Histogram)) -> Part {
         // The server may have closed idle connections since the last phase.
         let closes = if P::RECONNECTS { self.flush() } else { Ok(()) };
-        let polls = self.traffic.options.wait == ClientWait::Poll;
+        let polls = self.traffic.options.wait == ClientWait::Poll && !phase.sleeps;
         // On a shared core, waiting for the CPU is waiting for the server.
         let (sleeps_apart, cpu) =
             (!polls && !self.traffic.options.shares_cpu(), self.traffic.share.cpu);
@@ -136,7 +136,9 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         let slots = self.traffic.begin(phase, start_ns);
         let problem = closes.and_then(|()| match phase.bursts {
             true => self.bursts(),
-            false => self.send(slots).and_then(|()| self.collect(phase.interval, on_interval)),
+            false => {
+                self.send(slots).and_then(|()| self.collect(polls, phase.interval, on_interval))
+            }
         });
         let (elapsed_ns, all_cpu_ns) = (now_ns() - start_ns, thread_cpu_ns() - cpu_before_ns);
         let Spent { empty_polls_ns, awaiting_hold_ns, released_ns, hold_cpu_ns } = self.spent;
@@ -171,10 +173,16 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
                 .record
                 .then(|| [&mut traffic.latency, &mut traffic.connect_latency].map(take)),
             totals: traffic.totals,
+            replies: traffic.take_tallies(),
             problem: problem.err(),
             was_greeted: traffic.was_greeted(),
             first_reply: phase.greet.then(|| traffic.first_reply()).flatten(),
         }
+    }
+
+    /// `None` is its own CPU. A failure leaves it where it is, which only slows a warm-up.
+    pub fn move_to(&self, cpu: Option<usize>) {
+        let _ = cpu::pin(&[cpu.unwrap_or(self.traffic.share.cpu)]);
     }
 
     pub fn acknowledge(&self) {
@@ -226,7 +234,7 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         let queued = self.send(self.traffic.slots()).and_then(|()| self.flush());
         let released_ns = now_ns();
         hold.release();
-        queued.and_then(|()| self.collect(None, |_| {}))?;
+        queued.and_then(|()| self.collect(true, None, |_| {}))?;
         self.spent.released_ns += now_ns() - released_ns;
         Ok(())
     }
@@ -241,11 +249,12 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
     /// Runs the loop until every reply is in.
     fn collect(
         &mut self,
+        polls: bool,
         interval: Option<Duration>,
         mut on_interval: impl FnMut(&mut Histogram),
     ) -> anyhow::Result<()> {
         let Self { traffic, io, spent, .. } = self;
-        let (polls, start_ns) = (traffic.options.wait == ClientWait::Poll, now_ns());
+        let start_ns = now_ns();
         let interval_ns = interval.map_or(u64::MAX, |it| it.as_nanos() as u64);
         let mut interval_end_ns = start_ns.saturating_add(interval_ns);
         let mut look_around_ns = start_ns + LOOK_AROUND_NS;

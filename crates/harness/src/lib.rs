@@ -1,14 +1,24 @@
 //! Plans a sweep, runs its servers and clients, and writes the records. It links no server: each is
 //! a command.
 //!
-//! `plan` merges presets, files and flags, and `schedule` fits the result to the hosts and the
-//! budget. `measure` works through that schedule by calls to `hosts`, where `process` starts the
-//! servers. `external` holds what only a server that is not ours needs.
+//! Each module uses only those below it, and `tests/layers.rs` of the `onecore` package keeps it so.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `session` | A whole sweep, from the first start to the last record |
+//! | `measure` | One restart of some servers |
+//! | `external` | The study and the warm-up of a server that is not ours |
+//! | `hosts` | The machines, and the calls that run servers and clients on them |
+//! | `check` | `onecore check` |
+//! | `process` | One server's processes |
+//! | `schedule` | Fits a plan to the hosts and the budget |
+//! | `plan` | Merges presets, files and flags |
 
 pub mod check;
-pub mod external;
+mod external;
 pub mod hosts;
-pub mod measure;
+mod measure;
 pub mod plan;
 pub mod process;
 mod schedule;
+pub mod session;

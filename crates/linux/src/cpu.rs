@@ -27,21 +27,42 @@ pub fn allowed_for(tid: u32) -> io::Result<Vec<usize>> {
 
 /// Confines the calling thread, and all that it starts later, to `cpus`. Does not allocate.
 pub fn pin(cpus: &[usize]) -> io::Result<()> {
+    pin_thread(0, cpus)
+}
+
+/// The same for any thread; 0 is the caller.
+pub fn pin_thread(tid: u32, cpus: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
     for &cpu in cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU) {
         set.set(cpu);
     }
-    Ok(sched_setaffinity(None, &set)?)
+    Ok(sched_setaffinity(rustix::process::Pid::from_raw(tid as i32), &set)?)
 }
 
 /// Puts the calling thread under `SCHED_BATCH`: on waking it preempts nobody.
 pub fn schedule_as_batch() -> io::Result<()> {
+    set_policy(0, libc::SCHED_BATCH)
+}
+
+/// Moves a thread to that policy or back, unless it has chosen another for itself.
+pub fn set_batch(tid: u32, is_batch: bool) -> io::Result<()> {
+    let [from, to] = if is_batch {
+        [libc::SCHED_OTHER, libc::SCHED_BATCH]
+    } else {
+        [libc::SCHED_BATCH, libc::SCHED_OTHER]
+    };
+    // SAFETY: the call takes no memory.
+    let policy = crate::checked(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid) })?;
+    if policy == libc::c_long::from(from) { set_policy(tid, to) } else { Ok(()) }
+}
+
+fn set_policy(tid: u32, policy: libc::c_int) -> io::Result<()> {
     // SAFETY: `sched_param` is plain data, for which all zeros is valid and means priority 0.
     let param: libc::sched_param = unsafe { std::mem::zeroed() };
     // SAFETY: `param` outlives the call, which only reads it. The call is made directly, since
     // musl's wrapper always fails.
     crate::checked(unsafe {
-        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_BATCH, &raw const param)
+        libc::syscall(libc::SYS_sched_setscheduler, tid, policy, &raw const param)
     })
     .map(drop)
 }

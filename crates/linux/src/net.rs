@@ -103,16 +103,16 @@ pub fn bind_source(socket: &socket2::Socket, source: IpAddr) -> io::Result<()> {
     socket.bind(&SocketAddr::new(source, 0).into())
 }
 
-/// The sockets that listen on `port` in this network namespace, named as in `/proc/PID/fd`.
-pub fn listeners(port: u16) -> Vec<String> {
+/// The ports that are listened on in this network namespace, each with its socket as
+/// `/proc/PID/fd` names it.
+pub fn listeners() -> Vec<(u16, String)> {
     const LISTEN: &str = "0A";
     let tables = ["tcp", "tcp6"]
         .map(|it| std::fs::read_to_string(format!("/proc/net/{it}")).unwrap_or_default());
     let socket = |line: &str| match Vec::from_iter(line.split_ascii_whitespace())[..] {
-        [_, local, _, LISTEN, _, _, _, _, _, inode, ..]
-            if local.ends_with(&format!(":{port:04X}")) =>
-        {
-            Some(format!("socket:[{inode}]"))
+        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] => {
+            let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
+            Some((port, format!("socket:[{inode}]")))
         }
         _ => None,
     };

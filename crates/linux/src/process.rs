@@ -80,15 +80,16 @@ pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
-pub fn thread_name(tid: u32) -> String {
-    fs::read_to_string(format!("/proc/{tid}/comm")).unwrap_or_default().trim_end().into()
-}
-
 /// What each open descriptor refers to, such as `socket:[12]` or `anon_inode:[io_uring]`.
 pub fn descriptors(pid: u32) -> Vec<String> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
     targets.map(|target| target.to_string_lossy().into_owned()).collect()
+}
+
+/// Quicker than [`descriptors`].
+pub fn descriptor_count(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)
 }
 
 /// The number after `name` in a file of `name value` or `name: value` lines.

@@ -28,6 +28,15 @@ pub fn read_text(path: &Path, remedy: &str) -> anyhow::Result<String> {
     }
 }
 
+/// Expands `~/` at the start of a word or value, which is how records spell the home folder.
+pub fn from_home(word: &str) -> String {
+    match (word.strip_prefix('~'), std::env::var("HOME")) {
+        (Some(rest), Ok(home)) if rest.is_empty() || rest.starts_with('/') => home + rest,
+        (_, Ok(home)) => word.replace("=~/", &format!("={home}/")),
+        _ => word.to_owned(),
+    }
+}
+
 /// The length and CRC-32, which tell one version of something from another.
 pub fn digest(bytes: impl Read) -> std::io::Result<String> {
     let mut reader = flate2::CrcReader::new(bytes);

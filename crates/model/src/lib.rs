@@ -2,6 +2,7 @@
 //! touches a socket, a clock or another process.
 
 pub mod cell;
+pub mod change;
 pub mod commands;
 mod counter;
 pub mod difference;
@@ -14,9 +15,11 @@ pub mod mix;
 pub mod plan;
 pub mod private;
 pub mod record;
+pub mod soak;
 pub mod stats;
 pub mod status;
 pub mod store;
+pub mod stored;
 pub mod trace;
 pub mod units;
 pub mod workload;

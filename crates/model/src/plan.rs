@@ -1,6 +1,7 @@
 //! What a sweep was asked to measure, after presets, files and flags have been merged.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,15 @@ pub struct Plan {
     pub timeout_ns: u64,
     /// The p99 that a fixed rate must stay under.
     pub slo_ns: u64,
+    /// That is the user's own figure, and so one of a gate's checks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_own_slo: bool,
+    /// The port to measure, of servers that choose their own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    /// Private text has been left out, so it cannot be run as it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_partial: bool,
     pub arrivals: Arrivals,
     /// What the ratios compare, where it is not each cell's usual metric.
     pub metric: Option<Metric>,
@@ -48,7 +58,7 @@ pub struct Plan {
     /// A warm-up that was set by hand.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warmup_ns: Option<u64>,
-    /// How long a server may take to listen; 0 in format 1.
+    /// How long a server may take to listen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_timeout_ns: u64,
     /// The short form of `onecore check` is left out.
@@ -78,6 +88,7 @@ impl Plan {
     /// At a fixed rate every server has the same throughput, so cost is what differs.
     pub fn metric_of(&self, cell: &Cell) -> Metric {
         match self.metric {
+            Some(Metric::Memory) => Metric::Memory,
             _ if cell.placement == Placement::Shared => Metric::ServerCpu,
             Some(Metric::LatencyP50 | Metric::LatencyP99) if cell.placement.is_capacity() => {
                 Metric::Throughput
@@ -86,11 +97,6 @@ impl Plan {
             None if cell.is_paced() => Metric::ServerCpu,
             None => Metric::Throughput,
         }
-    }
-
-    /// Whether any server is not ours, and so may do more than answer.
-    pub fn has_black_box(&self) -> bool {
-        !self.servers.iter().all(Entry::is_built_in)
     }
 
     /// Whether `entry` is known to run just what the baseline does.
@@ -119,9 +125,7 @@ impl Plan {
     }
 
     pub fn start_timeout(&self) -> Duration {
-        let ns =
-            if self.start_timeout_ns > 0 { self.start_timeout_ns } else { 5 * self.timeout_ns };
-        Duration::from_nanos(ns)
+        Duration::from_nanos(self.start_timeout_ns)
     }
 }
 
@@ -140,6 +144,8 @@ pub struct Entry {
     /// It is running already, and has no command.
     pub attached: Option<Attached>,
     pub role: Role,
+    /// In a stored plan, whose command may no longer show it: the server is not built in.
+    pub is_outside: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,9 +175,16 @@ impl Entry {
     /// Whether it names one of our servers and has no `{port}`. We then pass it our own flags
     /// and read its status lines. Any other entry is a black box with placeholders.
     pub fn is_built_in(&self) -> bool {
-        self.runs_our_program()
-            && !self.mentions("{port}")
-            && self.command.get(1).is_none_or(|it| it != crate::private::HIDDEN)
+        self.runs_our_program() && !self.mentions("{port}") && !self.is_outside
+    }
+
+    /// Nothing tells it its port, so the sweep must find that, and no second copy can run beside it.
+    pub fn chooses_its_port(&self) -> bool {
+        !self.is_built_in() && !self.mentions("{port}") && self.attached.is_none()
+    }
+
+    pub fn working_folder(&self) -> PathBuf {
+        self.dir.as_deref().map_or(".".into(), crate::input::from_home).into()
     }
 
     pub fn runs_our_program(&self) -> bool {
@@ -250,4 +263,32 @@ pub enum Metric {
     ServerCpu,
     LatencyP50,
     LatencyP99,
+    Memory,
+}
+
+/// What a gate holds a new build to.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Check {
+    Cpu,
+    Speed,
+    Failures,
+    Pauses,
+    Memory,
+    Idle,
+    Slo,
+    Replies,
 }

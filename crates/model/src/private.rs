@@ -1,179 +1,184 @@
-//! What a shared run may hold. People attach a run's folder to a pull request, so it holds none of
-//! the text that a user typed for an outside server or request, and none that such a server said.
+//! Text that only the user's own terminal may show: what they typed for an outside server or a
+//! request, and what such a server said. People attach a run's folder to a pull request.
 //!
-//! A problem keeps to that by putting all such text between backticks, with [`quote`].
+//! A [`Message`] keeps its quotations apart from our own words. Displaying it leaves them out, and
+//! records hold only what is displayed, so a quotation gets out through [`Message::reveal`] alone.
 
-use std::path::Path;
+use std::fmt;
 
-use crate::mix::{
-    Bytes, ExpectBody, Header, HttpRequest, Mix, RawRequest, Reply, Requests, Tls, Trust,
-};
-use crate::plan::{Entry, Plan};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
 
-pub const HIDDEN: &str = "<hidden>";
+use crate::mix::{Bytes, Header};
+use crate::plan::Plan;
+
+/// What a message has in place of a quotation.
+pub const NOT_STORED: &str = "(not stored)";
+
+/// What a quotation has in place of a secret.
+pub const MASK: &str = "***";
+
 /// Marks where a quotation was cut.
 pub const CUT: char = '…';
+
 /// Shorter values, such as `1` or `gzip`, turn up inside other words by chance.
 const DISTINCT_CHARS: usize = 8;
 
-pub fn quote(text: impl std::fmt::Display) -> String {
-    format!("`{}`", text.to_string().replace('`', "'"))
+/// Joins strings and other messages into a [`Message`].
+#[macro_export]
+macro_rules! message {
+    ($($part:expr),* $(,)?) => { $crate::private::Message::default()$(.and($part))* };
 }
 
-pub fn without_quotes(problem: &str) -> String {
-    problem
-        .split('`')
-        .enumerate()
-        .map(|(at, part)| if at % 2 == 0 { part } else { HIDDEN })
-        .collect()
+/// It is serialised, quotations and all, only on its way between the machines of a sweep.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message(Vec<Part>);
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+enum Part {
+    Ours(String),
+    Quoted(String),
 }
 
-/// The values of `headers`, and the tokens in them, since a server may repeat either.
-pub fn header_secrets<'a>(headers: impl IntoIterator<Item = &'a Header>) -> Vec<String> {
-    let forms =
-        |value: &str| {
-            let tokens = value.split([' ', ';', '=', ',']).filter(|it| it.len() >= DISTINCT_CHARS);
-            let texts = [value].into_iter().filter(|it| it.len() > 2).chain(tokens);
-            Vec::from_iter(texts.flat_map(|it| {
-                [it.replace('`', "'"), Bytes(it.into()).to_string().replace('`', "'")]
-            }))
-        };
-    let mut secrets: Vec<_> =
-        headers.into_iter().filter_map(|it| it.value.as_deref()).flat_map(forms).collect();
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets
+pub fn quote(text: impl fmt::Display) -> Message {
+    Message(vec![Part::Quoted(text.to_string())])
 }
 
-/// Hides `secrets` in the quotations of a problem, with any part of one that a cut has left.
-pub fn mask(problem: &str, secrets: &[String]) -> String {
-    let mask_one = |text: String, secret: &String| {
-        let mut text = text.replace(secret, HIDDEN);
-        // What had arrived of a reply may end within a secret too, with no mark.
-        let least = |is_cut: bool| if is_cut { 1 } else { DISTINCT_CHARS / 2 };
-        let cuts = || secret.char_indices().map(|(at, _)| secret.split_at(at));
-        let end = text.strip_suffix(CUT).unwrap_or(&text).len();
-        if let Some((head, _)) = cuts()
-            .rev()
-            .find(|it| it.0.len() >= least(end < text.len()) && text[..end].ends_with(it.0))
-        {
-            text.replace_range(end - head.len()..end, HIDDEN);
-        }
-        if let Some((_, tail)) =
-            cuts().find(|it| text.strip_prefix(CUT).is_some_and(|rest| rest.starts_with(it.1)))
-        {
-            text.replace_range(CUT.len_utf8()..CUT.len_utf8() + tail.len(), HIDDEN);
-        }
-        text
-    };
-    let part = |(at, text): (usize, &str)| match at % 2 {
-        0 => text.to_owned(),
-        _ => secrets.iter().fold(text.to_owned(), mask_one),
-    };
-    Vec::from_iter(problem.split('`').enumerate().map(part)).join("`")
-}
-
-impl Plan {
-    /// Whether a user typed any of it for an outside server or a request.
-    pub fn has_private_text(&self) -> bool {
-        self.has_black_box() || self.mix.is_some() || !self.prepare.is_empty()
-    }
-
-    /// Without its header and environment values, login and client key, which are stored nowhere.
-    pub fn without_values(mut self) -> Self {
-        for entry in &mut self.servers {
-            entry.env.values_mut().for_each(|value| *value = HIDDEN.into());
-            entry.configs.values_mut().for_each(|text| *text = HIDDEN.into());
-        }
-        let Some(mix) = &mut self.mix else { return self };
-        for requests in [&mut mix.requests].into_iter().chain(&mut mix.ready) {
-            let Requests::Http(requests) = requests else { continue };
-            let headers = requests.iter_mut().flat_map(|it| &mut it.headers);
-            headers.flat_map(|it| &mut it.value).for_each(|value| *value = HIDDEN.into());
-        }
-        mix.opening
-            .iter_mut()
-            .filter(|it| !it.send.0.is_empty())
-            .for_each(|it| it.send = Bytes(HIDDEN.into()));
-        mix.tls.iter_mut().flat_map(|it| &mut it.identity).for_each(|pem| *pem = HIDDEN.into());
+impl Message {
+    pub fn and(mut self, more: impl Into<Self>) -> Self {
+        self.0.extend(more.into().0);
         self
     }
 
-    /// What is left is each server's name and the file name of its program, and each request's
-    /// method, path and statuses.
-    pub fn redacted(self) -> Self {
-        Self {
-            servers: self.servers.into_iter().map(entry).collect(),
-            prepare: Vec::from_iter((!self.prepare.is_empty()).then(|| HIDDEN.into())),
-            prepare_dir: None,
-            mix: self.mix.map(mix),
-            ..self
-        }
+    /// With `; ` between them.
+    pub fn join(all: impl IntoIterator<Item = Self>) -> Option<Self> {
+        all.into_iter().reduce(|first, next| first.and("; ").and(next))
     }
 
-    /// Whether it still has all that it needs to run.
-    pub fn is_whole(&self) -> bool {
-        let servers =
-            self.servers.iter().map(|it| Entry { configs: Default::default(), ..it.clone() });
-        let private = (Vec::from_iter(servers), &self.prepare, &self.mix);
-        // Formats 1 and 2 left environment values empty.
-        let has_env = self.servers.iter().any(|it| !it.env.is_empty());
-        !has_env && serde_json::to_string(&private).is_ok_and(|text| !text.contains(HIDDEN))
+    /// The whole chain of causes, with any quotation in it.
+    pub fn of(error: &anyhow::Error) -> Self {
+        let own = |cause: &(dyn std::error::Error + 'static)| {
+            cause.downcast_ref::<Self>().cloned().unwrap_or_else(|| cause.to_string().into())
+        };
+        error.chain().map(own).reduce(|first, next| first.and(": ").and(next)).unwrap_or_default()
+    }
+
+    /// For the terminal.
+    pub fn reveal(&self, secrets: &Secrets) -> String {
+        let show = |part: &Part| match part {
+            Part::Ours(text) => text.clone(),
+            Part::Quoted(text) => format!("`{}`", secrets.mask(text)),
+        };
+        self.0.iter().map(show).collect()
     }
 }
 
-fn entry(entry: Entry) -> Entry {
-    let program = entry.command.first().and_then(|it| Path::new(it).file_name()?.to_str());
-    let command = match program {
-        Some(name) if !entry.is_built_in() => vec![name.into(), HIDDEN.into()],
-        _ => entry.command,
-    };
-    let env = entry.env.keys().take(1).map(|_| (HIDDEN.into(), HIDDEN.into())).collect();
-    Entry { command, env, dir: None, configs: Default::default(), ..entry }
+impl From<String> for Message {
+    fn from(text: String) -> Self {
+        Self(vec![Part::Ours(text)])
+    }
 }
 
-fn mix(Mix { requests, keys, tls, opening, ready }: Mix) -> Mix {
-    let hidden = || Bytes(HIDDEN.into());
-    let http = |it: HttpRequest| HttpRequest {
-        target: it
-            .target
-            .split_once('?')
-            .map_or(it.target.clone(), |(path, _)| format!("{path}?{HIDDEN}")),
-        headers: Vec::from_iter(
-            it.headers.first().map(|_| Header { name: HIDDEN.into(), value: None }),
-        ),
-        body: it.body.map(|_| hidden()),
-        expect_body: match it.expect_body {
-            ExpectBody::Contains(_) => ExpectBody::Contains(hidden()),
-            ExpectBody::Exactly(_) => ExpectBody::Exactly(hidden()),
-            textless => textless,
-        },
-        ..it
-    };
-    let raw = |it: RawRequest| RawRequest {
-        send: hidden(),
-        reply: match it.reply {
-            Reply::Exactly(_) => Reply::Exactly(hidden()),
-            Reply::Until(_) => Reply::Until(hidden()),
-            textless => textless,
-        },
-        ..it
-    };
-    let redacted = |requests| match requests {
-        Requests::Http(requests) => Requests::Http(requests.into_iter().map(http).collect()),
-        Requests::Raw(requests) => Requests::Raw(requests.into_iter().map(raw).collect()),
-    };
-    let tls = tls.map(|Tls { trust, identity, .. }| Tls {
-        address: None,
-        identity: identity.map(|_| HIDDEN.into()),
-        server_name: HIDDEN.into(),
-        trust: if matches!(trust, Trust::Pem(_)) { Trust::Pem(HIDDEN.into()) } else { trust },
-    });
-    Mix {
-        requests: redacted(requests),
-        keys,
-        tls,
-        opening: opening.into_iter().map(raw).collect(),
-        ready: ready.map(redacted),
+impl From<&str> for Message {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            Part::Ours(text) => f.write_str(text),
+            Part::Quoted(_) => f.write_str(NOT_STORED),
+        })
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_string().fmt(f)
+    }
+}
+
+impl std::error::Error for Message {}
+
+/// What not even the terminal shows: the values of headers and of the environment, and logins.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+impl Secrets {
+    pub fn of(plan: &Plan) -> Self {
+        let headers = Self::of_headers(plan.mix.iter().flat_map(|it| it.headers())).0;
+        let values = plan.servers.iter().flat_map(|it| it.env.values()).cloned();
+        let logins = plan.mix.iter().flat_map(|it| &it.opening).flat_map(|step| {
+            let text = String::from_utf8_lossy(&step.send.0);
+            // Neither Redis's framing nor the command's name is secret.
+            let is_framing = |word: &&str| {
+                word.strip_prefix(['*', '$']).is_some_and(|it| it.parse::<u64>().is_ok())
+            };
+            let words = Vec::from_iter(
+                text.split_whitespace().filter(|it| !is_framing(it)).map(String::from),
+            );
+            let name = usize::from(words.len() > 1);
+            words.into_iter().skip(name)
+        });
+        Self::new(headers.into_iter().chain(values).chain(logins))
+    }
+
+    /// A server may repeat a whole value, or a token in it.
+    pub fn of_headers<'a>(headers: impl IntoIterator<Item = &'a Header>) -> Self {
+        let forms = |value: &str| {
+            let tokens = value.split([' ', ';', '=', ',']).filter(|it| it.len() >= DISTINCT_CHARS);
+            let credential = value.split_once(' ').map(|it| it.1);
+            let login =
+                credential.and_then(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
+            let password = login.as_deref().and_then(|it| Some(it.split_once(':')?.1));
+            let texts = [value].into_iter().chain(tokens).chain(credential).chain(password);
+            Vec::from_iter(texts.flat_map(|it| [it.to_owned(), Bytes(it.into()).to_string()]))
+        };
+        Self::new(headers.into_iter().filter_map(|it| it.value.as_deref()).flat_map(forms))
+    }
+
+    fn new(values: impl Iterator<Item = String>) -> Self {
+        let is_placeholder =
+            |it: &str| it.starts_with('{') && it.ends_with('}') && !it.contains(['"', ' ']);
+        let mut secrets = Vec::from_iter(values.filter(|it| it.len() > 2 && !is_placeholder(it)));
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    /// In a text that is whole.
+    pub fn replace(&self, text: &str, with: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, with))
+    }
+
+    /// In a quotation, with any part of one that a cut has left.
+    fn mask(&self, text: &str) -> String {
+        let mask_ends = |mut text: String, secret: &String| {
+            // What had arrived of a reply may end within a secret too, with no mark.
+            let least = |is_cut: bool| if is_cut { 1 } else { DISTINCT_CHARS / 2 };
+            let cuts = || secret.char_indices().map(|(at, _)| secret.split_at(at));
+            let end = text.strip_suffix(CUT).unwrap_or(&text).len();
+            let is_at_end =
+                |head: &&str| head.len() >= least(end < text.len()) && text[..end].ends_with(head);
+            if let Some(head) = cuts().rev().map(|it| it.0).find(is_at_end) {
+                text.replace_range(end - head.len()..end, MASK);
+            }
+            let is_at_start =
+                |tail: &&str| text.strip_prefix(CUT).is_some_and(|rest| rest.starts_with(tail));
+            if let Some(tail) = cuts().map(|it| it.1).find(is_at_start) {
+                text.replace_range(CUT.len_utf8()..CUT.len_utf8() + tail.len(), MASK);
+            }
+            text
+        };
+        self.0.iter().fold(self.replace(text, MASK), mask_ends)
     }
 }
 
@@ -184,23 +189,23 @@ mod tests {
     #[test]
     fn no_part_of_a_secret_survives_a_cut_at_either_end() {
         let key = "sk-Zq8xW3vK9mPr7tYb2NcJ5";
-        let secrets =
-            header_secrets(&[Header { name: "A".into(), value: Some(format!("Bearer {key}")) }]);
+        let secrets = Secrets::of_headers(&[Header {
+            name: "A".into(),
+            value: Some(format!("Bearer {key}")),
+        }]);
         for at in 1..=key.len() {
-            let problem =
-                format!("starts `bad key {}…`, ends `…{} denied`", &key[..at], &key[at - 1..]);
-            assert_eq!(
-                mask(&problem, &secrets),
-                "starts `bad key <hidden>…`, ends `…<hidden> denied`"
-            );
+            let (start, end) =
+                (format!("bad key {}…", &key[..at]), format!("…{} denied", &key[at - 1..]));
+            let problem = message!["starts ", quote(start), ", ends ", quote(end)];
+            assert_eq!(problem.reveal(&secrets), "starts `bad key ***…`, ends `…*** denied`");
         }
     }
 
     #[test]
-    fn a_quotation_cannot_end_itself() {
-        assert_eq!(
-            without_quotes(&format!("status 401: {}.", quote("a`b"))),
-            "status 401: <hidden>."
-        );
+    fn a_quotation_travels_in_an_error_and_is_never_formatted() {
+        let error = anyhow::Error::new(message!["it said ", quote("a`b")]).context("at its start");
+        assert_eq!(format!("{error:#}"), "at its start: it said (not stored)");
+        assert!(!format!("{error:#?}").contains("a`b"));
+        assert_eq!(Message::of(&error).reveal(&Secrets::default()), "at its start: it said `a`b`");
     }
 }

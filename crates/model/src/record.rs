@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cell::{Cell, ClientEngine, ClientWait};
+use crate::cell::{Cell, ClientEngine, ClientWait, Placement};
 use crate::host::Host;
 use crate::is_default;
-use crate::plan::Plan;
+use crate::plan::Check;
+use crate::soak::Soak;
 use crate::status::{Counters, Settings};
+use crate::stored::StoredPlan;
 use crate::trace::{NoTrace, Trace};
 use crate::units::CpuList;
 
@@ -29,7 +31,7 @@ pub struct Run {
     /// The words after `onecore`; empty where they hold private text.
     pub command: Vec<String>,
     pub seed: u32,
-    pub plan: Plan,
+    pub plan: StoredPlan,
     /// Where the servers ran.
     pub host: Host,
     /// Where the load came from, if that is elsewhere.
@@ -44,6 +46,12 @@ pub struct Run {
     pub fail_if_worse: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_inconclusive: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped_checks: Vec<Check>,
+    /// The records have no warm-up and no account of the CPU between slices, so each restart counts
+    /// by the middle half of its rounds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trims_rounds: bool,
     /// How long the sweep took, without any part that was cut short.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wall_ns: u64,
@@ -79,9 +87,8 @@ pub struct Server {
     pub settings: Settings,
     /// Failures in the short form of `onecore check`.
     pub failed_checks: Vec<String>,
-    /// The same for each file that its command names, such as a script. Records have these among
-    /// the run's `digests`.
-    pub files: BTreeMap<String, String>,
+    /// Its program, its arguments and the files that they name are those of the baseline.
+    pub is_same_build: bool,
     /// How long it took to listen.
     pub start_ns: u64,
     /// Known for servers that are not built in.
@@ -94,6 +101,7 @@ pub struct Server {
     /// What went wrong outside its trials.
     pub failures: Vec<Failure>,
     pub aged: Option<Aged>,
+    pub soak: Option<Soak>,
 }
 
 impl Server {
@@ -126,6 +134,12 @@ pub struct Profile {
     #[serde_with(skip_apply)]
     pub settles_ns: u64,
     pub settles_round_trips: u64,
+    /// Its cost was still moving when the study reached its cap.
+    pub is_unsettled: bool,
+    /// It cannot be up beside the other outside servers, for a port or a lock that they share.
+    pub runs_alone: bool,
+    /// The time from one of its pauses to the next, where that is over a second.
+    pub period_ns: u64,
     /// It burns a CPU while idle.
     pub polls: bool,
     /// It goes on working after its last reply.
@@ -258,8 +272,7 @@ pub struct Trial {
     pub problems: Vec<String>,
     /// One for each round; a separate run is one long slice, or two halves.
     pub slices: Vec<Slice>,
-    /// Format 1 only.
-    pub slowed: Option<Slowed>,
+
     pub slowed_slices: Vec<SlowedSlice>,
     /// The server's CPU while it was not being driven, from the warm-up until it had gone quiet.
     pub outside_cpu_ns: Option<u64>,
@@ -304,12 +317,11 @@ impl Trial {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slice {
     pub round_trips: u64,
-    /// In bursts, the time that [`Slice::of_bursts`] charges.
+    /// In bursts, from each release of the server until its last reply.
     pub wall_ns: u64,
-    /// The time as the client saw it, where `wall_ns` is another: in bursts, from each release of
-    /// the server until its last reply.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub released_ns: u64,
+    /// What [`Slice::corrected`] has made `wall_ns` of: the time as the client saw it.
+    #[serde(skip)]
+    pub seen_ns: u64,
     pub server_cpu_ns: u64,
     /// Neither this nor the next counts polling that found nothing.
     pub client_cpu_ns: u64,
@@ -324,29 +336,34 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Charges bursts the larger of their wall time and the server's CPU time, so that work done
-    /// during a hold counts too. Where the client was still sending or checking large messages, the
-    /// server waited for it: beyond its CPU time it is charged only while the client was idle.
-    pub fn of_bursts(self) -> Self {
-        let client_idle_ns = self.wall_ns.saturating_sub(self.client_busy_ns);
-        let wall_ns = self.wall_ns.clamp(self.server_cpu_ns, self.server_cpu_ns + client_idle_ns);
-        Self { wall_ns, released_ns: self.wall_ns, ..self }
-    }
-
-    /// As if all of it had run at its steady rate, with each side as busy as it was, and then with
-    /// `padding_ns` taken off each round trip.
-    pub fn corrected(self, padding_ns: u64) -> Self {
-        if (self.steady_ns, padding_ns) == (0, 0) {
+    /// The server's own part of a reading.
+    ///
+    /// A slice with a steady middle is as if all of it had run at that rate, with each side as busy
+    /// as it was. Then `padding_ns` comes off each round trip. In bursts the server may have waited
+    /// while the client was still busy with large messages, so beyond its CPU time it is charged
+    /// only while the client was idle.
+    pub fn corrected(self, placement: Placement, padding_ns: u64) -> Self {
+        let Self { wall_ns, server_cpu_ns, client_busy_ns, .. } = self;
+        if placement == Placement::Burst {
+            let most_ns = server_cpu_ns + wall_ns.saturating_sub(client_busy_ns);
+            return Self {
+                wall_ns: wall_ns.clamp(server_cpu_ns, most_ns),
+                seen_ns: wall_ns,
+                ..self
+            };
+        } else if (self.steady_ns, padding_ns) == (0, 0) {
             return self;
         }
-        let seen_ns = if self.steady_ns > 0 { self.steady_ns } else { self.wall_ns };
-        let steadied = |ns: u64| (ns as f64 * seen_ns as f64 / self.wall_ns as f64) as u64;
+        let seen_ns = if self.steady_ns > 0 { self.steady_ns } else { wall_ns };
+        let steadied = |ns: u64| (ns as f64 * seen_ns as f64 / wall_ns as f64) as u64;
         let less = |ns: u64| ns.saturating_sub(padding_ns.saturating_mul(self.round_trips)).max(1);
+        // What one core did after the last reply belongs to the end, and not to the middle.
+        let most_ns = if placement == Placement::Padded { seen_ns } else { u64::MAX };
         Self {
             wall_ns: less(seen_ns),
-            released_ns: seen_ns,
-            server_cpu_ns: less(steadied(self.server_cpu_ns)),
-            client_busy_ns: steadied(self.client_busy_ns),
+            seen_ns,
+            server_cpu_ns: less(steadied(server_cpu_ns).min(most_ns)),
+            client_busy_ns: steadied(client_busy_ns),
             steady_ns: 0,
             ..self
         }
@@ -358,7 +375,7 @@ impl Slice {
     pub fn is_limited_by_polling_client(&self, cell: &Cell) -> bool {
         let server_busy = self.server_cpu_ns as f64 / (self.wall_ns * cell.workers) as f64;
         let all_with_client = self.client_busy().powi(cell.in_flight().min(64) as i32);
-        let stretch = self.wall_ns.max(self.released_ns) as f64 / self.wall_ns as f64;
+        let stretch = self.wall_ns.max(self.seen_ns) as f64 / self.wall_ns as f64;
         self.client_busy() > CLIENT_BUSY_MAX
             || (server_busy <= CLIENT_BUSY_MAX && all_with_client * stretch > 0.25)
     }
@@ -372,7 +389,7 @@ impl Slice {
     }
 
     pub fn client_busy(&self) -> f64 {
-        self.client_busy_ns as f64 / self.wall_ns.max(self.released_ns) as f64
+        self.client_busy_ns as f64 / self.wall_ns.max(self.seen_ns) as f64
     }
 }
 
@@ -381,7 +398,7 @@ impl<'a> std::iter::Sum<&'a Slice> for Slice {
         slices.fold(Self::default(), |sum, slice| Self {
             round_trips: sum.round_trips.saturating_add(slice.round_trips),
             wall_ns: sum.wall_ns.saturating_add(slice.wall_ns),
-            released_ns: sum.released_ns.saturating_add(slice.released_ns),
+            seen_ns: sum.seen_ns.saturating_add(slice.seen_ns),
             server_cpu_ns: sum.server_cpu_ns.saturating_add(slice.server_cpu_ns),
             client_cpu_ns: sum.client_cpu_ns.saturating_add(slice.client_cpu_ns),
             client_busy_ns: sum.client_busy_ns.saturating_add(slice.client_busy_ns),
@@ -389,15 +406,6 @@ impl<'a> std::iter::Sum<&'a Slice> for Slice {
             steady_ns: sum.steady_ns.saturating_add(slice.steady_ns),
         })
     }
-}
-
-/// A slice with the client slowed on purpose, straight after the trial's last ordinary one.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Slowed {
-    /// The delay added to each round trip, as a share of the time that one took before.
-    pub share: f64,
-    pub round_trips: u64,
-    pub wall_ns: u64,
 }
 
 /// A slice with the client slowed on purpose, to be set against the same round's ordinary one.
@@ -520,7 +528,9 @@ mod tests {
     #[test]
     fn bursts_are_charged_leaks_and_sleep_but_not_the_wait_for_the_client() {
         let charged = |wall_ns, server_cpu_ns, client_busy_ns| {
-            Slice { wall_ns, server_cpu_ns, client_busy_ns, ..Slice::default() }.of_bursts().wall_ns
+            Slice { wall_ns, server_cpu_ns, client_busy_ns, ..Slice::default() }
+                .corrected(Placement::Burst, 0)
+                .wall_ns
         };
         assert_eq!(charged(100, 95, 40), 100);
         assert_eq!(charged(10, 95, 5), 95);

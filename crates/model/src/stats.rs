@@ -144,6 +144,16 @@ pub enum Verdict {
     Unsupported,
 }
 
+/// Of a gate, or of one of its checks. The worst of a run's is the run's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Decision {
+    Pass,
+    Inconclusive,
+    Fail,
+}
+
 impl Verdict {
     /// Judges a ratio to the baseline. `control` is the ratio of the baseline's second copy, if
     /// the run has one: whatever lies within its interval could be this run's noise.

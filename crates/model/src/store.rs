@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use crate::exit::usage;
+use crate::migrate;
 use crate::record::{FORMAT_VERSION, Outcome, Run, Trial};
 
 pub const RUN_FILE: &str = "run.json";
@@ -71,14 +72,19 @@ impl Records {
             }
             records.whole_bytes += line.len() as u64;
         }
-        if records.run.format_version < 3 {
-            crate::migrate::to_format_3(&mut records.run, &mut records.trials);
+        if records.run.format_version < FORMAT_VERSION {
+            migrate::redact(&mut records.run, &mut records.trials);
         }
         Ok(records)
     }
 
     fn parse(&self, line: &[u8]) -> anyhow::Result<Trial> {
-        let trial: Trial = serde_json::from_slice(without_bom(line))
+        let parsed = match self.run.format_version {
+            FORMAT_VERSION => serde_json::from_slice(without_bom(line)),
+            older => serde_json::from_slice(without_bom(line))
+                .and_then(|it| serde_json::from_value(migrate::trial(older, it))),
+        };
+        let trial: Trial = parsed
             .map_err(|error| anyhow!(error.to_string().replace("at line 1 column", "at column")))?;
         let known = self.run.plan.servers.iter().any(|entry| entry.name == trial.server);
         ensure!(known, "{RUN_FILE} has no server `{}`", trial.server);
@@ -129,7 +135,9 @@ pub fn read_run(path: &Path) -> anyhow::Result<Run> {
          ({FORMAT_VERSION}); upgrade onecore",
         path.display()
     );
-    serde_json::from_slice(without_bom(&bytes)).map_err(damaged)
+    let mut run = serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;
+    migrate::run(&mut run);
+    Ok(run)
 }
 
 /// Replaces a file so that a reader, or a crash, sees either the old or the new one whole.

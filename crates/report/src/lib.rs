@@ -10,7 +10,7 @@ mod render;
 mod show;
 
 pub use analysis::Report;
-pub use analysis::gate::Decision;
+pub use analysis::gate::wants_longer_soak;
 pub use analysis::row::Row;
 pub use charts::svg_files;
 pub use render::compare::compare;

@@ -12,6 +12,15 @@ pub fn percent(share: f64) -> String {
     if share.is_finite() { format!("{}%", (share * 100.0).round() + 0.0) } else { "-".into() }
 }
 
+/// To a tenth of a percent, where that says anything.
+pub fn tenths(share: f64) -> String {
+    if share < 10.0 {
+        format!("{}%", (share * 1000.0).round() / 10.0)
+    } else {
+        format!("{}%", onecore_model::units::grouped((share * 100.0) as u64))
+    }
+}
+
 /// With its sign, such as `+12%`.
 pub fn change(share: f64) -> String {
     // Adding zero turns -0 into 0.

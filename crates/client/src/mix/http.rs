@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use anyhow::{anyhow, bail};
+use onecore_model::message;
 use onecore_model::mix::{ExpectBody, Header, HttpRequest, Statuses};
 
 use super::needle::Needle;
@@ -110,10 +111,12 @@ impl Expected for Response {
             return Length(body.len()).end(progress).map_err(differs);
         }
         match self.contains.as_ref().filter(|_| !progress.found) {
-            Some(needle) => Err(anyhow!(
-                "the body lacks {}, which --expect-body asks for",
-                excerpt(needle.text())
-            )),
+            Some(needle) => Err(message![
+                "the body lacks ",
+                excerpt(needle.text()),
+                ", which --expect-body asks for"
+            ]
+            .into()),
             None => Ok(()),
         }
     }

@@ -9,14 +9,15 @@ mod template;
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use onecore_model::cell::Cell;
+use onecore_model::message;
 use onecore_model::mix::{Mix, Requests};
+use onecore_model::private::Message;
 
 pub use self::http::fields;
 pub use self::seq::next_block as next_seq_block;
 use self::template::{Key, Template};
-use crate::protocol::{Checked, Closed, MessageId, Protocol, excerpt};
+use crate::protocol::{Checked, Closed, MessageId, Protocol, excerpt, reword};
 use crate::tls::Connector;
 use crate::{Client, Options, Phase};
 
@@ -26,9 +27,9 @@ pub fn connect(
     options: &Options,
     mix: &Mix,
     host: &str,
-) -> Result<(Client, Option<u64>), Vec<String>> {
+) -> Result<(Client, Option<u64>), Vec<Message>> {
     let tls =
-        mix.tls.as_ref().map(Connector::new).transpose().map_err(|it| vec![it.to_string()])?;
+        mix.tls.as_ref().map(Connector::new).transpose().map_err(|it| vec![Message::of(&it)])?;
     let tls = tls.as_ref();
     match &mix.requests {
         Requests::Raw(requests) => {
@@ -138,7 +139,11 @@ impl<R: Reply> Mixed<R> {
     }
 
     #[cold]
-    fn request(&self, id: MessageId) -> String {
+    fn blame(&self, id: MessageId, problem: anyhow::Error) -> anyhow::Error {
+        reword(problem, |it| message![self.request(id), ": ", it])
+    }
+
+    fn request(&self, id: MessageId) -> Message {
         let (at, key) = self.draw(id);
         excerpt(R::shown(self.choices[at].request.clone().filled(key)))
     }
@@ -164,7 +169,7 @@ impl<R: Reply> Protocol for Mixed<R> {
         self.opening[step]
             .1
             .check(reader, Key::default(), bytes)
-            .context("the reply to --on-connect")
+            .map_err(|problem| reword(problem, |it| message!["the reply to --on-connect: ", it]))
     }
 
     #[inline]
@@ -182,26 +187,27 @@ impl<R: Reply> Protocol for Mixed<R> {
     ) -> anyhow::Result<Checked> {
         let (at, key) = self.draw(id);
         let checked = self.choices[at].reply.check(reader, key, bytes);
-        checked.with_context(|| self.request(id))
+        checked.map_err(|problem| self.blame(id, problem))
     }
 
     fn closed(&self, reader: &mut R::Reader, id: MessageId) -> anyhow::Result<Closed> {
         let closed = self.choices[self.draw(id).0].reply.closed(reader);
-        closed.with_context(|| self.request(id))
+        closed.map_err(|problem| self.blame(id, problem))
     }
 
     fn is_idempotent(&self, id: MessageId) -> bool {
         self.choices[self.draw(id).0].is_idempotent
     }
 
-    fn unfinished(&self, reader: &R::Reader, id: MessageId) -> Option<String> {
+    fn unfinished(&self, reader: &R::Reader, id: MessageId) -> Option<Message> {
         Some(match R::start(reader) {
             [] => self.request(id),
-            start => format!(
-                "{}, whose reply starts {} and has not ended",
+            start => message![
                 self.request(id),
-                excerpt(start)
-            ),
+                ", whose reply starts ",
+                excerpt(start),
+                " and has not ended"
+            ],
         })
     }
 }
@@ -278,7 +284,8 @@ mod tests {
             b"is 000008.",
         );
         assert!(
-            format!("{:#}", problem.unwrap_err())
+            Message::of(&problem.unwrap_err())
+                .reveal(&Default::default())
                 .starts_with("`a000007`: the reply starts `is 000008.`, not `is 000007.`")
         );
     }

@@ -1,6 +1,7 @@
 //! Requests and replies in any protocol, as plain bytes.
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
+use onecore_model::message;
 use onecore_model::mix::{self, RawRequest};
 
 use super::needle::Needle;
@@ -70,9 +71,8 @@ impl Reply for Raw {
                 return Err(store::error_reply(&start));
             }
             let (got, wanted) = (excerpt(&start), excerpt(template.clone().filled(key)));
-            bail!(
-                "the reply starts {got}, not {wanted}; correct --reply, load data with --prepare, or use --reply-until"
-            );
+            let remedy = "; correct --reply, load data with --prepare, or use --reply-until";
+            bail!(message!["the reply starts ", got, ", not ", wanted, remedy]);
         }
         if end.is_some() {
             if matches!(self, Self::Until(_) | Self::Length(_)) {
@@ -96,10 +96,10 @@ impl Reply for Raw {
     fn closed(&self, reader: &mut Reader) -> anyhow::Result<Closed> {
         match reader.seen {
             0 => Ok(Closed::BeforeReply),
-            _ => Err(anyhow!(
-                "the server closed within a reply that starts {}",
+            _ => bail!(message![
+                "the server closed within a reply that starts ",
                 excerpt(&reader.start)
-            )),
+            ]),
         }
     }
 

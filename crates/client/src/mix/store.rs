@@ -2,7 +2,8 @@
 //! of which announce a value. A parser from a crate would want each reply whole in memory, and
 //! would build values that nobody reads.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
+use onecore_model::message;
 use onecore_model::mix::ERROR_REPLY;
 
 use crate::protocol::{Checked, NotReady, excerpt};
@@ -20,11 +21,11 @@ pub enum Store {
 pub struct Reader {
     /// The start of a line that came in pieces.
     partial: Vec<u8>,
-    progress: Progress,
+    position: Position,
 }
 
 #[derive(Default)]
-struct Progress {
+struct Position {
     /// What is left of a value, with its line end.
     skip: usize,
     /// The elements of Redis's lists that are still to come.
@@ -38,15 +39,15 @@ impl Store {
     #[inline]
     pub fn check(
         self,
-        Reader { partial, progress }: &mut Reader,
+        Reader { partial, position }: &mut Reader,
         all: &[u8],
     ) -> anyhow::Result<Checked> {
         let mut bytes = all;
         loop {
-            let skipped = progress.skip.min(bytes.len());
-            (progress.skip, bytes) = (progress.skip - skipped, &bytes[skipped..]);
-            if progress.skip == 0 && progress.is_last_line {
-                return Ok(self.finish(std::mem::take(progress), all.len() - bytes.len()));
+            let skipped = position.skip.min(bytes.len());
+            (position.skip, bytes) = (position.skip - skipped, &bytes[skipped..]);
+            if position.skip == 0 && position.is_last_line {
+                return Ok(self.finish(std::mem::take(position), all.len() - bytes.len()));
             }
             let Some(end) = memchr::memchr(b'\n', bytes) else {
                 partial.extend_from_slice(bytes);
@@ -62,8 +63,8 @@ impl Store {
                 line = partial;
             }
             match self {
-                Self::Redis { .. } => progress.redis(line.trim_ascii_end())?,
-                Self::Memcached { .. } => progress.memcached(line.trim_ascii_end())?,
+                Self::Redis { .. } => position.redis(line.trim_ascii_end())?,
+                Self::Memcached { .. } => position.memcached(line.trim_ascii_end())?,
             }
             partial.clear();
             bytes = &bytes[end + 1..];
@@ -71,7 +72,7 @@ impl Store {
     }
 
     #[inline]
-    fn finish(self, Progress { found, not_found, .. }: Progress, used: usize) -> Checked {
+    fn finish(self, Position { found, not_found, .. }: Position, used: usize) -> Checked {
         let (lookups, misses) = match self {
             Self::Redis { lookup: true } => (found + not_found, not_found),
             Self::Redis { lookup: false } => (0, 0),
@@ -81,11 +82,11 @@ impl Store {
     }
 }
 
-impl Progress {
+impl Position {
     /// RESP2 or RESP3.
     #[inline]
     fn redis(&mut self, line: &[u8]) -> anyhow::Result<()> {
-        let unknown = || anyhow!("{} is not Redis's protocol", excerpt(line));
+        let unknown = || anyhow!(message![excerpt(line), " is not Redis's protocol"]);
         match line {
             [b'-' | b'!', ..] => return Err(error_reply(line)),
             [b'_'] | [b'$' | b'*', b'-', b'1'] | [b'*' | b'~' | b'%', b'0'] => self.not_found += 1,
@@ -106,16 +107,16 @@ impl Progress {
 
     #[inline]
     fn memcached(&mut self, line: &[u8]) -> anyhow::Result<()> {
-        let unknown = || format!("{} is not memcached's text protocol", excerpt(line));
+        let unknown = || anyhow!(message![excerpt(line), " is not memcached's text protocol"]);
         let mut words = line.split(|&byte| byte == b' ');
         let first = words.next().unwrap_or_default();
         match first {
-            b"VALUE" => self.value(words.nth(2).and_then(number).with_context(unknown)?)?,
-            b"VA" => self.value(words.next().and_then(number).with_context(unknown)?)?,
+            b"VALUE" => self.value(words.nth(2).and_then(number).ok_or_else(unknown)?)?,
+            b"VA" => self.value(words.next().and_then(number).ok_or_else(unknown)?)?,
             b"HD" => self.found += 1,
             b"ERROR" | b"CLIENT_ERROR" | b"SERVER_ERROR" => return Err(error_reply(line)),
             [_, ..] if first.iter().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_')) => {}
-            _ => bail!(unknown()),
+            _ => return Err(unknown()),
         }
         self.is_last_line = !matches!(first, b"VALUE" | b"STAT");
         Ok(())
@@ -150,15 +151,15 @@ pub fn is_error(start: &[u8]) -> bool {
 
 #[cold]
 pub fn error_reply(line: &[u8]) -> anyhow::Error {
-    let problem = format!("{ERROR_REPLY}, {}", excerpt(line));
+    let problem = message![ERROR_REPLY, ", ", excerpt(line)];
     match line.split(|&byte| byte == b' ').next().unwrap_or_default() {
         b"-LOADING" | b"-BUSY" | b"-MASTERDOWN" | b"-CLUSTERDOWN" => NotReady(problem).into(),
         b"-NOAUTH" | b"-WRONGPASS" => {
-            anyhow!("{problem}; log in with --on-connect 'AUTH PASSWORD'")
+            problem.and("; log in with --on-connect 'AUTH PASSWORD'").into()
         }
-        _ => {
-            anyhow!("{problem}; correct the request, or give that reply to --reply if you want it")
-        }
+        _ => problem
+            .and("; correct the request, or give that reply to --reply if you want it")
+            .into(),
     }
 }
 

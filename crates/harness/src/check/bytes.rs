@@ -8,77 +8,77 @@ use std::time::Duration;
 use anyhow::ensure;
 use socket2::SockRef;
 
+use crate::check::exercise::Exercise;
 use crate::check::peer::exchange;
-use crate::check::session::Session;
 
-pub fn echo(session: &mut Session) -> anyhow::Result<()> {
-    let mut peer = session.connect()?;
+pub fn echo(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut peer = exercise.connect()?;
     for bytes in [1, 64, 1000, 64] {
         peer.plan(bytes);
-        session.settle(slice::from_mut(&mut peer))?;
+        exercise.settle(slice::from_mut(&mut peer))?;
     }
     Ok(())
 }
 
-pub fn own_bytes(session: &mut Session) -> anyhow::Result<()> {
-    let mut peers = session.crowd(if session.short { 20 } else { 200 })?;
-    peers.iter_mut().for_each(|peer| peer.plan(session.rng.usize(100_000..600_000)));
+pub fn own_bytes(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut peers = exercise.crowd(if exercise.short { 20 } else { 200 })?;
+    peers.iter_mut().for_each(|peer| peer.plan(exercise.rng.usize(100_000..600_000)));
     let (mut visitors, mut writes) = (Vec::new(), 0);
-    exchange(&mut peers, session.timeout, || {
+    exchange(&mut peers, exercise.timeout, || {
         writes += 1;
         if writes % 64 == 0 {
-            let mut visitor = session.connect()?;
-            visitor.say(session.rng.usize(1..2000))?;
+            let mut visitor = exercise.connect()?;
+            visitor.say(exercise.rng.usize(1..2000))?;
             visitors.push(visitor);
             if visitors.len() > 8 {
-                visitors.swap_remove(session.rng.usize(..8));
+                visitors.swap_remove(exercise.rng.usize(..8));
             }
         }
-        let scale = session.rng.u32(0..=18);
-        Ok(session.rng.usize(1..=1 << scale))
+        let scale = exercise.rng.u32(0..=18);
+        Ok(exercise.rng.usize(1..=1 << scale))
     })?;
-    session.settle(&mut visitors)
+    exercise.settle(&mut visitors)
 }
 
-pub fn slow_reader(session: &mut Session) -> anyhow::Result<()> {
-    let mut peer = [session.connect_with(session.timeout, |it| it.set_recv_buffer_size(4096))?];
-    peer[0].plan(if session.short { 8 << 20 } else { 64 << 20 });
+pub fn slow_reader(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut peer = [exercise.connect_with(exercise.timeout, |it| it.set_recv_buffer_size(4096))?];
+    peer[0].plan(if exercise.short { 8 << 20 } else { 64 << 20 });
     // Reading nothing at first makes sure that the server's sends come up short.
-    session.fill(&mut peer, |_| usize::MAX)?;
-    session.settle(&mut peer)
+    exercise.fill(&mut peer, |_| usize::MAX)?;
+    exercise.settle(&mut peer)
 }
 
-pub fn half_close(session: &mut Session) -> anyhow::Result<()> {
+pub fn half_close(exercise: &mut Exercise) -> anyhow::Result<()> {
     for (bytes, known) in [(1, true), (100, true), (100, false), (5000, true), (5000, false)] {
-        let mut peer = if known { session.crowd(1)?.remove(0) } else { session.connect()? };
+        let mut peer = if known { exercise.crowd(1)?.remove(0) } else { exercise.connect()? };
         peer.plan(bytes);
         // MSG_MORE holds the data back, so that it leaves in one segment with the FIN.
         peer.send_with(bytes, libc::MSG_MORE)?;
         peer.stream.shutdown(Shutdown::Write)?;
-        session.settle(slice::from_mut(&mut peer))?;
-        peer.await_close(session.timeout, true)?;
+        exercise.settle(slice::from_mut(&mut peer))?;
+        peer.await_close(exercise.timeout, true)?;
     }
 
     // The same while the server still owes more than the socket will take.
-    let mut peer = [session.connect()?];
+    let mut peer = [exercise.connect()?];
     peer[0].plan(6 << 20);
-    session.fill(&mut peer, |_| usize::MAX)?;
+    exercise.fill(&mut peer, |_| usize::MAX)?;
     peer[0].plan_no_more();
     peer[0].stream.shutdown(Shutdown::Write)?;
-    session.settle(&mut peer)?;
-    peer[0].await_close(session.timeout, true)
+    exercise.settle(&mut peer)?;
+    peer[0].await_close(exercise.timeout, true)
 }
 
 /// Hardly any protocol uses urgent data, so a stall is only a remark.
-pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
-    let echoed = echo_around_urgent_mark(session)?;
+pub fn urgent_data(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let echoed = echo_around_urgent_mark(exercise)?;
     if echoed.ends_with("after") || echoed.len() >= "before!after".len() {
         ensure!(
             echoed == "beforeafter" || echoed == "before!after",
             "it echoed {echoed:?} around the urgent mark"
         );
     } else {
-        session.remark(
+        exercise.remark(
             format!("it stalled at the urgent mark, after {} bytes", echoed.len()),
             "a read stops at the mark, so read on until EAGAIN",
         );
@@ -87,19 +87,19 @@ pub fn urgent_data(session: &mut Session) -> anyhow::Result<()> {
 }
 
 /// What comes back before the echo is whole or stalls.
-fn echo_around_urgent_mark(session: &mut Session) -> anyhow::Result<String> {
-    let mut stream = session.crowd(1)?.remove(0).stream;
+fn echo_around_urgent_mark(exercise: &mut Exercise) -> anyhow::Result<String> {
+    let mut stream = exercise.crowd(1)?.remove(0).stream;
     stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(session.timeout))?;
+    stream.set_read_timeout(Some(exercise.timeout))?;
     // The kernel also stops a correct read at the mark while a signal is pending. A server that
     // closes an io_uring as it starts is sent the like of one within this time.
     std::thread::sleep(Duration::from_millis(300));
-    session.server.freeze();
+    exercise.server.freeze();
     let socket = SockRef::from(&stream);
     socket.send(b"before")?;
     socket.send_out_of_band(b"!")?;
     socket.send(b"after")?;
-    session.server.thaw();
+    exercise.server.thaw();
 
     let (mut echoed, mut byte) = (Vec::new(), [0]);
     while !echoed.ends_with(b"after") && echoed.len() < 12 && stream.read_exact(&mut byte).is_ok() {

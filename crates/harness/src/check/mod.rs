@@ -5,13 +5,16 @@
 
 mod bytes;
 mod crowds;
+mod exercise;
 mod peer;
-mod session;
 mod timing;
 
 use std::time::Duration;
 
-use crate::check::session::Session;
+use crate::check::exercise::Exercise;
+use onecore_model::message;
+use onecore_model::private::Message;
+
 use crate::process::{Launch, Refusal};
 
 pub struct Scenario {
@@ -24,7 +27,7 @@ pub struct Scenario {
     pub short: bool,
     /// A descriptor limit to start the server under.
     descriptors: Option<u64>,
-    run: fn(&mut Session) -> anyhow::Result<()>,
+    run: fn(&mut Exercise) -> anyhow::Result<()>,
 }
 
 /// The server under test.
@@ -41,23 +44,58 @@ pub struct Subject {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Finding {
-    pub failure: Option<String>,
+    pub failure: Option<Message>,
     pub remarks: Vec<String>,
     /// The advice that fits them.
     pub hints: Vec<&'static str>,
 }
 
+/// Does `work` for each item on a thread of its own, or in turn where no thread can be had.
+pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(
+            items.iter().map(|item| std::thread::Builder::new().spawn_scoped(scope, || work(item))),
+        );
+        let finish =
+            |(item, thread): (&T, std::io::Result<std::thread::ScopedJoinHandle<'_, R>>)| {
+                thread.map_or_else(|_| work(item), |it| it.join().expect("a check panicked"))
+            };
+        items.iter().zip(threads).map(finish).collect()
+    })
+}
+
+/// The short form, whose first failure is enough to mark a server. Where the scenarios may
+/// `overlap`, their servers start together.
+pub fn short(
+    launch: &Launch,
+    timeout: Duration,
+    overlap: bool,
+) -> Result<Option<Message>, Refusal> {
+    let subject = Subject { launch: launch.clone(), timeout, polls: false, short: true };
+    let run = |scenario: &&Scenario| {
+        let failure = scenario.run(&subject, 5 * timeout).map(|it| it.failure).transpose()?;
+        Some(failure.map(|failure| message![scenario.name, ": ", failure]))
+    };
+    let scenarios = Vec::from_iter(SCENARIOS.iter().filter(|it| it.short));
+    let first = if overlap {
+        at_once(&scenarios, run).into_iter().flatten().next()
+    } else {
+        scenarios.iter().find_map(run)
+    };
+    first.transpose()
+}
+
 impl Scenario {
     /// It fails once the server has been up for `limit`. The error is for a server that would not start.
     pub fn run(&self, subject: &Subject, limit: Duration) -> Result<Finding, Refusal> {
-        let mut session = Session::start(subject, self.descriptors, limit)?;
-        let result = (self.run)(&mut session);
-        Ok(session.finish(result, self.hint))
+        let mut exercise = Exercise::start(subject, self.descriptors, limit)?;
+        let result = (self.run)(&mut exercise);
+        Ok(exercise.finish(result, self.hint))
     }
 
     const fn new(
         name: &'static str,
-        run: fn(&mut Session) -> anyhow::Result<()>,
+        run: fn(&mut Exercise) -> anyhow::Result<()>,
         demand: &'static str,
         hint: &'static str,
     ) -> Self {

@@ -9,11 +9,11 @@ use anyhow::{Context, anyhow, ensure};
 use onecore_linux::clock::Spinner;
 use onecore_model::units::show_duration;
 
-use crate::check::session::{SPIN_HINT, Session};
+use crate::check::exercise::{Exercise, SPIN_HINT};
 
-pub fn fairness(session: &mut Session) -> anyhow::Result<()> {
-    let mut pinger = session.crowd(1)?;
-    let stream = session.crowd(1)?.remove(0).stream;
+pub fn fairness(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut pinger = exercise.crowd(1)?;
+    let stream = exercise.crowd(1)?.remove(0).stream;
     stream.set_nonblocking(false)?;
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -25,7 +25,7 @@ pub fn fairness(session: &mut Session) -> anyhow::Result<()> {
         });
         let pings = (0..20).try_for_each(|_| {
             thread::sleep(Duration::from_millis(10));
-            session.ping(&mut pinger)
+            exercise.ping(&mut pinger)
         });
         // This ends both threads, wherever they are blocked.
         let _ = stream.shutdown(Shutdown::Both);
@@ -35,24 +35,24 @@ pub fn fairness(session: &mut Session) -> anyhow::Result<()> {
 
 /// The stall needs the second write to fall between the server's read and its reply, so the gap
 /// is varied. Single bytes, which cannot stall, show how often the machine itself pauses.
-pub fn two_writes(session: &mut Session) -> anyhow::Result<()> {
+pub fn two_writes(exercise: &mut Exercise) -> anyhow::Result<()> {
     const STALL: Duration = Duration::from_millis(35);
     const ENOUGH: u32 = 12;
-    let mut peer = session.crowd(1)?;
+    let mut peer = exercise.crowd(1)?;
     let (mut stalls, mut pauses, mut gap_ns) = (0, 0, 0.0);
     for _ in 0..300 {
         let start = Instant::now();
         peer[0].say(10)?;
         Spinner::default().spin(gap_ns);
         peer[0].say(10)?;
-        session.settle(&mut peer)?;
+        exercise.settle(&mut peer)?;
         match start.elapsed() >= STALL {
             true => stalls += 1,
             false => gap_ns = (gap_ns + 1000.0) % 100_000.0,
         }
         let start = Instant::now();
         peer[0].say(1)?;
-        session.settle(&mut peer)?;
+        exercise.settle(&mut peer)?;
         pauses += u32::from(start.elapsed() >= STALL);
         ensure!(stalls < ENOUGH + 4 * pauses, "{stalls} round trips took 35 ms or more");
         if pauses >= ENOUGH {
@@ -62,18 +62,18 @@ pub fn two_writes(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn sigterm(session: &mut Session) -> anyhow::Result<()> {
-    let mut peers = session.crowd(50)?;
+pub fn sigterm(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut peers = exercise.crowd(50)?;
     peers.iter_mut().skip(10).try_for_each(|peer| peer.say(50_000))?;
-    let timeout = session.timeout;
-    let status = session.server.terminate(timeout);
+    let timeout = exercise.timeout;
+    let status = exercise.server.terminate(timeout);
     let status =
         status.ok_or_else(|| anyhow!("it still ran {} after SIGTERM", show_duration(timeout)))?;
-    TcpListener::bind(session.server.address)
+    TcpListener::bind(exercise.server.address)
         .context("its port could not be bound after it had ended")?;
     peers.iter_mut().try_for_each(|peer| peer.await_close(timeout, false))?;
     if !status.success() {
-        session.remark(
+        exercise.remark(
             format!("it ended with {status}, not with exit code 0"),
             "catch SIGTERM, and exit with 0",
         );
@@ -81,8 +81,8 @@ pub fn sigterm(session: &mut Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn idle(session: &mut Session) -> anyhow::Result<()> {
-    let mut peers = session.crowd(10)?;
-    session.expect_sleep("with nothing to do", SPIN_HINT);
-    session.ping(&mut peers)
+pub fn idle(exercise: &mut Exercise) -> anyhow::Result<()> {
+    let mut peers = exercise.crowd(10)?;
+    exercise.expect_sleep("with nothing to do", SPIN_HINT);
+    exercise.ping(&mut peers)
 }

@@ -1,96 +1,88 @@
 //! Every trial meets a young process. So the one that was studied is kept, and measured again at the end.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use onecore_model::plan::Entry;
-use onecore_model::record::{Aged, Scheduled, Slice};
+use onecore_model::change;
+use onecore_model::record::{Aged, Slice};
 use onecore_model::stats::median;
 
-use super::ready;
-use super::timing::warm_time;
-use crate::external::warmup::warm;
 use crate::hosts::calls::Freeze;
-use crate::measure::server::{Context, Halt, ServerProcess};
+use crate::hosts::together::{self, WINDOW};
+use crate::hosts::{Context, Halt, ServerProcess};
+use crate::schedule::timing::warm_time;
 
-/// The first half of it brings the server back from its rest.
-const TRAFFIC: Duration = Duration::from_millis(800);
+/// So many windows give its cost at an age.
+const WINDOWS: usize = 10;
 
 pub struct Studied {
     pub process: ServerProcess,
-    /// The cell that it was studied in.
-    pub scheduled: Scheduled,
-    cost: Cost,
+    /// The last windows of its study.
+    windows: Vec<Slice>,
 }
 
-/// CPU per round trip: the server's own, and as a share of the client's.
-#[derive(Clone, Copy)]
-pub struct Cost([f64; 2]);
-
-impl Cost {
-    /// Of the last half of `windows`.
-    pub fn of(windows: &[Slice]) -> Self {
-        let middle = |cost: fn(&Slice) -> f64| {
-            median(&Vec::from_iter(windows[windows.len() / 2..].iter().map(cost)))
-                .unwrap_or(f64::NAN)
-        };
-        Self([
-            middle(Slice::server_cpu_us),
-            middle(|it| it.server_cpu_ns as f64 / it.client_cpu_ns as f64),
-        ])
-    }
-
-    /// A change of the host's speed moves only one of the two, so the smaller change counts.
-    fn over(self, earlier: Self) -> f64 {
-        let [own, relative] = [0, 1].map(|at| self.0[at] / earlier.0[at]);
-        median(&[own, relative, 1.0]).filter(|it| it.is_finite()).unwrap_or(1.0)
-    }
+/// How the cost has changed: the server's own, or as a share of the client's. A change of the host's
+/// speed moves only one of the two, so the smaller counts.
+fn cost_ratio(young: &[Slice], old: &[Slice]) -> f64 {
+    let change = |cost: fn(&Slice) -> f64| {
+        let [young, old] = [young, old]
+            .map(|it| Vec::from_iter(it.iter().rev().take(WINDOWS).map(|it| cost(it).ln())));
+        change::between(&young, &old).unwrap_or(0.0)
+    };
+    let changes = [
+        change(Slice::server_cpu_us),
+        change(|it| it.server_cpu_ns as f64 / it.client_cpu_ns as f64),
+        0.0,
+    ];
+    median(&changes).map_or(1.0, f64::exp)
 }
 
 impl Studied {
-    /// One that would disturb the trials is frozen meanwhile. One that cannot run twice at once, for a
-    /// lock or a second port, is stopped after all, and the verdicts then cover a shorter time.
     pub fn keep(
         cx: &mut Context<'_>,
-        entry: &Entry,
         process: ServerProcess,
-        cost: Cost,
-    ) -> anyhow::Result<Option<Self>> {
-        let ServerProcess { id, profile, .. } = process;
-        cx.testbed.disconnect(id)?;
-        let frozen = profile.polls || profile.works_in_background || profile.follows_clock;
-        cx.testbed.server.call(Freeze { id, frozen })?;
-        let second =
-            ready::start(cx, 0, cx.launch(entry), Some(profile)).and_then(|it| it.connect(cx, 0));
-        cx.testbed.stop(0)?;
-        match second {
-            Ok(_) => Ok(Some(Self { process, scheduled: cx.scheduled.clone(), cost })),
-            Err(Halt::Server(..)) => cx.testbed.stop(id).map(|()| None),
-            Err(Halt::Sweep(error)) => Err(error),
-        }
+        mut windows: Vec<Slice>,
+    ) -> anyhow::Result<Self> {
+        cx.testbed.disconnect(process.id)?;
+        windows.drain(..windows.len().saturating_sub(WINDOWS));
+        let studied = Self { process, windows };
+        studied.set_resting(cx, true).map(|()| studied)
+    }
+
+    /// One that would disturb the trials is frozen while it rests.
+    pub fn set_resting(&self, cx: &mut Context<'_>, is_resting: bool) -> anyhow::Result<()> {
+        let ServerProcess { id, profile, .. } = self.process;
+        let disturbs = profile.polls || profile.works_in_background || profile.follows_clock;
+        cx.testbed.server.call(Freeze { id, frozen: is_resting && disturbs })
     }
 
     pub fn measure_again(&self, cx: &mut Context<'_>) -> Result<Aged, Halt> {
-        cx.testbed.server.call(Freeze { id: self.process.id, frozen: false })?;
+        self.set_resting(cx, false)?;
         self.process.connect(cx, 0)?;
-        let age_ns = self.process.started_at.elapsed().as_nanos() as u64;
-        // New connections can make a runtime compile its code again.
-        let traffic = TRAFFIC.max(warm_time(cx.plan, &self.process.profile));
-        let cost = Cost::of(&warm(cx, &self.process, traffic)?.windows);
+        let (began, age_ns) = (Instant::now(), self.process.started_at.elapsed().as_nanos() as u64);
+        let mut windows = Vec::new();
+        // It has rested, and new connections can make a runtime compile its code again.
+        let most = warm_time(cx.plan, &self.process.profile).max(Duration::from_secs(1));
+        while windows.len() < WINDOWS
+            || (cost_ratio(&self.windows, &windows) > 1.0 && began.elapsed() < most)
+        {
+            let driven = [(&self.process, 0, together::phase(WINDOW))];
+            windows.push(together::window(cx, windows.len(), &driven)?.remove(0)?.slice);
+        }
         cx.testbed.stop(self.process.id)?;
-        Ok(Aged { age_ns, cost_ratio: cost.over(self.cost) })
+        Ok(Aged { age_ns, cost_ratio: cost_ratio(&self.windows, &windows) })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Cost;
+    use super::*;
 
     #[test]
     fn a_slower_host_is_not_taken_for_age() {
-        let young = Cost([10.0, 2.0]);
-        assert_eq!(
-            [[50.0, 10.0], [20.0, 2.0], [10.0, 1.0], [5.0, 1.0]].map(|it| Cost(it).over(young)),
-            [5.0, 1.0, 1.0, 0.5]
-        );
+        let windows = |(server_cpu_ns, client_cpu_ns)| {
+            [Slice { round_trips: 1, server_cpu_ns, client_cpu_ns, ..Slice::default() }; WINDOWS]
+        };
+        let ratio = |old| (cost_ratio(&windows((100, 50)), &windows(old)) * 10.0).round() / 10.0;
+        assert_eq!([(500, 50), (200, 100), (100, 100), (50, 50)].map(ratio), [5.0, 1.0, 1.0, 0.5]);
     }
 }

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use onecore_client::Outcome;
+use onecore_client::{Outcome, Sample};
 use onecore_model::cell::Traffic;
 use onecore_model::mix::{Mix, Requests};
 use onecore_model::plan::Role;
@@ -11,8 +11,8 @@ use onecore_model::record::Profile;
 use onecore_model::units::show_duration;
 use onecore_model::workload::Exchange;
 
-use crate::hosts::calls::Prepare;
-use crate::measure::server::{Context, Halt, ServerProcess, unless_problems};
+use crate::hosts::calls::{Prepare, Spawn};
+use crate::hosts::{Context, Halt, ServerProcess, unless_problems};
 use crate::process::Launch;
 
 /// A wrong reply is waited out this long, unless it says itself that the server is starting.
@@ -21,15 +21,29 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// A server that speaks first does so within this time.
 const GREETING_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Starts a server, waits for `--ready`, runs `--prepare`, and waits for a first right reply.
-pub fn start(
-    cx: &mut Context<'_>,
-    id: usize,
-    launch: Launch,
-    profile: Option<Profile>,
-) -> Result<ServerProcess, Halt> {
+/// A process's number, how to start it, and its profile unless this is the server's first start.
+pub type Start = (usize, Launch, Option<Profile>);
+
+/// Starts the servers at once, and then sees each to its first right reply.
+pub fn start_all(cx: &mut Context<'_>, starts: &[Start]) -> Vec<Result<ServerProcess, Halt>> {
+    let spawn = |(id, launch, _): &Start| {
+        Ok(cx.testbed.server.call(Spawn { id: *id, launch: launch.clone() })??)
+    };
+    let spawned: Vec<Result<(), Halt>> = starts.iter().map(spawn).collect();
+    starts
+        .iter()
+        .zip(spawned)
+        .map(|(start, spawned)| spawned.and_then(|()| finish(cx, start.clone())))
+        .collect()
+}
+
+/// Waits for it to listen and for `--ready`, runs `--prepare`, and waits for a first right reply.
+fn finish(cx: &mut Context<'_>, (id, launch, profile): Start) -> Result<ServerProcess, Halt> {
     let (entry, is_first) = (launch.entry.clone(), profile.is_none());
-    let mut process = ServerProcess::launch(cx, id, launch.clone(), profile.unwrap_or_default())?;
+    let mut process =
+        ServerProcess::listening(cx, id, launch.clone(), profile.unwrap_or_default())?;
+    // One that reports its settings has said that it is ready.
+    let is_silent = process.settings.is_empty();
     let mix = match process.exchange(cx) {
         Some(Exchange::Own(mix)) if entry.role != Role::Floor => Some(mix),
         _ => None,
@@ -40,14 +54,14 @@ pub fn start(
     }
     cx.testbed.server.call(Prepare { launch, port: process.address.port() })??;
 
-    let needs_probe =
-        mix.is_some() || (!entry.is_built_in() && cx.scheduled.cell.traffic != Traffic::Echo);
-    if let Some(mix) = mix.filter(|_| is_first && !entry.is_built_in()) {
+    let needs_probe = mix.is_some() || (is_silent && cx.scheduled.cell.traffic != Traffic::Echo);
+    if let Some(mix) = mix.filter(|_| is_first && is_silent) {
         process.profile.greets = greets(cx, &process, &mix)?;
     }
     if let Some(exchange) = process.exchange(cx).filter(|_| needs_probe) {
         process.first_reply = first_reply(cx, &process, &exchange, None)?;
     }
+    process.started_at = Instant::now();
     Ok(process)
 }
 
@@ -57,7 +71,7 @@ fn first_reply(
     process: &ServerProcess,
     exchange: &Exchange,
     grace: Option<Duration>,
-) -> Result<Option<String>, Halt> {
+) -> Result<Option<Sample>, Halt> {
     let (began, timeout) = (Instant::now(), cx.plan.start_timeout());
     loop {
         let Outcome { mut problems, is_starting, first_reply, .. } =
@@ -65,10 +79,13 @@ fn first_reply(
         let limit = if is_starting { timeout } else { grace.unwrap_or(GRACE).min(timeout) };
         if problems.is_empty() || began.elapsed() > limit || process.has_ended(cx)? {
             if is_starting && began.elapsed() > limit {
-                problems.push(format!(
-                    "it was not ready within {}; raise --start-timeout",
-                    show_duration(timeout)
-                ));
+                problems.push(
+                    format!(
+                        "it was not ready within {}; raise --start-timeout",
+                        show_duration(timeout)
+                    )
+                    .into(),
+                );
             }
             return unless_problems(problems).map(|()| first_reply);
         }

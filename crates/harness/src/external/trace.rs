@@ -7,7 +7,7 @@ use onecore_model::plan::Entry;
 use onecore_model::trace::{NoTrace, Trace};
 
 use crate::hosts::calls::{AttachTracer, BeginTrace, EndTrace, ReadTrace};
-use crate::measure::server::{Context, Halt};
+use crate::hosts::{Context, Halt};
 use crate::process::Launch;
 
 const WARMUP: Duration = Duration::from_millis(300);
@@ -34,7 +34,7 @@ pub fn trace(cx: &mut Context<'_>, entry: &Entry) -> anyhow::Result<Result<Trace
 
 fn count(cx: &mut Context<'_>, launch: Launch) -> Result<Trace, Halt> {
     let is_attached = launch.entry.attached.is_some();
-    let process = super::ready::start(cx, 0, launch, None)?;
+    let process = super::ready::start_all(cx, &[(0, launch, None)]).remove(0)?;
     if is_attached {
         cx.testbed.server.call(AttachTracer { id: 0 })?;
     }

@@ -9,6 +9,7 @@ use onecore_client::Client;
 use onecore_linux::cgroup::Quota;
 
 use crate::hosts::fixtures::Fixtures;
+use crate::hosts::stalls::StallWatch;
 use crate::process::Server;
 use crate::process::tracer::Tracer;
 
@@ -20,6 +21,7 @@ pub struct Agent {
     /// The servers that run only in their own slices.
     pub(crate) frozen: HashSet<usize>,
     pub(crate) child_watch: Option<(Sender<()>, JoinHandle<bool>)>,
+    pub(crate) stall_watch: Option<StallWatch>,
     pub(crate) tracer: Option<Tracer>,
     pub(crate) fixtures: Fixtures,
     pub(crate) quota: Option<Quota>,
@@ -28,11 +30,13 @@ pub struct Agent {
 impl Agent {
     pub(crate) fn new() -> Self {
         onecore_linux::limits::raise_descriptors();
+        crate::process::folder::remove_abandoned();
         Self {
             clients: HashMap::new(),
             servers: HashMap::new(),
             frozen: HashSet::new(),
             child_watch: None,
+            stall_watch: None,
             tracer: None,
             fixtures: Fixtures::default(),
             quota: Quota::find(),

@@ -38,7 +38,8 @@ impl Fixtures {
             unsupported: true,
             problem: format!(
                 "cannot make its files: {error}; choose another folder with --scratch"
-            ),
+            )
+            .into(),
         })?;
         if let Some(upstream) = &mut launch.upstream {
             upstream.files.clone_from(&launch.files);

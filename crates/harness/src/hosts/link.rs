@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::hosts::calls::Request;
+use crate::plan::Remote;
 
 /// The sweep sends an empty line this often, and an agent that misses ten takes the link for dead.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -28,26 +29,6 @@ pub struct Greeting {
     pub onecore: String,
     /// The two ends of the ssh connection: the sweep's address and the agent's.
     pub link: Option<(IpAddr, IpAddr)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
-#[command(next_help_heading = "Other machines")]
-pub struct Remote {
-    /// Run the servers on this machine, through ssh
-    #[arg(long, value_name = "USER@HOST")]
-    pub server_host: Option<String>,
-    /// Drive the load from this machine, through ssh; repeatable
-    #[arg(long, value_name = "USER@HOST")]
-    pub client_host: Option<Vec<String>>,
-    /// The address that the servers listen on [default: the one that ssh used]
-    #[arg(long, value_name = "IP")]
-    pub server_address: Option<std::net::IpAddr>,
-    /// The ssh command, with any options [default: ssh]
-    #[arg(long, value_name = "COMMAND")]
-    pub ssh: Option<String>,
-    /// Where onecore is on the other machines [default: onecore, on the PATH]
-    #[arg(long, value_name = "PATH")]
-    pub remote_onecore: Option<String>,
 }
 
 pub struct Link {

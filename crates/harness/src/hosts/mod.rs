@@ -6,19 +6,24 @@
 mod agent;
 pub mod calls;
 mod clocks;
+mod disturbance;
 mod fixtures;
 mod link;
 mod machine;
 mod privacy;
 mod serve;
+mod served;
 mod stalls;
 pub mod survey;
 mod testbed;
+pub(crate) mod together;
 
 pub use clocks::{Clocks, Watched};
+pub(crate) use disturbance::Watch;
 pub use fixtures::remove_leftovers;
-pub use link::{Remote, VERSION};
+pub use link::VERSION;
 pub use machine::Machine;
 pub use privacy::Privacy;
 pub use serve::serve_agent;
+pub(crate) use served::{Context, Failure, Halt, ServerProcess, unless_problems};
 pub use testbed::Testbed;

@@ -2,7 +2,8 @@
 
 use std::env;
 
-use onecore_model::private::HIDDEN;
+use onecore_model::private::NOT_STORED;
+use onecore_model::stored::HIDDEN;
 
 /// Shorter values of inherited variables, such as `1` or `xterm`, turn up in any text by chance.
 const SECRET_CHARS_MIN: usize = 8;
@@ -42,8 +43,9 @@ impl Privacy {
 
     /// For a problem, once its quotations have gone.
     pub fn text(&self, text: &str) -> String {
-        let hide = |text: String, secret: &String| replace_word(&text, &self.path(secret), HIDDEN);
-        self.secrets.iter().fold(self.path(text), hide)
+        let hide =
+            |text: String, secret: &String| replace_word(&text, &self.path(secret), NOT_STORED);
+        self.secrets.iter().fold(self.path(text), hide).replace(HIDDEN, NOT_STORED)
     }
 
     /// For a word of a command, which should still work afterwards if it can.
@@ -83,7 +85,7 @@ mod tests {
         let privacy = Privacy { home: Some("/home/ann".into()), user: Some("ann".into()), secrets };
         assert_eq!(
             privacy.text("ann cannot open /home/ann/x or /data/ann/y with s3cret-token"),
-            "<hidden> cannot open ~/x or /data/<hidden>/y with <hidden>"
+            "(not stored) cannot open ~/x or /data/(not stored)/y with (not stored)"
         );
     }
 }

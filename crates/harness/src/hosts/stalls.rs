@@ -5,9 +5,11 @@
 //! one that sleeps delays nobody, so the rule cannot see a server's own pauses.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use onecore_client::{Client, Outcome, Phase};
@@ -24,40 +26,67 @@ const STALL_NS_MIN: u64 = 1_000_000;
 const WINDOW_MIN: Duration = Duration::from_millis(25);
 const WINDOWS_MAX: u32 = 200;
 
-/// Runs a phase, and leaves the stalled windows out of its latency.
-pub fn run_without(client: &mut Client, phase: Phase, cpus: &[usize]) -> (Outcome, Option<Stalls>) {
-    // Without this count a stall cannot be told from a busy server.
-    if process::own_run_queue_wait_ns() == 0 {
-        return (client.run(phase), None);
-    }
-    let (window, done) = (WINDOW_MIN.max(phase.duration / WINDOWS_MAX), &AtomicBool::new(false));
-    thread::scope(|scope| {
-        let spawn =
-            |&cpu| thread::Builder::new().spawn_scoped(scope, move || watch(cpu, done)).ok();
-        let watchers: Vec<_> = cpus.iter().filter_map(spawn).collect();
-        let (mut outcome, windows) =
-            client.run_in_intervals(Phase { interval: Some(window), ..phase });
-        let start_ns = outcome.start_ns;
-        done.store(true, Relaxed);
-        let stalls: Vec<_> = watchers.into_iter().flat_map(|it| it.join()).flatten().collect();
-
-        let window_ns = window.as_nanos() as u64;
-        let stalled = stalled_windows(&stalls, start_ns, window_ns, windows.len());
-        let (mut kept, mut aside) = (None, None);
-        for (latency, &stalled) in windows.into_iter().zip(&stalled) {
-            latency::accumulate(if stalled { &mut aside } else { &mut kept }, Some(latency));
-        }
-        outcome.latency = kept;
-        let stalls = Stalls {
-            watched_ns: outcome.wall_ns,
-            set_aside_ns: window_ns * stalled.iter().filter(|&&it| it).count() as u64,
-            latency: aside.as_ref().and_then(latency::encode),
-        };
-        (outcome, Some(stalls))
-    })
+/// Watches some CPUs until it is dropped.
+pub struct StallWatch {
+    stalls: Receiver<Range<u64>>,
+    done: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
 }
 
-fn watch(cpu: usize, done: &AtomicBool) -> Vec<Range<u64>> {
+impl StallWatch {
+    /// `None` where the kernel does not count the wait for a CPU, without which a stall cannot be
+    /// told from a busy server.
+    pub fn new(cpus: &[usize]) -> Option<Self> {
+        let (done, (found, stalls)) = (Arc::<AtomicBool>::default(), mpsc::channel());
+        let spawn = |&cpu| {
+            let (done, found) = (done.clone(), found.clone());
+            thread::Builder::new().spawn(move || watch(cpu, &done, &found)).ok()
+        };
+        let threads = (process::own_run_queue_wait_ns() > 0)
+            .then(|| cpus.iter().filter_map(spawn).collect())?;
+        Some(Self { stalls, done, threads })
+    }
+
+    /// Those since it was last asked.
+    pub fn take(&self) -> Vec<Range<u64>> {
+        self.stalls.try_iter().collect()
+    }
+
+    fn stop(&mut self) {
+        self.done.store(true, Relaxed);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Drop for StallWatch {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Runs a phase, and leaves the stalled windows out of its latency.
+pub fn run_without(client: &mut Client, phase: Phase, cpus: &[usize]) -> (Outcome, Option<Stalls>) {
+    let Some(mut watch) = StallWatch::new(cpus) else { return (client.run(phase), None) };
+    let window = WINDOW_MIN.max(phase.duration / WINDOWS_MAX);
+    let (mut outcome, windows) = client.run_in_intervals(Phase { interval: Some(window), ..phase });
+    watch.stop();
+    let (stalls, start_ns) = (watch.take(), outcome.start_ns);
+    let window_ns = window.as_nanos() as u64;
+    let stalled = stalled_windows(&stalls, start_ns, window_ns, windows.len());
+    let (mut kept, mut aside) = (None, None);
+    for (latency, &stalled) in windows.into_iter().zip(&stalled) {
+        latency::accumulate(if stalled { &mut aside } else { &mut kept }, Some(latency));
+    }
+    outcome.latency = kept;
+    let stalls = Stalls {
+        watched_ns: outcome.wall_ns,
+        set_aside_ns: window_ns * stalled.iter().filter(|&&it| it).count() as u64,
+        latency: aside.as_ref().and_then(latency::encode),
+    };
+    (outcome, Some(stalls))
+}
+
+fn watch(cpu: usize, done: &AtomicBool, found: &Sender<Range<u64>>) {
     // A wait that ends between the two readings would be counted on the wrong side.
     let read = || loop {
         let (waited_ns, now_ns) = (process::own_run_queue_wait_ns(), now_ns());
@@ -65,15 +94,14 @@ fn watch(cpu: usize, done: &AtomicBool) -> Vec<Range<u64>> {
             return (now_ns, waited_ns);
         }
     };
-    let (mut stalls, pinned) = (Vec::new(), cpu::pin(&[cpu]).is_ok());
+    let pinned = cpu::pin(&[cpu]).is_ok();
     let mut before = read();
     while pinned && !done.load(Relaxed) {
         thread::sleep(STEP);
         let now = read();
-        stalls.extend(stall_between(before, now));
+        stall_between(before, now).into_iter().for_each(|stall| drop(found.send(stall)));
         before = now;
     }
-    stalls
 }
 
 /// A reading is the time, and how long the thread has waited for other tasks so far.

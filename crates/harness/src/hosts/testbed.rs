@@ -7,13 +7,16 @@ use onecore_client::{Options, Outcome, Phase};
 use onecore_model::cell::Cell;
 use onecore_model::exit::usage;
 use onecore_model::host::Host;
+use onecore_model::private::Message;
 
 use crate::hosts::calls::{
-    BootId, Call, Connect, Disconnect, Drive, EndSlice, Measured, RunSlice, Stop, Survey,
-    UringClient,
+    BootId, Call, Connect, Disconnect, Drive, DriveTogether, EndSlice, Measured, RunSlice, Stop,
+    Survey, UringClient,
 };
-use crate::hosts::link::{Link, Remote};
+use crate::hosts::link::Link;
 use crate::hosts::machine::Machine;
+use crate::plan::Remote;
+use crate::schedule::layout::Layout;
 
 pub struct Testbed {
     pub server: Machine,
@@ -66,6 +69,11 @@ impl Testbed {
         })
     }
 
+    pub(crate) fn layout(&self) -> Layout<'_> {
+        let Self { server_host, client_hosts, shares_kernel, .. } = self;
+        Layout { server_host, client_hosts, shares_kernel: *shares_kernel }
+    }
+
     pub fn is_one_machine(&self) -> bool {
         self.clients.is_empty()
     }
@@ -90,7 +98,11 @@ impl Testbed {
 
     /// Divides the connections among the client machines, and opens them. `cpus` has each
     /// machine's. Returns the problems, if any.
-    pub fn connect(&mut self, whole: &Connect, cpus: &[Vec<usize>]) -> anyhow::Result<Vec<String>> {
+    pub fn connect(
+        &mut self,
+        whole: &Connect,
+        cpus: &[Vec<usize>],
+    ) -> anyhow::Result<Vec<Message>> {
         let Options { cell: cell @ Cell { connections, idle, .. }, seed, .. } = whole.options;
         let machines = (self.clients.len() as u64).clamp(1, connections);
         let share = |total: u64, index: usize| (total + index as u64) / machines;
@@ -124,6 +136,14 @@ impl Testbed {
         let mut total = Outcome::default();
         parts.into_iter().for_each(|part| total.merge(part));
         Ok(total)
+    }
+
+    /// Across machines they take turns.
+    pub fn drive_together(&mut self, phases: Vec<(usize, Phase)>) -> anyhow::Result<Vec<Outcome>> {
+        match self.is_one_machine() {
+            true => self.server.call(DriveTogether { phases }),
+            false => phases.into_iter().map(|(id, phase)| self.drive(id, phase)).collect(),
+        }
     }
 
     /// Across machines there are no extras: caches would cool again during a call, and the clocks

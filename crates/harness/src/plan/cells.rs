@@ -2,7 +2,7 @@
 
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::exit::usage;
-use onecore_model::plan::Metric;
+use onecore_model::plan::{Entry, Metric};
 use onecore_model::units::grouped;
 use onecore_model::workload::recipe;
 
@@ -10,8 +10,46 @@ use super::choices::{Axes, Choices, Offer, WaitChoice};
 
 const CELLS_MAX: usize = 1000;
 
-/// Every combination of each grid's axes, once. `capacity` is the placement that stands for `padded`.
-pub fn of(grids: &[Axes], choices: &Choices, capacity: Placement) -> anyhow::Result<Vec<Cell>> {
+/// The cells in the placements that suit these servers and this job, unless the user has `named` them.
+pub fn placed(
+    grids: &[Axes],
+    choices: &Choices,
+    servers: &[Entry],
+    named: bool,
+) -> anyhow::Result<Vec<Cell>> {
+    let unpadded = servers.iter().find(|it| !it.can_be_padded());
+    let is_gate = choices.fail_if_worse.is_some()
+        && !choices.service.headroom
+        && choices.service.upstream.is_none();
+    let is_timed =
+        choices.metric.is_some_and(|it| !matches!(it, Metric::ServerCpu | Metric::Memory));
+    let cells = of(grids, choices, |cell| match cell.placement {
+        own if named => own,
+        // A shared core shows no latency.
+        Placement::Shared if is_gate && (cell.is_paced() || is_timed) => Placement::Split,
+        // No limit could be met within the error of bursts.
+        Placement::Padded
+            if unpadded.is_some() && is_gate && against_capacity(cell, choices).is_none() =>
+        {
+            Placement::Shared
+        }
+        Placement::Padded if unpadded.is_some() => Placement::Burst,
+        usual => usual,
+    })?;
+    match unpadded.filter(|_| cells.iter().any(|cell| cell.placement == Placement::Padded)) {
+        Some(Entry { name, .. }) => Err(usage(format!(
+            "server `{name}` cannot be padded; give it {{work}} or {{work_ns}} to burn on each message, in place of any --work or {{spare_cpu}}, or use --placements burst,split"
+        ))),
+        None => Ok(cells),
+    }
+}
+
+/// Every combination of each grid's axes, once. `place` has the last word on a cell's placement.
+pub fn of(
+    grids: &[Axes],
+    choices: &Choices,
+    place: impl Fn(&Cell) -> Placement,
+) -> anyhow::Result<Vec<Cell>> {
     fn vary<T: Copy>(
         cells: &mut Vec<Cell>,
         values: &Option<Vec<T>>,
@@ -36,8 +74,7 @@ pub fn of(grids: &[Axes], choices: &Choices, capacity: Placement) -> anyhow::Res
         let placements =
             axes.placements.clone().or(Some(vec![Placement::Padded, Placement::Split]));
         vary(&mut cells, &placements, |cell, it| cell.placement = it)?;
-        let padded = cells.iter_mut().filter(|cell| cell.placement == Placement::Padded);
-        padded.for_each(|cell| cell.placement = capacity);
+
         vary(&mut cells, &axes.traffic, |cell, it| cell.traffic = it)?;
         vary(&mut cells, &axes.churn, |cell, it| cell.churn = it)?;
         vary(&mut cells, &axes.sizes, |cell, it| cell.size_bytes = it)?;
@@ -55,7 +92,8 @@ pub fn of(grids: &[Axes], choices: &Choices, capacity: Placement) -> anyhow::Res
             cell.client_wait = wait.fixed().filter(|_| cell.placement.is_end_to_end());
         })?;
         for cell in cells {
-            let cell = (recipe(&cell).fit)(cell).map_err(usage)?;
+            let cell =
+                (recipe(&cell).fit)(Cell { placement: place(&cell), ..cell }).map_err(usage)?;
             if let Some(reason) = against_capacity(&cell, choices) {
                 refused = refused.or(axes.placements.is_some().then_some((cell.placement, reason)));
                 continue;

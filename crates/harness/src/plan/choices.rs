@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use onecore_model::cell::{Arrivals, ClientWait, Placement, Traffic};
-use onecore_model::plan::{Entry, Metric};
+use onecore_model::plan::{Check, Entry, Metric};
 use onecore_model::units::{self, CpuList, count_in};
 
+use super::Remote;
 use super::entries::entry;
 use super::overlay;
 use super::requests::OwnRequests;
 use super::service::Service;
-use crate::hosts::Remote;
 
 /// The value of [`Choices::warmup`] for `auto`.
 pub const AUTO_WARMUP: Duration = Duration::MAX;
@@ -129,12 +129,15 @@ pub struct Choices {
     /// The length of each separate run [default: 3s]
     #[arg(long, value_parser = units::positive_duration, help_heading = "Length of the run")]
     pub duration: Option<Duration>,
-    /// Traffic before a server is measured. With auto, a server that is not built in gets it until its cost has stopped moving, and for at least a second [default: auto]
+    /// Traffic before a server is measured. With auto, a server that is not built in gets it for as long as its cost was seen to move, and for at least half a second [default: auto]
     #[arg(long, value_name = "auto|DURATION", value_parser = warmup, help_heading = "Length of the run")]
     pub warmup: Option<Duration>,
     /// How long a server may take to listen, or ssh to log in [default: 30s, or 5 times --timeout if that is more]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration, help_heading = "Servers")]
     pub start_timeout: Option<Duration>,
+    /// The port to measure, of a server whose command has no {port} and that listens on several
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Servers")]
+    pub port: Option<u16>,
     /// Rank a server without the short form of `onecore check`, and mark it as unchecked
     #[arg(long, help_heading = "Servers")]
     pub no_check: bool,
@@ -150,7 +153,7 @@ pub struct Choices {
     /// How long a connection may stay silent [default: 2s]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration, help_heading = "The client")]
     pub timeout: Option<Duration>,
-    /// The p99 that a fixed rate must stay under [default: 1ms]
+    /// The p99 that a fixed rate must stay under; a gate checks it only if it is given [default: 1ms]
     #[arg(long, value_name = "DURATION", value_parser = units::positive_duration, help_heading = "Verdicts")]
     pub slo: Option<Duration>,
     /// How fixed rates space their messages [default: even]
@@ -171,9 +174,12 @@ pub struct Choices {
     /// The seed for the order of the slices [default: random]
     #[arg(long, value_name = "N", help_heading = "Length of the run")]
     pub seed: Option<u32>,
-    /// PASS, or FAIL with exit code 1 if a server is worse than the baseline by more than this. With no --budget it measures until it can tell, for up to 5 minutes; INCONCLUSIVE exits with 4
+    /// PASS, or FAIL with exit code 1 if a server is worse than the baseline: in CPU or speed by more than this, or in failures, pauses, memory or idle CPU. With no --budget it measures until it can tell, for up to 5 minutes; INCONCLUSIVE exits with 4
     #[arg(long, value_name = "PERCENT", value_parser = units::percent, help_heading = "Verdicts")]
     pub fail_if_worse: Option<f64>,
+    /// Leave these out of --fail-if-worse
+    #[arg(long, value_name = "CHECK,…", value_delimiter = ',', help_heading = "Verdicts")]
+    pub skip_checks: Option<Vec<Check>>,
     /// Exit with 0 where --fail-if-worse cannot tell
     #[arg(long, help_heading = "Verdicts")]
     pub allow_inconclusive: bool,
@@ -218,7 +224,7 @@ impl Choices {
         }
         overlay!(Self, self, over, {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
-            client_wait,            timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
+            client_wait, port, skip_checks, timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
             server, allow_inconclusive, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
         });
@@ -242,7 +248,7 @@ impl Choices {
     pub fn shapes_plan(&self) -> bool {
         let mut rest = self.clone();
         (rest.record_commands, rest.resume, rest.dry_run, rest.verbose) = Default::default();
-        (rest.fail_if_worse, rest.allow_inconclusive) = Default::default();
+        (rest.fail_if_worse, rest.allow_inconclusive, rest.skip_checks) = Default::default();
         (rest.out, rest.scratch, rest.remote) = Default::default();
         rest != Self::default()
     }

@@ -13,6 +13,11 @@ pub fn entry(text: &str) -> anyhow::Result<Entry> {
     let (name, command) = split_name(text).context("write it as NAME='COMMAND {port}'")?;
     let mut entry = Entry { name: name.into(), ..Entry::default() };
     set_command(&mut entry, command)?;
+    let is_command = name.starts_with("./")
+        || name.split_whitespace().skip(1).any(|it| it.starts_with('-') || it.contains('/'));
+    if is_command {
+        bail!("it starts with a command and not with a name; write it as NAME='COMMAND {{port}}'");
+    }
     check_entry(&mut entry).map(|()| entry)
 }
 
@@ -67,7 +72,7 @@ pub fn check_name(name: &str) -> anyhow::Result<()> {
 
 /// It also reads the files that the entry names with `{config:FILE}`.
 pub fn check_entry(entry: &mut Entry) -> anyhow::Result<()> {
-    crate::external::config::read(entry)?;
+    super::config::read(entry)?;
     let name = &entry.name;
     check_name(name)?;
     if entry.command.is_empty() {
@@ -82,11 +87,7 @@ pub fn check_entry(entry: &mut Entry) -> anyhow::Result<()> {
     if entry.is_built_in() && entry.mentions("--sqpoll") && !entry.mentions("{spare_cpu}") {
         bail!("the sweep chooses the CPUs of server `{name}`; write --sqpoll {{spare_cpu}}");
     }
-    if !entry.mentions("{port}") && !entry.is_built_in() {
-        bail!(
-            "server `{name}` is never told its port; put {{port}} in its command, its env or its {{config:FILE}}"
-        );
-    }
+
     Ok(())
 }
 

@@ -290,7 +290,7 @@ mod tests {
                 "line 1: `connections`: an item of a list may not hold a comma",
             ),
             ("\"1m30s\"", "1m30s", "line 3: "),
-            ("{port}", "80", "line 5: server `mine` is never told its port"),
+            ("./srv -p {port} 'a b'", "", "line 5: server `mine` needs a command"),
         ];
         for (from, to, expected) in cases {
             let problem = parsed(&PLAN.replace(from, to)).unwrap_err().to_string();

@@ -2,21 +2,27 @@
 
 mod cells;
 mod choices;
+pub mod config;
 mod entries;
 mod file;
 mod help;
+pub(crate) mod kept;
 mod presets;
+mod remote;
 mod requests;
+pub(crate) mod runs;
 mod servers;
 mod service;
+mod unused;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use onecore_model::cell::{ClientEngine, ClientWait, Placement};
+use onecore_model::cell::{Cell, ClientEngine, ClientWait, Placement, Traffic};
 use onecore_model::exit::usage;
-use onecore_model::plan::{CONTROL, Entry, Method, Plan};
-use onecore_model::units::DURATION_MAX;
+use onecore_model::plan::{CONTROL, Entry, Plan};
+use onecore_model::stats::SAMPLES_MIN;
+use onecore_model::units::MESSAGE_BYTES;
 use onecore_model::workload::{Fixture, own, recipe};
 use onecore_model::{input, store};
 
@@ -24,6 +30,7 @@ pub use self::choices::{AUTO_WARMUP, Choices};
 use self::choices::{Axes, EngineChoice};
 pub use self::entries::set_command;
 use self::file::PlanFile;
+pub use self::remote::Remote;
 
 /// How long a gate with no budget may measure, unless its preset takes longer.
 const GATE_CAP: Duration = Duration::from_secs(300);
@@ -55,6 +62,7 @@ pub struct Request {
     pub choices: Choices,
     /// The user named the placements, so none may be swapped for another.
     pub placements_fixed: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Args {
@@ -77,25 +85,22 @@ impl Args {
 }
 
 fn stored(path: &Path, flags: &Choices) -> anyhow::Result<Request> {
-    let mut run = store::read_run(path)?;
-    run.plan = crate::measure::privacy::kept(&run.salt).unwrap_or(run.plan);
-    if run.format_version < 3 {
-        run.plan.client_wait = Some(ClientWait::Sleep);
-    }
+    let run = store::read_run(path)?;
+    let mut plan = kept::plan(&run.salt).unwrap_or_else(|| Plan::clone(&run.plan));
     if flags.shapes_plan() {
         return Err(usage(
             "a stored plan is repeated as it is; leave out the flags that change it",
         ));
     }
-    if !run.plan.is_whole() {
+    if plan.is_partial {
         return Err(usage(format!(
             "{} leaves out private parts of its servers' commands or of its requests; give the first run's flags again",
             path.display()
         )));
     }
-    run.plan.servers.iter_mut().try_for_each(crate::external::config::read).map_err(usage)?;
+    plan.servers.iter_mut().try_for_each(config::read).map_err(usage)?;
     let choices = Choices { seed: Some(run.seed), ..flags.clone() };
-    Ok(Request { plan: run.plan, choices, placements_fixed: true })
+    Ok(Request { plan, choices, placements_fixed: true, warnings: Vec::new() })
 }
 
 fn read_file(path: &Path) -> anyhow::Result<PlanFile> {
@@ -116,172 +121,161 @@ fn merge(file: PlanFile, flags: &Choices) -> anyhow::Result<Request> {
     }
     let mut user = file.choices.clone();
     user.overlay(flags);
-    let (mix, service) = (user.requests.mix().map_err(usage)?, &user.service);
+    let mix = user.requests.mix().map_err(usage)?;
     if mix.is_some() && (user.axes.traffic.is_some() || user.axes.sizes.is_some()) {
         return Err(usage(
             "--traffic and --sizes do not apply to your own requests; leave them out",
         ));
     }
+    let job = user.service.preset(mix.is_some(), user.fail_if_worse.is_some());
+    let name = user.preset.as_deref().or(job).unwrap_or("quick");
+    let preset = preset_for(name, &user, mix.is_some())?;
+    let grids = grids(&preset, &file, flags, mix.as_ref().map(own::traffic));
+    let mut choices = preset.choices;
+    let offered = std::mem::take(&mut choices.server);
+    choices.overlay(&user);
     let has_length = user.budget.is_some() || user.runs.is_some() || user.duration.is_some();
-    let is_gate = user.fail_if_worse.is_some();
-    let until_decided = is_gate && !has_length;
-    let name = user
-        .preset
-        .as_deref()
-        .or(service.preset(mix.is_some(), is_gate))
-        .unwrap_or("quick")
-        .to_owned();
-    let PlanFile { mut choices, grids: preset_grids } = presets::load(&name)?;
+    let until_decided = user.fail_if_worse.is_some() && !has_length && choices.runs.is_none();
+    if until_decided {
+        choices.budget = choices.budget.map(|it| it.max(GATE_CAP));
+    }
+    let placements_named =
+        user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
+    let usual = cells::of(&grids, &choices, |cell| cell.placement)?;
+    let (servers, baseline) = servers::choose(&choices, &offered, &usual)?;
+    let cells = cells::placed(&grids, &choices, &servers, placements_named)?;
+    refuse_contradictions(&user, &choices, &cells)?;
+    let plan = Plan {
+        preset: name.into(),
+        until_decided,
+        mix,
+        ..assemble(&choices, servers, baseline, cells)?
+    };
+    let placements_fixed = placements_named || !user.service.attach.is_empty();
+    Ok(Request { warnings: unused::warnings(&user, &plan)?, plan, choices, placements_fixed })
+}
+
+/// A preset, as the user's job changes it.
+fn preset_for(name: &str, user: &Choices, has_mix: bool) -> anyhow::Result<PlanFile> {
+    let (mut preset, service) = (presets::load(name)?, &user.service);
+    let choices = &mut preset.choices;
     // Our servers are no match for a user's own requests, or for a proxy.
     // A gate's error rate needs no control, which would take a third of the time.
-    if !service.attach.is_empty() || (mix.is_some() && is_gate) {
+    if !service.attach.is_empty() || (has_mix && user.fail_if_worse.is_some()) {
         choices.servers = Some(Vec::new());
-    } else if mix.is_some()
-        || service.upstream.is_some()
-        || (service.headroom && !user.server.is_empty())
+    } else if has_mix || service.upstream.is_some() || (service.headroom && !user.server.is_empty())
     {
         choices.servers = Some(vec![CONTROL.into()]);
     }
     let upstream_traffic = service.upstream.as_ref().and_then(|it| it.traffic);
-    choices.axes.traffic = choices.axes.traffic.or(upstream_traffic.map(|it| vec![it]));
+    choices.axes.traffic = choices.axes.traffic.take().or(upstream_traffic.map(|it| vec![it]));
     if name == "service" && !user.server.is_empty() && user.server.iter().all(Entry::can_be_padded)
     {
         choices.axes.placements = None;
     }
-    let (offered, preset_axes) = (std::mem::take(&mut choices.server), choices.axes.clone());
-    choices.overlay(&user);
-    if until_decided {
-        choices.budget = choices.budget.map(|it| it.max(GATE_CAP));
-    }
+    Ok(preset)
+}
 
-    // A grid outranks its own file's top level, and nothing else.
-    let layers = |grid: &Axes, own: bool| {
-        let order = if own { [&file.choices.axes, grid] } else { [grid, &file.choices.axes] };
-        let mut axes = preset_axes.clone();
+/// A grid outranks its own file's top level, and nothing else. `own` is the traffic of the user's requests.
+fn grids(preset: &PlanFile, file: &PlanFile, flags: &Choices, own: Option<Traffic>) -> Vec<Axes> {
+    let layers = |order: [&Axes; 2]| {
+        let mut axes = preset.choices.axes.clone();
         order.into_iter().chain([&flags.axes]).for_each(|layer| axes.overlay(layer));
-        axes.traffic = mix.as_ref().map(|it| vec![own::traffic(it)]).or(axes.traffic);
-        axes
+        Axes { traffic: own.map(|it| vec![it]).or(axes.traffic), ..axes }
     };
-    let grids: Vec<_> = match (&file.grids[..], &preset_grids[..]) {
-        ([], []) => vec![layers(&Axes::default(), true)],
-        ([], grids) => grids.iter().map(|grid| layers(grid, false)).collect(),
-        (grids, _) => grids.iter().map(|grid| layers(grid, true)).collect(),
-    };
-    let placements_named =
-        user.axes.placements.is_some() || file.grids.iter().any(|it| it.placements.is_some());
-    let mut cells = cells::of(&grids, &choices, Placement::Padded)?;
-    let (mut servers, baseline) = servers::choose(&choices, &offered, &cells)?;
-    if cells.iter().any(|cell| cell.placement == Placement::Padded)
-        && let Some(Entry { name, .. }) = servers.iter().find(|it| !it.can_be_padded())
-    {
-        if placements_named {
-            return Err(usage(format!(
-                "server `{name}` cannot be padded; give it {{work}} or {{work_ns}} to burn on each message, in place of any --work or {{spare_cpu}}, or use --placements burst,split"
-            )));
-        }
-        cells = cells::of(&grids, &choices, Placement::Burst)?;
+    let top = &file.choices.axes;
+    match (&file.grids[..], &preset.grids[..]) {
+        ([], []) => vec![layers([top, &Axes::default()])],
+        ([], grids) => grids.iter().map(|grid| layers([grid, top])).collect(),
+        (grids, _) => grids.iter().map(|grid| layers([top, grid])).collect(),
     }
-    let client_wait = match choices.client_wait.as_deref() {
-        Some([only]) => only.fixed(),
-        _ => None,
-    };
+}
+
+fn only_wait(choices: &Choices) -> Option<ClientWait> {
+    choices.client_wait.as_deref().filter(|it| it.len() == 1)?[0].fixed()
+}
+
+fn refuse_contradictions(user: &Choices, choices: &Choices, cells: &[Cell]) -> anyhow::Result<()> {
     let all_are = |test: fn(Placement) -> bool| cells.iter().all(|cell| test(cell.placement));
-    match client_wait.filter(|_| user.client_wait.is_some()) {
-        Some(ClientWait::Poll) if all_are(|it| it == Placement::Shared) => {
-            return Err(usage(
-                "a client that shares the server's CPU must sleep; leave out --client-wait",
-            ));
-        }
-        Some(ClientWait::Sleep) if all_are(Placement::is_capacity) => {
-            return Err(usage(
-                "with padding or in bursts the client always polls; add --placements split",
-            ));
-        }
-        _ => {}
-    }
-    let too_few = |runs: &u64| *runs < onecore_model::stats::SAMPLES_MIN as u64;
-    if choices.fail_if_worse.is_some() && choices.runs.as_ref().is_some_and(too_few) {
-        return Err(usage("--fail-if-worse needs verdicts, and those need --runs 3 or more"));
-    }
-    if choices.allow_inconclusive && choices.fail_if_worse.is_none() && !choices.resume {
-        return Err(usage("--allow-inconclusive goes with --fail-if-worse; add that"));
-    }
-    let recipe = recipe(&cells[0]);
-    let disk_file_bytes = choices.disk_file_size.unwrap_or(1 << 30);
-    if disk_file_bytes < *onecore_model::units::MESSAGE_BYTES.end() {
-        return Err(usage("--disk-file-size must be 16MiB or more"));
-    }
+    let (is_gate, wait) = (choices.fail_if_worse.is_some(), only_wait(user));
+    let contradictions = [
+        (
+            wait == Some(ClientWait::Poll) && all_are(|it| it == Placement::Shared),
+            "a client that shares the server's CPU must sleep; leave out --client-wait",
+        ),
+        (
+            wait == Some(ClientWait::Sleep) && all_are(Placement::is_capacity),
+            "with padding or in bursts the client always polls; add --placements split",
+        ),
+        (
+            is_gate && choices.runs.is_some_and(|runs| runs < SAMPLES_MIN as u64),
+            "--fail-if-worse needs verdicts, and those need --runs 3 or more",
+        ),
+        (
+            choices.allow_inconclusive && !is_gate && !choices.resume,
+            "--allow-inconclusive goes with --fail-if-worse; add that",
+        ),
+        (
+            choices.disk_file_size.is_some_and(|bytes| bytes < *MESSAGE_BYTES.end()),
+            "--disk-file-size must be 16MiB or more",
+        ),
+    ];
+    contradictions.into_iter().find(|it| it.0).map_or(Ok(()), |it| Err(usage(it.1)))
+}
+
+/// All of a plan that follows from the merged choices alone.
+fn assemble(
+    choices: &Choices,
+    mut servers: Vec<Entry>,
+    baseline: String,
+    cells: Vec<Cell>,
+) -> anyhow::Result<Plan> {
     // So that the plan can be repeated from any folder.
     let here = std::env::current_dir().ok().filter(|_| choices.remote.server_host.is_none());
     let anchored =
         |dir: &str| Some(here.as_ref()?.join(dir).components().as_path().to_str()?.to_owned());
-    for entry in servers.iter_mut().filter(|it| !it.is_built_in() && it.attached.is_none()) {
+    for entry in servers.iter_mut().filter(|it| it.mentions("{port}") || it.chooses_its_port()) {
         let dir = entry.dir.as_deref().unwrap_or_default();
         entry.dir = anchored(dir).filter(|_| !dir.starts_with('~')).or(entry.dir.take());
     }
-
     let ns = |time: Option<Duration>, default_ms| {
         time.unwrap_or(Duration::from_millis(default_ms)).as_nanos() as u64
     };
     let (timeout_ns, warmup) =
         (ns(choices.timeout, 2000), choices.warmup.filter(|&it| it != AUTO_WARMUP));
-    let plan = Plan {
-        preset: name,
-        method: method(&choices, warmup, cells.len() * servers.len())?,
+    let (service, reads_disk) =
+        (&choices.service, recipe(&cells[0]).fixture == Some(Fixture::LargeFile));
+    Ok(Plan {
+        preset: String::new(),
+        method: runs::method(choices, warmup, cells.len() * servers.len())?,
         servers,
         baseline,
         cells,
         timeout_ns,
         client_engine: (choices.client_engine == Some(EngineChoice::Uring))
             .then_some(ClientEngine::Uring),
-        client_wait,
+        client_wait: only_wait(choices),
         warmup_ns: warmup.map(|it| it.as_nanos() as u64),
         start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
-        until_decided: until_decided && choices.runs.is_none(),
+        until_decided: false,
         trace_attached: service.trace,
         no_check: choices.no_check,
         counters: choices.counters,
-        mix,
+        mix: None,
         prepare: service.prepare.clone().unwrap_or_default(),
         prepare_dir: service.prepare.as_ref().and(anchored("")),
         slo_ns: ns(choices.slo, 1),
+        has_own_slo: choices.slo.is_some(),
+        port: choices.port,
+        is_partial: false,
         arrivals: choices.arrivals.unwrap_or_default(),
         metric: choices.metric,
         server_cpus: choices.server_cpus.clone(),
         client_cpus: choices.client_cpus.clone(),
         client_threads: choices.client_threads,
-        disk_file_bytes: if recipe.fixture == Some(Fixture::LargeFile) {
-            disk_file_bytes
-        } else {
-            0
-        },
+        disk_file_bytes: if reads_disk { choices.disk_file_size.unwrap_or(1 << 30) } else { 0 },
         remote_server: choices.remote.server_host.is_some(),
         remote_clients: choices.remote.client_host.as_ref().map_or(0, |hosts| hosts.len() as u64),
-    };
-    let placements_fixed = placements_named || !service.attach.is_empty();
-    Ok(Request { plan, choices, placements_fixed })
-}
-
-/// `series` is the number of cells times the number of servers.
-fn method(choices: &Choices, warmup: Option<Duration>, series: usize) -> anyhow::Result<Method> {
-    if let (Some(budget), None) = (choices.budget, choices.runs) {
-        return Ok(Method::Slices { budget_ns: budget.as_nanos() as u64 });
-    }
-    let runs = choices.runs.unwrap_or(9) as u32;
-    let trials = runs * series as u32;
-    let fitted = choices.budget.map(|budget| crate::schedule::runs::fit_run(budget / trials));
-    let duration = choices.duration.or(fitted).unwrap_or(Duration::from_secs(3));
-    let warmup = warmup.unwrap_or(crate::schedule::runs::warmup_for(duration));
-    if (duration + warmup) * trials > DURATION_MAX {
-        let hours = ((duration + warmup) * trials).as_secs() / 3600;
-        return Err(usage(format!(
-            "the plan would take {hours} hours, over the limit of 24; lower --runs or --duration"
-        )));
-    }
-    Ok(Method::Runs {
-        runs,
-        duration_ns: duration.as_nanos() as u64,
-        warmup_ns: warmup.as_nanos() as u64,
     })
 }
 
@@ -295,7 +289,7 @@ pub fn from_flags(flags: &str) -> Plan {
 
 #[cfg(test)]
 mod tests {
-    use onecore_model::cell::Cell;
+    use onecore_model::plan::Method;
 
     use super::*;
 
@@ -345,6 +339,38 @@ mod tests {
             "preset = 'features'\nserver = 'a=a {port}'",
         ];
         assert_eq!(others.map(first), [Placement::Burst; 3]);
+    }
+
+    #[test]
+    fn a_gate_measures_where_it_can_decide() {
+        let placements = |flags| {
+            let cells =
+                request("server = 'a=a {port}'\nfail-if-worse = 5", flags).unwrap().plan.cells;
+            Vec::from_iter(
+                cells
+                    .chunk_by(|a, b| a.placement == b.placement)
+                    .map(|it| it[0].placement.to_string()),
+            )
+        };
+        assert_eq!(placements("request = '/'\nrates = ['max', 9]"), ["split", "shared"]);
+        assert_eq!(placements("request = '/'\nmetric = 'latency_p99'"), ["split"]);
+        assert_eq!(placements(""), ["split", "shared"]);
+    }
+
+    #[test]
+    fn a_flag_that_has_no_effect_is_named() {
+        let warnings =
+            request("placements = 'shared'", "slo = '1ms'\nmetric = 'latency_p50'\nport = 1")
+                .unwrap()
+                .warnings;
+        let flags = Vec::from_iter(warnings.iter().filter_map(|it| it.split(' ').nth(1)));
+        assert_eq!(flags, ["--slo", "--metric", "--port"]);
+        assert!(
+            request("", "rates = 9\nslo = '1ms'\narrivals = 'poisson'")
+                .unwrap()
+                .warnings
+                .is_empty()
+        );
     }
 
     #[test]
@@ -400,6 +426,9 @@ mod tests {
             ("rates = 5000", "placements = 'burst,split'", "means nothing at a fixed rate"),
             ("client-wait = 'poll'", "placements = 'shared'", "must sleep"),
             ("client-wait = 'sleep'", "placements = 'burst'", "always polls"),
+            (mine, "fail-if-worse = 5\nslo = '5ms'", "add --rates"),
+            (mine, "fail-if-worse = 5\nrates = 9\nplacements = 'shared'", "checks latency"),
+            (mine, "skip-checks = 'idle'", "goes with --fail-if-worse"),
             (mine, "placements = 'padded'", "cannot be padded; give it {work}"),
         ];
         for (file, flags, remedy) in cases {

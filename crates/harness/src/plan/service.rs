@@ -1,6 +1,6 @@
 //! The jobs for a user's own service: a running server, a proxy, and headroom.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use onecore_model::cell::{Cell, Placement, Traffic};
 use onecore_model::plan::{Attached, CONTROL, Entry, Role};
 use onecore_model::workload::{floor, own, recipe};
@@ -55,7 +55,11 @@ fn upstream(text: &str) -> anyhow::Result<Upstream> {
     let known = own::UPSTREAMS.iter().find(|(it, _)| it.name == text.trim());
     let mut entry = Entry { name: "direct".into(), role: Role::Direct, ..Entry::default() };
     set_command(&mut entry, known.map_or(text, |(it, _)| it.command))?;
-    check_entry(&mut entry).map_err(|problem| anyhow!("{problem}, or write echo or http"))?;
+    check_entry(&mut entry)?;
+    ensure!(
+        !entry.chooses_its_port(),
+        "each proxy gets a copy, so put {{port}} in its command, or write echo or http"
+    );
     Ok(Upstream { entry, traffic: known.map(|(_, traffic)| *traffic) })
 }
 
@@ -106,7 +110,10 @@ impl Service {
         let (has_own, all_relay) = (cells.iter().any(relays), cells.iter().all(relays));
         let misfit = servers.iter().find(|it| match it.mentions(UPSTREAM_PORT) {
             true => self.upstream.is_none() && !all_relay,
-            false => self.upstream.is_some() || (has_own && !it.is_built_in()),
+            false => {
+                self.upstream.is_some()
+                    || (has_own && (it.mentions("{port}") || it.chooses_its_port()))
+            }
         });
         let has = |placement| cells.iter().any(|cell| cell.placement == placement);
         let attaches = !self.attach.is_empty();

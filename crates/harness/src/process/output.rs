@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use onecore_model::private::{CUT, quote};
+use onecore_model::private::{CUT, Message, quote};
 use onecore_model::status::Status;
 
 const TAIL_BYTES: usize = 600;
@@ -38,17 +38,14 @@ impl Tail {
     }
 
     /// `problem`, followed by the tail if there is one.
-    pub fn after(&self, problem: String) -> String {
-        match self.last_words() {
-            Some(said) => format!("{problem}; {said}"),
-            None => problem,
-        }
+    pub fn after(&self, problem: String) -> Message {
+        Message::join([problem.into()].into_iter().chain(self.last_words())).unwrap_or_default()
     }
 
-    pub fn last_words(&self) -> Option<String> {
+    pub fn last_words(&self) -> Option<Message> {
         Some(self.text())
             .filter(|it| !it.is_empty())
-            .map(|it| format!("its stderr ends: {}", quote(it)))
+            .map(|it| Message::from("its stderr ends: ").and(quote(it)))
     }
 
     /// As one line without control characters. A dying server gets a moment for its last words.

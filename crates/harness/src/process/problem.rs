@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use onecore_model::private::quote;
+use onecore_model::private::Message;
 use onecore_model::record::Outcome;
 use onecore_model::units::{CpuList, show_duration};
 use serde::{Deserialize, Serialize};
@@ -21,11 +21,12 @@ pub enum Problem {
     CannotRun(io::Error),
     EndedEarly(std::process::ExitStatus),
     NotListening {
-        port: u16,
+        wanted: Option<u16>,
+        found: Vec<u16>,
         timeout: Duration,
     },
+    SeveralPorts(Vec<u16>),
     LeftItsCpus {
-        thread: String,
         cpus: CpuList,
         given: CpuList,
     },
@@ -69,15 +70,18 @@ impl fmt::Display for Problem {
             }
             Self::CannotRun(error) => write!(f, "cannot run it: {error}"),
             Self::EndedEarly(status) => write!(f, "it ended before it was ready ({status})"),
-            Self::NotListening { port, timeout } => write!(
-                f,
-                "it did not listen on port {port} within {}; raise --start-timeout if it is slow to start, and check that it uses {{port}}",
-                show_duration(*timeout)
-            ),
-            Self::LeftItsCpus { thread, cpus, given } => write!(
-                f,
-                "its thread {} may run on CPUs {cpus}, but it was given {given}; it must keep its affinity", quote(thread)
-            ),
+            Self::NotListening { wanted, found, timeout } => {
+                let on = wanted.map_or("any TCP port".into(), |port| format!("port {port}"));
+                write!(f, "it did not listen on {on} within {}", show_duration(*timeout))?;
+                match found[..] {
+                    [] => f.write_str("; raise --start-timeout if it is slow to start, and check that it uses {port}"),
+                    _ => write!(f, ", but on {found:?}; leave {{port}} out of its command, and pick one with --port"),
+                }
+            }
+            Self::SeveralPorts(ports) => write!(f, "it listens on the ports {ports:?}; pick one with --port"),
+            Self::LeftItsCpus { cpus, given } => {
+                write!(f, "a thread may run on CPUs {cpus}, but it was given {given}; it must keep its affinity")
+            }
             Self::WrongInterface { claimed, found } => {
                 write!(f, "it claims {claimed}, but /proc shows {found}")
             }
@@ -100,7 +104,7 @@ impl fmt::Display for Problem {
 pub struct Refusal {
     /// It cannot run on this host or in this cell, which is not its fault.
     pub unsupported: bool,
-    pub problem: String,
+    pub problem: Message,
 }
 
 impl Refusal {
@@ -109,8 +113,8 @@ impl Refusal {
     }
 }
 
-impl From<String> for Refusal {
-    fn from(problem: String) -> Self {
+impl From<Message> for Refusal {
+    fn from(problem: Message) -> Self {
         Self { unsupported: false, problem }
     }
 }
@@ -123,9 +127,10 @@ impl From<Problem> for Refusal {
                 | Problem::NotToldOfWork
                 | Problem::IgnoresPadding { .. }
                 | Problem::NotToldOfRoot
+                | Problem::SeveralPorts(_)
                 | Problem::ChildrenNotCounted
         );
-        Self { unsupported, problem: problem.to_string() }
+        Self { unsupported, problem: problem.to_string().into() }
     }
 }
 

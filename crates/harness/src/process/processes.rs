@@ -1,6 +1,6 @@
 //! The processes of one server: finding them, signalling them and learning that they have ended.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use onecore_linux::child::{self, Confinement, Group, Signal};
 use onecore_linux::process::{self, Stat};
 
-use crate::external::supervisor::Supervisor;
+use crate::process::supervisor::Supervisor;
 
 /// Dropping it kills them all, unless they were attached to.
 pub struct Processes {
@@ -29,15 +29,15 @@ enum Parent {
 }
 
 impl Processes {
-    /// The stderr of [`Processes::child`] is piped, and for a built-in server its stdout too.
+    /// The stderr of [`Processes::child`] is piped, and for one that `reports` its stdout too.
     pub fn spawn(
         mut command: Command,
         confinement: Confinement,
-        built_in: bool,
+        reports: bool,
     ) -> io::Result<Self> {
         command.stdin(Stdio::null()).stderr(Stdio::piped());
-        command.stdout(if built_in { Stdio::piped() } else { Stdio::null() });
-        let parent = match built_in {
+        command.stdout(if reports { Stdio::piped() } else { Stdio::null() });
+        let parent = match reports {
             true => Parent::Ours(Group::spawn(command, confinement)?),
             false => Parent::Supervised(Supervisor::spawn(&command, confinement)?),
         };
@@ -110,11 +110,17 @@ impl Processes {
     /// in another network namespace.
     pub fn listen_on(&self, port: u16) -> Option<bool> {
         let namespace = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-        let (listeners, ours) =
-            (onecore_linux::net::listeners(port), namespace(std::process::id()));
-        let holds = |&pid: &u32| process::descriptors(pid).iter().any(|it| listeners.contains(it));
+        let ours = namespace(std::process::id());
         let is_visible = ours.is_some() && self.members.iter().all(|&pid| namespace(pid) == ours);
-        Some(self.members.iter().any(holds)).filter(|&holds| holds || is_visible)
+        Some(self.ports().contains(&port)).filter(|&holds| holds || is_visible)
+    }
+
+    /// Those that they listen on, in rising order.
+    pub fn ports(&self) -> Vec<u16> {
+        let held = Vec::from_iter(self.members.iter().flat_map(|&pid| process::descriptors(pid)));
+        let listeners =
+            onecore_linux::net::listeners().into_iter().filter(|(_, socket)| held.contains(socket));
+        Vec::from_iter(BTreeSet::from_iter(listeners.map(|(port, _)| port)))
     }
 
     /// Watches until `stop` disconnects, and returns whether children ended without being waited for.

@@ -1,24 +1,26 @@
 //! From a plan's entry to a command that can be run. No shell is involved.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
+use super::folder::Folder;
+use super::paths::sibling;
+use super::tracer::strace;
 use anyhow::{Context, anyhow, bail};
 use onecore_model::cell::{Cell, Placement};
+use onecore_model::input::from_home;
+use onecore_model::message;
 use onecore_model::plan::{Entry, OUR_SERVERS, placeholders};
-use onecore_model::private::quote;
+use onecore_model::private::{Message, quote};
 use onecore_model::record;
 use onecore_model::units::CpuList;
 use onecore_model::workload::recipe;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
-use super::paths::{from_home, sibling, working_folder};
-use super::tracer::strace;
-use crate::external::config;
 use crate::process::problem::Problem;
 
 /// All that is needed to start a server once.
@@ -40,6 +42,8 @@ pub struct Launch {
     pub files: String,
     /// How long it may take to listen.
     pub start_timeout: Duration,
+    /// The port to measure, of a server that chooses its own.
+    pub port: Option<u16>,
     /// A backend to start first, for `{upstream_port}`.
     #[serde(default)]
     pub upstream: Option<Box<Launch>>,
@@ -62,6 +66,7 @@ impl Launch {
             cell: Cell::new(Placement::Split, 1, 64),
             files: ".".into(),
             start_timeout: Duration::from_secs(10),
+            port: None,
             upstream: None,
             prepare: None,
             trace_to: None,
@@ -72,7 +77,7 @@ impl Launch {
     pub(crate) fn impossibility(&self) -> Option<Problem> {
         // Behind `--upstream`, the work and the files are the upstream's.
         let only_relays = self.upstream.is_some() && recipe(&self.cell).upstream.is_none();
-        let (entry, black_box) = (&self.entry, !self.entry.is_built_in() && !only_relays);
+        let (entry, black_box) = (&self.entry, !self.reports() && !only_relays);
 
         if entry.mentions("{spare_cpu}") && self.spare_cpu.is_none() {
             Some(Problem::NoSpareCpu)
@@ -86,6 +91,11 @@ impl Launch {
         }
     }
 
+    /// Whether it takes our flags, prints status lines, and starts no processes.
+    pub(crate) fn reports(&self) -> bool {
+        self.entry.is_built_in()
+    }
+
     /// The server's CPUs, and the spare one if it asks for that.
     pub fn allowed_cpus(&self) -> CpuList {
         let spare = self.spare_cpu.filter(|_| self.entry.mentions("{spare_cpu}"));
@@ -93,14 +103,11 @@ impl Launch {
     }
 
     /// Also returns the folder that holds its copies of files, which must outlive it.
-    pub(crate) fn command(&self, ports: Ports) -> anyhow::Result<(Command, Option<TempDir>)> {
+    pub(crate) fn command(&self, ports: Ports) -> anyhow::Result<(Command, Option<Folder>)> {
         let cannot_write = |error| anyhow!("cannot write a temporary file: {error}; set TMPDIR");
         let needs_folder = self.entry.mentions("{tmp}") || !self.entry.configs.is_empty();
-        let folder = needs_folder
-            .then(|| TempDir::with_prefix("onecore-"))
-            .transpose()
-            .map_err(cannot_write)?;
-        let tmp = folder.as_ref().map_or(Path::new(""), TempDir::path);
+        let folder = needs_folder.then(Folder::new).transpose().map_err(cannot_write)?;
+        let tmp = folder.as_ref().map(Folder::tmp).unwrap_or_default();
 
         let (port, host) = (ports.own, self.ip.to_string());
         let mut values = placeholders(
@@ -116,7 +123,10 @@ impl Launch {
         let filled = |text: &str| {
             values.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
         };
-        let configs = config::write(&self.entry, tmp, filled).map_err(cannot_write)?;
+        let configs = folder
+            .as_ref()
+            .map_or(Ok(Vec::new()), |it| it.copy_configs(&self.entry, filled))
+            .map_err(cannot_write)?;
         let fill = |word: &String| {
             filled(&from_home(
                 &configs.iter().fold(word.clone(), |word, (name, path)| word.replace(name, path)),
@@ -132,7 +142,7 @@ impl Launch {
         if let Some(dir) = &self.entry.dir {
             command.current_dir(from_home(dir));
         }
-        if self.entry.is_built_in() {
+        if self.reports() {
             let (listen, cpus) =
                 (SocketAddr::new(self.ip, port).to_string(), self.cpus.to_string());
             let arguments = recipe(&self.cell).built_in_args(&listen, &cpus, &self.files);
@@ -150,9 +160,13 @@ pub(crate) struct Ports {
 
 fn locate(entry: &Entry) -> anyhow::Result<PathBuf> {
     let program = from_home(entry.command.first().context("the command is empty")?);
-    let dir = working_folder(entry);
+    let dir = entry.working_folder();
     if !dir.is_dir() {
-        bail!("its working folder {} does not exist; correct its dir", quote(dir.display()));
+        bail!(message![
+            "its working folder ",
+            quote(dir.display()),
+            " does not exist; correct its dir"
+        ]);
     }
     if OUR_SERVERS.contains(&program.as_str()) {
         return sibling(&program).with_context(|| {
@@ -166,26 +180,52 @@ fn locate(entry: &Entry) -> anyhow::Result<PathBuf> {
             entry.env.get("PATH").map(Into::into).or(env::var_os("PATH")).unwrap_or_default();
         env::split_paths(&folders).map(|folder| folder.join(&program)).find(|path| path.is_file())
     };
-    found.with_context(|| {
-        format!("{} was not found; build it, or give its full path", quote(&program))
+    found.ok_or_else(|| {
+        message![quote(&program), " was not found; build it, or give its full path"].into()
     })
 }
 
-/// Identifies an entry's program, or says why it cannot be found.
-pub fn describe(entry: &Entry) -> anyhow::Result<record::Server> {
-    let path = match &entry.attached {
-        Some(attached) => format!("/proc/{}/exe", attached.pid).into(),
-        None => locate(entry)?,
-    };
+/// What can be told of a server without starting it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Described {
+    /// It has a profile, as yet empty, if it must be studied and warmed.
+    pub server: record::Server,
+    /// Why its program cannot be found.
+    pub problem: Option<Message>,
+    /// The digest of each file that its command names, such as a script.
+    pub files: BTreeMap<String, String>,
+    /// The same for two servers only if their programs, arguments and files are.
+    pub build: Option<String>,
+}
+
+pub fn describe(entry: &Entry) -> Described {
+    let path = entry
+        .attached
+        .as_ref()
+        .map_or_else(|| locate(entry), |it| Ok(format!("/proc/{}/exe", it.pid).into()));
+    let (path, problem) = (path.as_ref().ok(), path.as_ref().err().map(Message::of));
+    let is_ours = entry.is_built_in();
     let version =
-        entry.is_built_in().then(|| Command::new(&path).arg("--version").output().ok()).flatten();
-    Ok(record::Server {
+        path.filter(|_| is_ours).and_then(|path| Command::new(path).arg("--version").output().ok());
+    let server = record::Server {
         name: entry.name.clone(),
         version: version.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()),
-        digest: digest(&path),
-        files: named_files(entry).filter_map(|(word, path)| Some((word, digest(&path)?))).collect(),
+        digest: path.and_then(|path| digest(path)),
+        profile: (!is_ours).then(Default::default),
         ..record::Server::default()
-    })
+    };
+    let files: BTreeMap<_, _> =
+        named_files(entry).filter_map(|(word, path)| Some((word, digest(&path)?))).collect();
+    // A script in another folder may import other files.
+    let word = |word: &String| {
+        files.get(word).map_or(word.clone(), |it| format!("{:?} {it}", Path::new(word).parent()))
+    };
+    let arguments = Vec::from_iter(entry.command.iter().skip(1).map(word));
+    let build = server.digest.as_ref().filter(|_| entry.attached.is_none()).and_then(|program| {
+        let all = (program, arguments, &entry.env, &entry.dir, &entry.configs);
+        onecore_model::input::digest(format!("{all:?}").as_bytes()).ok()
+    });
+    Described { server, problem, files, build }
 }
 
 /// The words of a command that are paths of files, such as scripts and settings, also within a
@@ -193,7 +233,7 @@ pub fn describe(entry: &Entry) -> anyhow::Result<record::Server> {
 /// ones, and those with the endings of logs.
 fn named_files(entry: &Entry) -> impl Iterator<Item = (String, PathBuf)> {
     const BYTES_MAX: u64 = 64 << 20;
-    let dir = working_folder(entry);
+    let dir = entry.working_folder();
     let words = entry.command.iter().skip(1).flat_map(|word| {
         word.split([' ', '=', ';', '"', '\''])
             .filter(move |part| part != word)

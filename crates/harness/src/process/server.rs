@@ -1,6 +1,6 @@
 //! A running server. Dropping it kills all its processes.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::sync::mpsc::Receiver;
@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 use onecore_linux::child::{Confinement, Signal};
 use onecore_linux::process::{self, Stat};
 use onecore_linux::{cpu, interrupt, net, perf};
-use onecore_model::exit;
+use onecore_model::private::Message;
 use onecore_model::status::{Counter, Settings, Status};
 use onecore_model::units::CpuList;
-use tempfile::TempDir;
+use onecore_model::{exit, message};
 
-use crate::external::attach::attach;
+use crate::process::attach::attach;
+use crate::process::folder::Folder;
 use crate::process::output::{self, Tail};
 use crate::process::problem::{Problem, Refusal};
 use crate::process::processes::Processes;
 use crate::process::program::{Launch, Ports};
 
-const POLL_EVERY: Duration = Duration::from_millis(1);
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(1);
 
 /// Runs a built-in program that ends by itself, with further `arguments`, and returns its output.
 /// An invalid result, with exit code 1, is output too.
@@ -30,7 +31,7 @@ pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal
     let stdout = processes.child().stdout.take().expect("stdout is piped");
     while net::wait_readable([stdout.as_fd()], Some(100 * POLL_EVERY))? == [false] {
         if interrupt::requested() {
-            return Err("interrupted".to_owned().into());
+            return Err(Message::from("interrupted").into());
         }
     }
     let (output, status) = (std::io::read_to_string(stdout)?, processes.child().wait()?);
@@ -41,15 +42,15 @@ fn spawn(
     launch: &Launch,
     ports: Ports,
     arguments: &[&str],
-) -> Result<(Processes, Tail, Option<TempDir>), Refusal> {
+) -> Result<(Processes, Tail, Option<Folder>), Refusal> {
     if let Some(problem) = launch.impossibility() {
         return Err(problem.into());
     }
-    let (mut command, folder) = launch.command(ports).map_err(|it| it.to_string())?;
+    let (mut command, folder) = launch.command(ports).map_err(|it| Message::of(&it))?;
     command.args(arguments);
     let Launch { batch, descriptors, .. } = *launch;
     let confinement = Confinement { cpus: launch.allowed_cpus().0, batch, descriptors };
-    let mut processes = Processes::spawn(command, confinement, launch.entry.is_built_in())?;
+    let mut processes = Processes::spawn(command, confinement, launch.reports())?;
     let stderr = Tail::follow(processes.child().stderr.take().expect("stderr is piped"))?;
     Ok((processes, stderr, folder))
 }
@@ -59,7 +60,7 @@ pub fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
     let Some(entry) = launch.prepare.clone() else { return Ok(()) };
     let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
     let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
-        .map_err(|refusal| format!("--prepare: {}", refusal.problem))?;
+        .map_err(|refusal| message!["--prepare: ", refusal.problem])?;
     let deadline = Instant::now() + launch.start_timeout;
     let problem = loop {
         match processes.exit_status() {
@@ -74,18 +75,12 @@ pub fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
     Err(stderr.after(problem.to_string()).into())
 }
 
-/// With nobody listening, a socket can end up connected to itself.
-fn listens(address: SocketAddr) -> bool {
-    let probe = TcpStream::connect_timeout(&address, Duration::from_millis(200));
-    probe.and_then(|it| it.local_addr()).is_ok_and(|from| from != address)
-}
-
 /// Exit code 3 means "unsupported" only in our own programs.
-fn early_end(launch: &Launch, status: ExitStatus, stderr: &Tail) -> Refusal {
+pub(super) fn early_end(launch: &Launch, status: ExitStatus, stderr: &Tail) -> Refusal {
     match launch.entry.runs_our_program() && status.code() == Some(exit::UNSUPPORTED.into()) {
         true => Refusal {
             unsupported: true,
-            problem: stderr.text().trim_start_matches("error: ").replace('`', "'"),
+            problem: stderr.text().trim_start_matches("error: ").into(),
         },
         false => stderr.after(Problem::EndedEarly(status).to_string()).into(),
     }
@@ -101,32 +96,43 @@ pub struct Server {
     pub(crate) status: Option<Receiver<Status>>,
     pub(crate) workers: usize,
     pub(crate) hardware: Vec<(Counter, perf::Counter)>,
+    pub(super) stderr: Tail,
+    own_cpus: CpuList,
+    /// Its own, unless it has been moved.
     allowed_cpus: CpuList,
-    stderr: Tail,
+    /// Where it has been moved from.
+    former_cpus: Vec<CpuList>,
+    is_batch: bool,
     /// These go after the processes that use them.
     pub(crate) upstream: Option<Box<Server>>,
-    folder: Option<TempDir>,
+    folder: Option<Folder>,
 }
 
 impl Server {
     /// Returns once the server accepts connections.
     pub fn start(launch: &Launch) -> Result<Self, Refusal> {
+        let mut server = Self::spawn(launch, &[])?;
+        server.await_listening(launch).map(|()| server)
+    }
+
+    /// It is given a port that is free, and not among those `taken`.
+    pub fn spawn(launch: &Launch, taken: &[u16]) -> Result<Self, Refusal> {
         if let Some(attached) = &launch.entry.attached {
             return attach(launch, attached);
         }
         let upstream = launch.upstream.as_deref().map(Self::start).transpose();
         let upstream = upstream
-            .map_err(|it| Refusal { problem: format!("its upstream: {}", it.problem), ..it })?;
-        let ours = launch.entry.is_built_in();
-        let own = if ours { 0 } else { TcpListener::bind((launch.ip, 0))?.local_addr()?.port() };
+            .map_err(|it| Refusal { problem: message!["its upstream: ", it.problem], ..it })?;
+        let mut own = 0;
+        while launch.entry.mentions("{port}") && (own == 0 || taken.contains(&own)) {
+            own = TcpListener::bind((launch.ip, 0))?.local_addr()?.port();
+        }
         let ports = Ports { own, upstream: upstream.as_ref().map(|it| it.address.port()) };
         let (mut processes, stderr, folder) = spawn(launch, ports, &[])?;
         let status = processes.child().stdout.take().map(output::status_lines).transpose()?;
         let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
         (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
-        server.await_listening(launch)?;
 
-        server.look_for_children();
         Ok(server)
     }
 
@@ -144,44 +150,33 @@ impl Server {
             status: None,
             workers: launch.cpus.len(),
             hardware: Vec::new(),
+            own_cpus: launch.allowed_cpus(),
             allowed_cpus: launch.allowed_cpus(),
+            former_cpus: Vec::new(),
+            is_batch: launch.batch,
             stderr,
             upstream: None,
             folder: None,
         }
     }
 
-    fn await_listening(&mut self, launch: &Launch) -> Result<(), Refusal> {
-        let deadline = Instant::now() + launch.start_timeout;
-        while Instant::now() < deadline && !interrupt::requested() {
-            if self.is_listening() {
-                return Ok(());
-            }
-            if let Some(status) = self.exit_status() {
-                return Err(early_end(launch, status, &self.stderr));
-            }
-            sleep(POLL_EVERY);
-        }
-        let problem =
-            Problem::NotListening { port: self.address.port(), timeout: launch.start_timeout };
-        Err(self.stderr.after(problem.to_string()).into())
+    /// Confines it to one CPU, or with `None` to its own again. It must have kept to the last.
+    pub fn move_to(&mut self, cpu: Option<usize>) -> Result<(), Message> {
+        self.check_affinity().map_err(|problem| problem.to_string())?;
+        let cpus = cpu.map_or(self.own_cpus.clone(), |cpu| CpuList(vec![cpu]));
+        let former = std::mem::replace(&mut self.allowed_cpus, cpus);
+        self.former_cpus.extend((!self.former_cpus.contains(&former)).then_some(former));
+        self.check_affinity().map_err(|problem| problem.to_string().into())
     }
 
-    fn is_listening(&mut self) -> bool {
-        let Some(status) = &self.status else {
-            // A server that is told only the port may take `localhost` to be either address.
-            let other = SocketAddr::new(Ipv6Addr::LOCALHOST.into(), self.address.port());
-            let other = (self.address.ip() == Ipv4Addr::LOCALHOST).then_some(other);
-            // Our own is tried again last, in case a server for both began to listen in between.
-            let found = other.filter(|it| listens(*it) && !listens(self.address));
-            self.address = found.unwrap_or(self.address);
-            return found.is_some() || listens(self.address);
-        };
-        let Ok(Status::Ready { listen, settings, .. }) = status.recv_timeout(POLL_EVERY) else {
-            return false;
-        };
-        (self.address, self.settings) = (listen, settings);
-        true
+    pub fn set_batch(&mut self, is_batch: bool) {
+        if std::mem::replace(&mut self.is_batch, is_batch) != is_batch
+            && !self.processes.are_attached()
+        {
+            self.look_for_children();
+            // The only failure is that a thread has ended.
+            self.processes.threads().for_each(|(_, tid)| drop(cpu::set_batch(tid, is_batch)));
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -194,13 +189,13 @@ impl Server {
     }
 
     /// What is known of a server that misbehaved: whether it has ended, and its last words.
-    pub fn post_mortem(&mut self) -> Option<String> {
+    pub fn post_mortem(&mut self) -> Option<Message> {
         let said = self.stderr.last_words();
         let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
 
         let upstream = self.upstream.as_mut().and_then(|it| it.exit_status());
         let upstream = upstream.map(|status| format!("its upstream ended ({status})"));
-        [ended, upstream, said].into_iter().flatten().reduce(|one, next| format!("{one}; {next}"))
+        Message::join([ended, upstream].into_iter().flatten().map(Message::from).chain(said))
     }
 
     /// Stops every thread where it stands, and returns once they have stopped.
@@ -242,14 +237,16 @@ impl Server {
 
     /// Asks `/proc` whether the server is still there, whether it keeps to its CPUs and, if it is built in, whether it uses
     /// the interface that it is named for. `connections` must be open and served.
-    pub fn confirm(&mut self, connections: u64) -> Result<(), String> {
+    pub fn confirm(&mut self, connections: u64) -> Result<(), Message> {
         if self.exit_status().is_some() {
             return Err("it has gone".into());
         }
         let checked = self.check_affinity().and_then(|()| self.check_interface(connections));
-        checked.map_err(|problem| problem.to_string())
+        checked.map_err(|problem| problem.to_string().into())
     }
 
+    /// A thread that is still where the server was moved from is brought along, as one that began
+    /// during the move may be.
     pub fn check_affinity(&mut self) -> Result<(), Problem> {
         if self.processes.are_attached() {
             return Ok(());
@@ -257,9 +254,13 @@ impl Server {
         self.look_for_children();
         for (_, tid) in self.processes.threads() {
             let cpus = CpuList(cpu::allowed_for(tid).unwrap_or_default());
-            if !cpus.iter().all(|cpu| self.allowed_cpus.contains(cpu)) {
-                let (thread, given) = (process::thread_name(tid), self.allowed_cpus.clone());
-                return Err(Problem::LeftItsCpus { thread, cpus, given });
+            if cpus.iter().all(|cpu| self.allowed_cpus.contains(cpu)) {
+                continue;
+            } else if self.former_cpus.contains(&cpus) {
+                // It may have ended, or be one of the kernel's own.
+                let _ = cpu::pin_thread(tid, &self.allowed_cpus);
+            } else {
+                return Err(Problem::LeftItsCpus { cpus, given: self.own_cpus.clone() });
             }
         }
         Ok(())

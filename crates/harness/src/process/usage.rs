@@ -108,7 +108,7 @@ impl Server {
     }
 
     pub fn descriptors(&self) -> usize {
-        self.processes.members.iter().map(|&pid| process::descriptors(pid).len()).sum()
+        self.processes.members.iter().map(|&pid| process::descriptor_count(pid)).sum()
     }
 
     /// The server must not be frozen, since a built-in one has to answer.

@@ -35,7 +35,7 @@ impl Pilot {
 
     /// For a run that looks after every restart: many of them, with half of each spent on rounds.
     pub fn fit_for_looks(&self, share_ns: u64) -> (u64, u64) {
-        let rounds = (self.setup_ns / self.round_ns).clamp(8, 24);
+        let rounds = (self.setup_ns / self.round_ns).clamp(12, 48);
         ((share_ns / self.restart_ns(rounds)).max(RESTARTS_MIN), rounds)
     }
 

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use onecore_model::cell::Cell;
 use onecore_model::plan::{Method, Plan};
-use onecore_model::record::{self, Cpus, Profile, Scheduled};
+use onecore_model::record::{self, Cpus, Profile, Sampling, Scheduled};
 
-use super::{RESTARTS_MIN, START_NS, restart_groups, round_trips_each, runs, slices};
-use crate::external::profile_of;
-use crate::external::timing::warm_time;
+use super::{MS, RESTARTS_MIN, START_NS, restart_groups, round_trips_each, runs, slices};
 use crate::schedule::layout::Layout;
+use crate::schedule::timing::{REWARM, profile_of, warm_time};
 
 /// Guesses for before the pilot: opening a connection, and using it once.
 const CONNECT_NS: u64 = 80_000;
@@ -44,11 +43,13 @@ impl Drafter<'_> {
             placed.iter().filter(|(_, cpus)| cpus.is_ok()).count().max(1) * self.plan.servers.len();
         let mut schedule: Vec<_> =
             placed.into_iter().map(|(cell, cpus)| self.cell(cell, cpus, series as u64)).collect();
-        for group in restart_groups(self.plan, &schedule) {
+        for group in restart_groups(self.plan, self.servers, &schedule) {
             let restarts = group.iter().map(|&at| schedule[at].restarts).min().unwrap_or(0);
             for &at in &group {
                 schedule[at].restarts = restarts;
-                schedule[at].restart_ns += self.startup_ns(group.len()) / group.len() as u64;
+                let outside_ns = self.outside_startup_ns(group.len(), schedule[at].sampling);
+                schedule[at].restart_ns +=
+                    (outside_ns + START_NS * self.servers.len() as u64) / group.len() as u64;
             }
         }
         schedule
@@ -57,24 +58,39 @@ impl Drafter<'_> {
     /// Those of the servers that are not built in. One that has failed its check gets no verdict, so
     /// its timers may not cost the others their slices.
     fn profiles(&self) -> Vec<Profile> {
-        let of = |(entry, it): (_, &record::Server)| {
-            profile_of(entry, it, self.servers)
-                .map(|own| if it.failed_checks.is_empty() { own } else { Profile::default() })
+        let of = |it: &record::Server| {
+            let own = profile_of(it, self.servers)?;
+            Some(if it.failed_checks.is_empty() {
+                own
+            } else {
+                Profile { runs_alone: own.runs_alone, ..Profile::default() }
+            })
         };
-        self.plan.servers.iter().zip(self.servers).filter_map(of).collect()
+        self.servers.iter().filter_map(of).collect()
     }
 
-    /// Starting and warming all the servers, for so many cells.
-    pub fn startup_ns(&self, cells: usize) -> u64 {
-        let warm_ns = |profile: Profile| {
-            // The first cell's warm-up varies by a quarter, and each further cell gets a short one.
-            let share =
-                if self.plan.warmup_ns.is_some() { 0.0 } else { 0.2 + 0.3 * (cells - 1) as f64 };
-            let deferred = if profile.defers_until_idle { 1.5 } else { 1.0 };
-            ((warm_time(self.plan, &profile).as_secs_f64() + share) * deferred * 1e9) as u64
+    /// Starting and warming those servers, for so many cells.
+    pub fn outside_startup_ns(&self, cells: usize, sampling: Sampling) -> u64 {
+        let profiles = self.profiles();
+        let Some(profile) = profiles.iter().max_by_key(|it| (it.follows_clock, it.period_ns))
+        else {
+            return 0;
         };
-        let starts_ns: u64 = self.servers.iter().map(|it| it.start_ns.max(START_NS)).sum();
-        starts_ns + self.profiles().into_iter().map(warm_ns).sum::<u64>()
+        let outside = self.servers.iter().filter(|it| it.profile.is_some());
+        let (count, start_ns) =
+            (profiles.len() as u64, outside.map(|it| it.start_ns).max().unwrap_or(0));
+        let spread_ns =
+            if profile.follows_clock { profile.period_ns.max(1000 * MS) / 2 } else { 75 * MS };
+        let rest_ns = spread_ns + REWARM.as_nanos() as u64 * (cells as u64 - 1);
+        let warm_ns = warm_time(self.plan, profile).as_nanos() as u64;
+        match sampling {
+            // A warm-up that was set by hand is part of each cell.
+            Sampling::Slices if self.plan.warmup_ns.is_some() => start_ns,
+            Sampling::SeparateRuns if self.plan.warmup_ns.is_some() => count * start_ns,
+            Sampling::SeparateRuns => count * (start_ns + warm_ns + rest_ns),
+            // They are warmed on two CPUs or more.
+            Sampling::Slices => start_ns + warm_ns.max(profile.settles_ns * count / 2) + rest_ns,
+        }
     }
 
     /// `series` is the number of cells times the number of servers.
@@ -94,21 +110,23 @@ impl Drafter<'_> {
         let (plan, profiles, servers) = (self.plan, self.profiles(), self.plan.servers.len());
         match plan.method {
             Method::Runs { runs, duration_ns, warmup_ns } => {
-                runs::draft(plan, &mut it, runs, duration_ns, warmup_ns)
+                runs::draft(&profiles, &mut it, runs, duration_ns, warmup_ns)
             }
             Method::Slices { budget_ns } => {
                 let share_ns = budget_ns.saturating_sub(self.spent.as_nanos() as u64) / series;
                 if slices::are_fair(plan, &cell, &profiles)
                     && self.layout.holds(&cell, &it.cpus, servers)
                 {
-                    slices::draft(plan, &mut it, share_ns);
+                    slices::draft(plan, &mut it, !profiles.is_empty(), share_ns);
                 } else {
                     runs::fit(
                         plan,
                         &mut it,
                         &profiles,
                         share_ns,
-                        connect_ns + self.startup_ns(1) / servers as u64,
+                        connect_ns
+                            + START_NS
+                            + self.outside_startup_ns(1, Sampling::SeparateRuns) / servers as u64,
                     );
                 }
             }
@@ -135,21 +153,21 @@ impl Drafter<'_> {
 #[cfg(test)]
 mod tests {
     use onecore_model::host::Host;
-    use onecore_model::record::Sampling;
 
     use super::*;
 
-    fn drafted(flags: &str, profile: Profile) -> (Plan, Vec<Scheduled>) {
+    fn drafted(flags: &str, profile: Profile) -> (usize, Vec<Scheduled>) {
         let plan = crate::plan::from_flags(flags);
         let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
-        let servers = vec![
-            record::Server { profile: Some(profile), ..Default::default() };
-            plan.servers.len()
-        ];
+        let server = |name: &str| record::Server {
+            profile: (name == "x").then_some(profile),
+            ..Default::default()
+        };
+        let servers = Vec::from_iter(plan.servers.iter().map(|it| server(&it.name)));
         let layout = Layout { server_host: &host, client_hosts: &[], shares_kernel: true };
         let schedule = Drafter { plan: &plan, layout, servers: &servers, spent: Duration::ZERO }
             .draft(&plan.cells);
-        (plan, schedule)
+        (restart_groups(&plan, &servers, &schedule).len(), schedule)
     }
 
     #[test]
@@ -191,13 +209,10 @@ mod tests {
 
     #[test]
     fn cells_share_a_life_only_where_a_server_needs_warming_and_is_started_alike() {
-        let groups = |flags| {
-            let (plan, schedule) = drafted(flags, Profile::default());
-            restart_groups(&plan, &schedule).len()
-        };
+        let groups = |flags| drafted(flags, Profile::default()).0;
         assert_eq!(
             ["", "--server 'x=x {port}'", "--server 'x=x {port} {size}'"].map(groups),
-            [16, 2, 4]
+            [16, 1, 2]
         );
     }
 

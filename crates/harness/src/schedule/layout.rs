@@ -8,7 +8,6 @@ use onecore_model::record::Cpus;
 use onecore_model::units::CpuList;
 use onecore_model::workload::recipe;
 
-use crate::hosts::Testbed;
 use crate::schedule::cpus::{self, spread};
 
 const CLIENT_CPUS_PER_WORKER: usize = 4;
@@ -24,12 +23,9 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn of(testbed: &'a Testbed) -> Self {
-        Self {
-            server_host: &testbed.server_host,
-            client_hosts: &testbed.client_hosts,
-            shares_kernel: testbed.shares_kernel,
-        }
+    /// A core besides the server's, if the host has one.
+    pub fn spare(self, server: &[usize]) -> Option<usize> {
+        cpus::spare(self.server_host, server, &[])
     }
 
     /// Each client machine's CPUs. `chosen` are the first one's, and another may not have them.

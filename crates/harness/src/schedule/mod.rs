@@ -1,13 +1,14 @@
-//! Dividing the time among the cells. It is settled before measuring, and only a gate,
-//! whose intervals allow for that, may stop early.
+//! Dividing the time among the cells. It is settled before measuring, and only the clock, or a gate
+//! whose intervals allow for that, may cut it short.
 
 mod allocate;
 mod cpus;
 mod draft;
 pub mod layout;
 mod restarts;
-pub mod runs;
+mod runs;
 pub mod slices;
+pub mod timing;
 
 use std::time::Duration;
 
@@ -16,12 +17,12 @@ use onecore_model::record::{Sampling, Scheduled};
 
 pub use self::allocate::{Pilot, allocate};
 pub use self::draft::Drafter;
-pub use self::restarts::restart_groups;
+pub use self::restarts::{restart_groups, start_alike};
 
 pub const MS: u64 = 1_000_000;
 
 /// Restarts are the samples, and fewer give an interval too wide to use.
-const RESTARTS_MIN: u64 = 6;
+pub const RESTARTS_MIN: u64 = 6;
 
 /// A guess at what it takes to start a server.
 const START_NS: u64 = 15 * MS;

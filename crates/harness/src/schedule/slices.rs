@@ -27,20 +27,19 @@ const PACED_MESSAGES_MIN: u64 = 10;
 pub fn are_fair(plan: &Plan, cell: &Cell, profiles: &[Profile]) -> bool {
     let metric = plan.metric_of(cell);
     let forbids = |it: &Profile| {
-        it.follows_clock || (it.defers_until_idle && metric != Metric::ServerCpu)
+        it.runs_alone || it.follows_clock || (it.defers_until_idle && metric != Metric::ServerCpu)
 // An attached server cannot be frozen.
 || (plan.attaches() && (it.polls || it.works_in_background))
     };
     cell.idle == 0 && metric != Metric::LatencyP99 && !profiles.iter().any(forbids)
 }
 
-/// `share_ns` is the time for one server in this cell.
-pub fn draft(plan: &Plan, it: &mut Scheduled, share_ns: u64) {
+/// `share_ns` is the time for one server in this cell. A server that is not ours `may_pause`.
+pub fn draft(plan: &Plan, it: &mut Scheduled, may_pause: bool, share_ns: u64) {
     let (cell, recipe) = (&it.cell, recipe(&it.cell));
     // A lead-in could hide a server's own pause, and would blur who pays for closing.
     let is_padded = cell.placement == Placement::Padded;
-    let leads_in =
-        (is_padded || !plan.has_black_box()) && !cell.churn && recipe.driver != Driver::SelfDriven;
+    let leads_in = (is_padded || !may_pause) && !cell.churn && recipe.driver != Driver::SelfDriven;
     let is_for_rate = plan.metric_of(cell) == Metric::Throughput && !cell.is_paced();
     it.steady = leads_in
         && !recipe.evicts()

@@ -188,6 +188,6 @@ fn a_cold_file_goes_to_the_pool_even_after_a_head_request() {
         io.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
     };
     let mut pool = process::threads(running.pid());
-    pool.retain(|&tid| process::thread_name(tid) == "files");
+    pool.retain(|&tid| thread_name(tid) == "files");
     assert!(pool.into_iter().map(bytes_read).sum::<u64>() >= 1 << 20);
 }

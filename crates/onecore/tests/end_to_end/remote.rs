@@ -92,7 +92,7 @@ impl Network {
     fn servers(&self, host: u8) -> Vec<String> {
         let pids = run(&format!("ip netns pids {}", self.name(host))).stdout;
         let names =
-            pids.lines().map(|pid| onecore_linux::process::thread_name(pid.parse().unwrap()));
+            pids.lines().map(|pid| thread_name(pid.parse().unwrap()));
         names.filter(|name| name.starts_with("echo-")).collect()
     }
 }

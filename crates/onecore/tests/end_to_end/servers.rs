@@ -277,7 +277,7 @@ fn a_peer_that_half_closes_and_reads_late_costs_no_thread_and_gets_every_byte() 
         // the close reach it. How much exactly depends on the kernel.
         let peers: Vec<_> = (3 << 20..=5 << 20).step_by(256 << 10).map(send_and_close).collect();
         std::thread::sleep(std::time::Duration::from_millis(300));
-        let is_worker = |tid: &u32| process::thread_name(*tid).starts_with("iou-wrk");
+        let is_worker = |tid: &u32| thread_name(*tid).starts_with("iou-wrk");
         assert!(!process::threads(running.pid()).iter().any(is_worker), "{server}");
         running.group.signal(Signal::STOP);
         std::thread::sleep(std::time::Duration::from_millis(50));

@@ -267,3 +267,7 @@ pub fn interrupted(line: &str) -> Ran {
     onecore_linux::child::signal(child.id(), Signal::INT).unwrap();
     Ran::from(child.wait_with_output().unwrap()).exits(130)
 }
+
+pub fn thread_name(tid: u32) -> String {
+    std::fs::read_to_string(format!("/proc/{tid}/comm")).unwrap_or_default().trim_end().into()
+}

@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use onecore_model::cell::{Cell, ClientWait, Placement, Traffic};
+use clap::ValueEnum;
+use onecore_model::cell::{Cell, Placement, Traffic};
 use onecore_model::mix::ERROR_REPLY;
 use onecore_model::plan::{CONTROL, Method, Metric, Role};
 use onecore_model::record::{Run, Sampling, Scheduled, Trial};
@@ -11,15 +12,12 @@ use onecore_model::stats::{Estimate, Verdict, median};
 use onecore_model::trace::Trace;
 use onecore_model::workload::{floor, recipe};
 
-use super::gate::Loss;
-use super::limit;
+use super::figures::Time;
 use super::series::Series;
 use super::service::NoBound;
-use super::time::{self, Time};
+use super::time;
 use crate::analysis::doubt::Doubt;
-use crate::analysis::evidence::{
-    ControlVariate, Pairs, Sensitivity, charged, counts, cpu_us, is_late,
-};
+use crate::analysis::evidence::{ControlVariate, Pairs, charged, counts, cpu_us, is_late};
 use crate::analysis::judge::{self, Evidence, Limited, judge};
 use crate::analysis::row::Row;
 
@@ -81,16 +79,9 @@ impl Analysis<'_> {
         let mut rows: Vec<_> = all.iter().map(row).collect();
         let base = all.iter().position(|it| it.entry.name == self.baseline);
         if let Some(baseline) = base.map(|at| rows[at].clone()) {
-            rows.iter_mut().for_each(|row| row.pair_with(&baseline, &self.run.host));
-        }
-        if let Some((limit, base)) = self.run.fail_if_worse.zip(base) {
-            for (at, series) in all.iter().enumerate().filter(|it| it.1.entry.role == Role::Ranked)
-            {
-                let is_judged = (at != base && series.entry.name != CONTROL)
-                    || rows[at].verdict == Verdict::Invalid;
-                let (own, speed) = cell.losses(series, &all[base]);
-                let reason = limit::judge(&rows[at], &rows[base], own, speed, limit);
-                rows[at].set_gate(is_judged.then_some(reason));
+            for row in &mut rows {
+                row.pair_with(&baseline);
+                row.call_ns_to_lead = time::call_ns_to_lead(row, &baseline, &self.run.host);
             }
         }
         rows
@@ -118,11 +109,9 @@ struct Comparisons<'a> {
 impl Comparisons<'_> {
     fn pairs<'a>(&self, baseline: &Series<'a>, contender: &Series<'a>) -> Pairs<'a> {
         let variate = match self.scheduled {
-            _ if self.run.format_version == 1 => ControlVariate::Format1,
+            _ if self.run.trims_rounds => ControlVariate::Trimming,
             Scheduled { sampling: Sampling::SeparateRuns, .. } => ControlVariate::None,
-            _ if baseline.entry.is_built_in() && contender.entry.is_built_in() => {
-                ControlVariate::BuiltIn
-            }
+            _ if !baseline.is_outside && !contender.is_outside => ControlVariate::BuiltIn,
             Scheduled { cell, .. } if cell.placement == Placement::Shared => ControlVariate::Client,
             _ => ControlVariate::None,
         };
@@ -135,41 +124,6 @@ impl Comparisons<'_> {
         self.copies.and_then(|(original, copy)| self.pairs(original, copy).ratio(metric))
     }
 
-    /// The server's own load is no proof: with less to batch it spends more on each message.
-    fn is_limited(&self, series: &Series<'_>, metric: Metric) -> bool {
-        let cell = &self.scheduled.cell;
-        // Two copies of one server have the same limit, so their evidence is pooled.
-        let name = &series.entry.name;
-        let pooled = match self.copies {
-            Some((original, copy))
-                if self.run.format_version > 1
-                    && [original, copy].iter().any(|it| it.entry.name == *name) =>
-            {
-                [&original.kept[..], &copy.kept].concat()
-            }
-            _ => series.kept.clone(),
-        };
-        series.client_is_late
-            || match metric {
-                _ if matches!(cell.placement, Placement::Burst | Placement::Shared) => false,
-                Metric::ServerCpu => false,
-                // Disturbed slices differ by far more than slowing the client would make them.
-                _ if series.doubts.contains(&Doubt::Disturbed) => series.client_is_busy,
-                Metric::Throughput
-                    if !cell.is_paced() && self.scheduled.client_wait == ClientWait::Poll =>
-                {
-                    series.polling_client_limits
-                }
-                Metric::Throughput if !cell.is_paced() => Sensitivity::shows_limit(
-                    Sensitivity::of(&pooled),
-                    series.client_is_busy,
-                    series.client_waits,
-                ),
-                // Replies wait for a client that never sleeps, and that wait is in the latency.
-                _ => series.client_is_busy,
-            }
-    }
-
     /// A server's own figures, and any verdict that needs no comparison.
     fn figures(&self, series: &Series<'_>) -> Row {
         let (cell, trials) = (self.scheduled.cell, series.trials);
@@ -177,7 +131,7 @@ impl Comparisons<'_> {
         row.calls_per_request = self.trace(series).map(|it| it.per_request().into_iter().collect());
         row.padding_us =
             (cell.placement == Placement::Padded).then_some(self.scheduled.padding_ns as f64 / 1e3);
-        row.trials = trials.len();
+        (row.trials, row.is_outside) = (trials.len(), series.is_outside);
         row.trials_set_aside = trials.iter().filter(|trial| trial.set_aside.is_some()).count();
         row.trials_late = trials.iter().filter(|trial| is_late(trial)).count();
         if let Some((verdict, problem)) = &series.problem {
@@ -191,15 +145,19 @@ impl Comparisons<'_> {
                 |it: &&Trial| it.warmup.as_ref().map_or(0, |it| it.wall_ns) + it.total().wall_ns;
             let oldest_ns =
                 series.kept.iter().map(age_ns).chain(series.aged.map(|it| it.age_ns)).max();
-            let is_started_by_us = !series.entry.is_built_in() && series.entry.attached.is_none();
+            let is_started_by_us = series.is_outside && series.entry.attached.is_none();
             row.life_seconds = oldest_ns.filter(|_| is_started_by_us).map(|ns| ns as f64 / 1e9);
             row.dots = trials.iter().map(|trial| (charged(trial), counts(trial))).collect();
 
-            row.client_bound = self.is_limited(series, self.metric);
+            row.client_bound = series.client.hides(self.metric);
             let client = (self.scheduled.client_engine, self.scheduled.client_wait);
             (row.client_engine, row.client_wait) =
                 (cell.placement != Placement::Alone).then_some(client).unzip();
             row.doubts = self.doubts(series).into_iter().collect();
+            if self.run.plan.has_own_slo {
+                row.p99_of_trials =
+                    self.pairs(series, series).with_disturbed().own(Metric::LatencyP99);
+            }
         }
         row
     }
@@ -210,7 +168,7 @@ impl Comparisons<'_> {
 
     /// A server's own, and the cell's.
     fn doubts(&self, series: &Series<'_>) -> BTreeSet<Doubt> {
-        let checkable = recipe(&self.scheduled.cell).servers.checked && !series.entry.is_built_in();
+        let checkable = recipe(&self.scheduled.cell).servers.checked && series.is_outside;
         let mut doubts = series.doubts.clone();
         doubts.extend((self.run.plan.no_check && checkable).then_some(Doubt::Unchecked));
         doubts.extend(
@@ -225,7 +183,7 @@ impl Comparisons<'_> {
             ratio: self.pairs(baseline, series).ratio(metric),
             // The control is judged by its interval alone, so that it can fail.
             control: self.control(metric).filter(|_| series.entry.name != CONTROL),
-            limited: match (self.is_limited(series, metric), self.is_limited(baseline, metric)) {
+            limited: match (series.client.hides(metric), baseline.client.hides(metric)) {
                 (false, false) => Limited::Neither,
                 (true, false) if is_capacity => Limited::Contender,
                 (false, true) if is_capacity => Limited::Baseline,
@@ -239,14 +197,14 @@ impl Comparisons<'_> {
         let (cell, all) = (&self.scheduled.cell, || references.iter().copied().chain([series]));
         let mut doubts = row.doubts.iter().chain(references.iter().flat_map(|it| &it.doubts));
         let doubt = doubts.find(|it| it.withholds() || **it == Doubt::Stalls).copied();
-        let is_late = all().any(|it| it.client_is_late);
+        let is_late = all().any(|it| it.client.is_late);
         let pairs = |name: &str| {
             Some(self.pairs(references.iter().find(|it| it.entry.name == name)?, series))
         };
 
         // Otherwise latency is mostly the wait behind other messages.
         let is_unqueued =
-            cell.in_flight() == 1 || (cell.is_paced() && !all().any(|it| it.client_is_busy));
+            cell.in_flight() == 1 || (cell.is_paced() && !all().any(|it| it.client.is_busy));
         if let Some(direct) = self.run.plan.upstream().and_then(|it| pairs(&it.name))
             && is_unqueued
             && doubt.is_none()
@@ -273,13 +231,15 @@ impl Comparisons<'_> {
             };
     }
 
-    /// For the gate: the change in the cell's metric and, where that is CPU, in speed.
-    fn losses(&self, series: &Series<'_>, baseline: &Series<'_>) -> (Option<Loss>, Option<Loss>) {
+    fn gather_for_gate(&self, row: &mut Row, series: &Series<'_>, baseline: &Series<'_>) {
         let pairs = self.pairs(baseline, series).with_disturbed();
-        let loss = |metric| Some(Loss { metric, ratio: pairs.ratio(metric)? });
-        let is_known =
-            |&metric: &Metric| self.evidence(series, baseline, metric).limited == Limited::Neither;
-        (loss(self.metric), self.speed_metric().filter(is_known).and_then(loss))
+        let of = |metric| {
+            (
+                metric,
+                Evidence { ratio: pairs.ratio(metric), ..self.evidence(series, baseline, metric) },
+            )
+        };
+        row.evidence = Metric::value_variants().iter().copied().map(of).collect();
     }
 
     /// CPU says nothing of a server that has become slower by sleeping, so this is looked at too.
@@ -292,22 +252,27 @@ impl Comparisons<'_> {
     fn compare(&self, row: &mut Row, series: &Series<'_>, baseline: &Series<'_>) {
         let cell = self.scheduled.cell;
         let mut doubts = &self.doubts(series) | &baseline.doubts;
-        let may_drift = self.run.format_version > 1
-            && !(series.entry.is_built_in() && baseline.entry.is_built_in());
+        let may_drift = !self.run.trims_rounds && (series.is_outside || baseline.is_outside);
         let [own, theirs] = [series, baseline].map(|it| it.aged.map_or(1.0, |it| it.cost_ratio));
         let ages = (own / theirs).max(theirs / own) > AGEING_MAX;
         doubts.extend(
             (ages || may_drift && self.pairs(baseline, series).drifts()).then_some(Doubt::Drifting),
         );
         let evidence = self.evidence(series, baseline, self.metric);
-        let is_copy =
-            [series, baseline].iter().all(|it| self.run.plan.is_baseline_or_copy(it.entry));
-        let may_err = cell.placement == Placement::Burst && !is_copy;
+        row.is_copy = [series, baseline].iter().all(|it| {
+            self.run.plan.is_baseline_or_copy(it.entry)
+                || self.run.server(&it.entry.name).is_some_and(|it| it.is_same_build)
+        });
+        let may_err =
+            cell.placement == Placement::Burst && !row.is_copy && self.metric != Metric::Memory;
         let is_near = evidence.ratio.is_some_and(judge::is_within_burst_error);
         doubts.extend((may_err && is_near).then_some(Doubt::BurstError));
         row.doubts = doubts.into_iter().collect();
         (row.verdict, row.bound) = judge(evidence, &row.doubts);
         row.set_ratio(evidence.ratio);
+        if self.run.fail_if_worse.is_some() {
+            self.gather_for_gate(row, series, baseline);
+        }
         let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
         row.cpu_ratio = cpu.map(|it| it.value);
         let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));

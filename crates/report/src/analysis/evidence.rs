@@ -1,19 +1,15 @@
-//! What the trials of a cell show: paired ratios, who the client limits, and drift.
+//! What the trials of a cell show: paired ratios, and drift.
 
-use onecore_model::latency;
+use std::borrow::Cow;
+
+use onecore_model::cell::Placement;
 use onecore_model::plan::Metric;
 use onecore_model::record::{Outcome, Slice, SlowedSlice, Trial};
 use onecore_model::stats::{
-    Estimate, SAMPLES_MIN, margin_factor, median, midmean, pooled_samples, sample,
-    sequential_margin_factor, slope,
+    Estimate, SAMPLES_MIN, margin_factor, pooled_samples, sample, sequential_margin_factor, slope,
 };
-use std::borrow::Cow;
-
-/// A client is the limit if more than this share of its slowing may show in the rate.
-const SENSITIVITY_MAX: f64 = 0.5;
-
-/// A ratio drifts if it confidently moves by more than this between a trial's halves.
-const DRIFT_MAX: f64 = 0.1;
+use onecore_model::status::Counter;
+use onecore_model::{change, latency};
 
 pub fn is_late(trial: &Trial) -> bool {
     trial.pacing.is_some_and(|pacing| pacing.generator_late)
@@ -25,16 +21,17 @@ pub fn counts(trial: &Trial) -> bool {
 
 /// See [`Slice::corrected`].
 pub fn corrected(trial: &Trial, padding_ns: u64) -> Cow<'_, Trial> {
-    if padding_ns == 0 && trial.total().steady_ns == 0 {
+    let placement = trial.cell.placement;
+    if padding_ns == 0 && trial.total().steady_ns == 0 && placement != Placement::Burst {
         return Cow::Borrowed(trial);
     }
     let round_trips = trial.usage.as_ref().map_or(0, |it| it.round_trips);
     Cow::Owned(Trial {
-        slices: trial.slices.iter().map(|it| it.corrected(padding_ns)).collect(),
+        slices: trial.slices.iter().map(|it| it.corrected(placement, padding_ns)).collect(),
         slowed_slices: trial
             .slowed_slices
             .iter()
-            .map(|it| SlowedSlice { slice: it.slice.corrected(padding_ns), ..*it })
+            .map(|it| SlowedSlice { slice: it.slice.corrected(placement, padding_ns), ..*it })
             .collect(),
         whole_cpu_ns: trial
             .whole_cpu_ns
@@ -64,9 +61,8 @@ pub fn charged(trial: &Trial) -> Slice {
 pub enum ControlVariate {
     /// Nothing, so totals are compared as they are.
     None,
-    /// Format 1 has no account of the CPU between slices, and is read by its own rule: the mean
-    /// of the middle half of each restart's rounds.
-    Format1,
+    /// Nothing, and each restart counts by the middle half of its rounds; see `Run::trims_rounds`.
+    Trimming,
     /// Our own servers have no pauses, so an outlying round is the host's doing.
     BuiltIn,
     /// On a shared core the client slows down with the host, but not with a server's pauses.
@@ -140,12 +136,17 @@ impl<'a> Pairs<'a> {
             .collect()
     }
 
+    /// The contender's own figure in a typical trial.
+    pub fn own(&self, metric: Metric) -> Option<Estimate> {
+        self.estimate(|_, contender| Some(costs(contender, metric, false).first()?.ln()))
+    }
+
     pub fn ratio(&self, metric: Metric) -> Option<Estimate> {
-        let costs = |trial: &Trial| costs(trial, metric, self.variate == ControlVariate::Format1);
+        let costs = |trial: &Trial| costs(trial, metric, self.variate == ControlVariate::Trimming);
         let whole = |baseline: &Trial, contender: &Trial| {
             sample(costs(baseline).into_iter().zip(costs(contender)))
         };
-        let has_variate = metric != Metric::LatencyP99 && self.variate != ControlVariate::Format1;
+        let has_variate = metric != Metric::LatencyP99 && self.variate != ControlVariate::Trimming;
         match has_variate.then(|| self.steadied(metric, &self.samples(whole))).flatten() {
             Some(samples) => self.estimate_from(&samples),
             None => self.estimate(whole),
@@ -180,12 +181,12 @@ impl<'a> Pairs<'a> {
             {
                 return pooled_samples(&rounds(|it| it.p50_ns as f64));
             }
-            Metric::LatencyP50 | Metric::LatencyP99 => return None,
+            Metric::LatencyP50 | Metric::LatencyP99 | Metric::Memory => return None,
         };
         let variate: Cost = match self.variate {
             ControlVariate::BuiltIn => own,
             ControlVariate::Client => |it| it.client_cpu_ns as f64 / it.round_trips as f64,
-            ControlVariate::None | ControlVariate::Format1 => return None,
+            ControlVariate::None | ControlVariate::Trimming => return None,
         };
         let (of_variate, totals) = (
             rounds(variate),
@@ -208,12 +209,9 @@ impl<'a> Pairs<'a> {
             let cost = |half: &[Slice]| half.iter().sum::<Slice>().server_cpu_us();
             cost(second) / cost(first)
         };
-        let drift =
-            self.estimate(|baseline, contender| sample([(growth(baseline), growth(contender))]));
-        drift.is_some_and(|it| {
-            it.value.ln().abs() > DRIFT_MAX
-                && it.interval.is_some_and(|(low, high)| low > 1.0 || high < 1.0)
-        })
+        let drifts =
+            self.samples(|baseline, contender| sample([(growth(baseline), growth(contender))]));
+        drifts.len() >= SAMPLES_MIN && change::between(&vec![0.0; drifts.len()], &drifts).is_some()
     }
 }
 
@@ -234,54 +232,11 @@ fn costs(trial: &Trial, metric: Metric, trimmed: bool) -> Vec<f64> {
         (Metric::LatencyP50, false) if trial.slices.len() > 2 => rounds(|it| it.p50_ns as f64),
         (Metric::LatencyP50, _) => quantile(0.5),
         (Metric::LatencyP99, _) => quantile(0.99),
-    }
-}
-
-/// How much of the client's slowing shows in the rate: 1 if all of it, 0 if none.
-#[derive(Clone, Copy, Debug)]
-pub struct Sensitivity {
-    pub value: f64,
-    /// The standard error, where there are enough paired slices to know it.
-    error: Option<f64>,
-}
-
-impl Sensitivity {
-    /// Pools the slowed slices of all the trials, each against its own round's ordinary slice.
-    pub fn of(trials: &[&Trial]) -> Option<Self> {
-        let of_pair = |plain: Option<&Slice>, slowed: Slice, share: f64| {
-            Some((plain?.per_second() / slowed.per_second() - 1.0) / share)
-                .filter(|it| it.is_finite())
-        };
-        let paired = trials.iter().flat_map(|trial| {
-            let slowed = trial.slowed_slices.iter();
-            slowed.filter_map(move |it| {
-                of_pair(trial.slices.get(it.round as usize), it.slice, it.share)
-            })
-        });
-        let paired: Vec<_> = paired.collect();
-        let Some(value) = midmean(&paired) else {
-            // Format 1 has one slowed slice at most in each trial.
-            let lone = trials.iter().filter_map(|trial| {
-                let it = trial.slowed?;
-                let slice =
-                    Slice { round_trips: it.round_trips, wall_ns: it.wall_ns, ..Slice::default() };
-                of_pair(trial.slices.last(), slice, it.share)
-            });
-            return median(&lone.collect::<Vec<_>>()).map(|value| Self { value, error: None });
-        };
-        // For normal noise, the error of a midmean is 1.6 median deviations over the root of the count.
-        let deviation = median(&Vec::from_iter(paired.iter().map(|it| (it - value).abs())))?;
-        let error = 1.6 * deviation / (paired.len() as f64).sqrt();
-        Some(Self { value, error: (paired.len() >= SAMPLES_MIN).then_some(error) })
-    }
-
-    /// With too few slowed slices to judge by, a client that is `busy` is taken for the limit.
-    /// Noise counts against the client too, unless it `waits` for a busy server most of the time.
-    pub fn shows_limit(this: Option<Self>, busy: bool, waits: bool) -> bool {
-        match this {
-            Some(Self { value, error: Some(error) }) if waits => value - error > SENSITIVITY_MAX,
-            Some(Self { value, error: Some(error) }) => value + error > SENSITIVITY_MAX,
-            _ => busy || this.is_some_and(|it| it.value > SENSITIVITY_MAX),
-        }
+        (Metric::Memory, _) => Vec::from_iter(
+            trial
+                .usage
+                .as_ref()
+                .and_then(|it| Some(it.kernel.count(Counter::ResidentBytesPeak)? as f64)),
+        ),
     }
 }

@@ -2,12 +2,14 @@
 
 mod answer;
 pub mod capacity;
+mod client_limit;
 pub mod comparisons;
 pub mod doubt;
 mod evidence;
+pub mod figures;
 pub mod gate;
 pub mod judge;
-mod limit;
+
 pub mod metrics;
 pub mod row;
 mod series;
@@ -16,18 +18,16 @@ pub mod time;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use onecore_model::cell::{Cell, Placement};
+use onecore_model::cell::Cell;
 use onecore_model::plan::CONTROL;
 use onecore_model::record::{Run, Scheduled, Trial, Warmup};
+use onecore_model::stats::Decision;
 use onecore_model::store::Records;
 use onecore_model::workload::recipe;
 
-use self::gate::{Decision, Reason};
+use self::gate::Gate;
 use crate::analysis::comparisons::Analysis;
 use crate::analysis::row::Row;
-
-/// A doubt that is still there after this many restarts will not go away.
-const DOUBTED_RESTARTS_MAX: usize = 12;
 
 pub struct Report {
     pub run: Run,
@@ -38,6 +38,7 @@ pub struct Report {
     pub(crate) references: Vec<Row>,
     /// The reasons for which any trial was set aside.
     pub(crate) set_aside_for: BTreeSet<String>,
+    pub(crate) gate: Option<Gate>,
     pub(crate) unfinished: bool,
     pub(crate) trials_file: &'static str,
     /// The first warm-up after each start of a server, where its course was recorded.
@@ -63,17 +64,19 @@ impl Report {
         let all = schedule.iter().flat_map(|scheduled| analysis.cell(scheduled));
         let (mut rows, references): (Vec<_>, _) =
             all.partition(|row| ranked.clone().any(|it| it.name == row.server));
-        excuse_client_bound(&mut rows);
+
         answer::raise_capacities(&mut rows);
         let short = |(scheduled, rows): (&Scheduled, &[Row])| {
             rows.iter().any(|row| !row.has_problem() && row.trials < scheduled.restarts as usize)
         };
         let cells = rows.chunks(ranked.count().max(1));
+        let unfinished = schedule.is_empty() || schedule.iter().zip(cells).any(short);
         Self {
+            gate: Gate::judge(&records.run, baseline, &mut rows, unfinished),
             run: records.run.clone(),
             baseline: baseline.into(),
             set_aside_for: records.trials.iter().filter_map(|it| it.set_aside.clone()).collect(),
-            unfinished: schedule.is_empty() || schedule.iter().zip(cells).any(short),
+            unfinished,
             trials_file: records.trials_file,
             warmups: first_warmups(&records.trials),
             rows,
@@ -83,21 +86,18 @@ impl Report {
 
     /// `None` where the run has no limit.
     pub fn gate(&self) -> Option<Decision> {
-        let worst =
-            self.rows.iter().filter_map(|row| row.gate).max().unwrap_or(Decision::Inconclusive);
-        // A run of a fixed length may not be judged before its end.
-        let is_early = self.unfinished && !self.run.plan.until_decided && worst == Decision::Pass;
-        self.run.fail_if_worse.map(|_| if is_early { Decision::Inconclusive } else { worst })
+        self.gate.as_ref().map(|it| it.decision)
     }
 
-    /// Whether measuring on would no longer change the gate's decision.
     pub fn is_gate_settled(&self) -> bool {
-        let may_change = |row: &Row| match row.gate_reason {
-            Some(Reason::Noisy(_)) => true,
-            Some(Reason::Doubted(_) | Reason::ClientBound) => row.trials < DOUBTED_RESTARTS_MAX,
-            _ => false,
-        };
-        self.gate() == Some(Decision::Fail) || !self.rows.iter().any(may_change)
+        self.gate.as_ref().is_some_and(|it| it.is_settled)
+    }
+
+    /// Whether a gate found that the builds' replies differ.
+    pub fn replies_differ(&self) -> bool {
+        let mut outcomes = self.gate.iter().flat_map(|it| &it.outcomes);
+        outcomes
+            .any(|it| matches!(it.seen, gate::outcome::Seen::Replies { difference: Some(_), .. }))
     }
 
     /// Whether `--headroom` has a figure for every server, or was not asked for.
@@ -178,23 +178,6 @@ impl Report {
         match self.title(server) {
             name if name == server || name.starts_with("Linux") => name.into(),
             title => title.to_lowercase(),
-        }
-    }
-}
-
-/// A comparison that the client hides is left to the same workload in another placement.
-fn excuse_client_bound(rows: &mut [Row]) {
-    let workload = |row: &Row| {
-        (row.server.clone(), Cell { placement: Placement::Split, client_wait: None, ..row.cell })
-    };
-    let unlimited: HashSet<_> =
-        rows.iter().filter(|it| !it.placement.is_end_to_end()).map(workload).collect();
-    for row in rows
-        .iter_mut()
-        .filter(|it| it.placement.is_end_to_end() && unlimited.contains(&workload(it)))
-    {
-        if matches!(row.gate_reason, Some(Reason::ClientBound)) {
-            row.set_gate(None);
         }
     }
 }

@@ -1,25 +1,20 @@
 //! One server's figures in one cell. Its fields are the JSON keys and the CSV columns.
 
+use std::collections::BTreeMap;
+
 use onecore_model::cell::{Cell, ClientEngine, ClientWait, Placement, Traffic};
-use onecore_model::host::Host;
-use onecore_model::latency::{self, Histogram, Percentiles};
-use onecore_model::plan::Metric;
-use onecore_model::record::{Scheduled, Setup, Slice, Trial, Usage};
-use onecore_model::stats::{Estimate, Verdict, median, share_interval};
-use onecore_model::status::{Counter, Counters};
-use onecore_model::workload::recipe;
+use onecore_model::latency::Histogram;
+use onecore_model::plan::{Check, Metric};
+use onecore_model::record::{Scheduled, Slice, Trial};
+use onecore_model::stats::{Decision, Estimate, Verdict, median};
 use serde::Serialize;
 
-use super::gate::{Decision, Reason};
-use crate::analysis::doubt::Doubt;
-use crate::analysis::evidence::{Sensitivity, charged, cpu_us};
-use crate::analysis::judge::Bound;
-use crate::analysis::metrics::{Spec, spec};
-use crate::analysis::service::Service;
-use crate::analysis::time::{self, Time};
-
-/// Fewer timer ticks say too little of the split into user and system time.
-const TICKS_MIN: f64 = 10.0;
+use super::doubt::Doubt;
+use super::evidence::cpu_us;
+use super::figures::{Causes, Speed, Time, finite, merged};
+use super::judge::{Bound, Evidence};
+use super::metrics::{Spec, spec};
+use super::service::Service;
 
 /// What was not measured is `None`, never 0.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -90,13 +85,26 @@ pub struct Row {
     pub paired_value: Option<f64>,
     pub time_us: Option<Time>,
     pub call_ns_to_lead: Option<f64>,
+    pub checks: Option<BTreeMap<Check, Decision>>,
     /// The same as `ratio` and `paired_value`, for CPU.
     #[serde(skip)]
     pub cpu_ratio: Option<f64>,
     #[serde(skip)]
     pub paired_cpu_us: Option<f64>,
+    /// For a gate: each metric against the baseline's, with disturbed trials where most were.
     #[serde(skip)]
-    pub gate_reason: Option<Reason>,
+    pub evidence: Vec<(Metric, Evidence)>,
+    /// For a gate: the p99 of a typical trial, in µs.
+    #[serde(skip)]
+    pub p99_of_trials: Option<Estimate>,
+    #[serde(skip)]
+    pub round_trips: u64,
+    /// The server is not built in.
+    #[serde(skip)]
+    pub is_outside: bool,
+    /// It is known to run just what the baseline does.
+    #[serde(skip)]
+    pub is_copy: bool,
     #[serde(skip)]
     pub cell: Cell,
     /// Every valid trial's total, and whether it counted.
@@ -108,62 +116,6 @@ pub struct Row {
 
 fn null_if_zero<S: serde::Serializer>(size: &u64, to: S) -> Result<S::Ok, S::Error> {
     (*size > 0).then_some(size).serialize(to)
-}
-
-/// Rates and costs are medians over the trials; percentiles are of their merged histograms.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Speed {
-    pub round_trips_per_second: Option<f64>,
-    pub round_trips_per_second_min: Option<f64>,
-    pub round_trips_per_second_max: Option<f64>,
-    pub bytes_per_second: Option<f64>,
-    pub cpu_us_per_round_trip: Option<f64>,
-    /// CPUs that the server kept busy.
-    pub server_cores: Option<f64>,
-    pub client_cpu_us_per_round_trip: Option<f64>,
-    pub client_busy: Option<f64>,
-    /// 1 if slowing the client slows the rate by as much, 0 if not at all.
-    pub client_sensitivity: Option<f64>,
-    pub saturated: Option<bool>,
-    pub p50_us: Option<f64>,
-    pub p90_us: Option<f64>,
-    pub p99_us: Option<f64>,
-    pub p99_9_us: Option<f64>,
-    pub connect_p50_us: Option<f64>,
-    pub connect_p99_us: Option<f64>,
-}
-
-/// Why it came out so.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Causes {
-    pub user_us_per_round_trip: Option<f64>,
-    pub system_us_per_round_trip: Option<f64>,
-    pub syscalls_per_round_trip: Option<f64>,
-    pub context_switches_per_round_trip: Option<f64>,
-    pub messages_per_wakeup: Option<f64>,
-    pub cycles_per_round_trip: Option<f64>,
-    pub instructions_per_round_trip: Option<f64>,
-    pub cache_misses_per_round_trip: Option<f64>,
-    pub peak_memory_bytes: Option<u64>,
-    pub submissions_per_call: Option<f64>,
-    pub submission_queue_peak: Option<u64>,
-    pub completion_queue_peak: Option<u64>,
-    pub empty_pools_per_round_trip: Option<f64>,
-    pub rearms_per_round_trip: Option<f64>,
-    pub accept_queue_drops: Option<u64>,
-    /// For cold files and disk reads: the share of the bytes that really came from a device.
-    pub from_device: Option<f64>,
-    /// The share of files that io_uring read into a registered buffer.
-    pub buffer_pool_hits: Option<f64>,
-    pub setup_us_per_connection: Option<f64>,
-    pub user_bytes_per_connection: Option<f64>,
-    pub kernel_bytes_per_connection: Option<f64>,
-    /// The least and the most that one worker did, as shares of the whole.
-    pub worker_share_min: Option<f64>,
-    pub worker_share_max: Option<f64>,
-    /// The 99% interval of the system time, from the number of ticks that sampled it.
-    pub system_us_per_round_trip_low: Option<f64>,
-    pub system_us_per_round_trip_high: Option<f64>,
 }
 
 impl Row {
@@ -189,7 +141,7 @@ impl Row {
     }
 
     pub fn set_ratio(&mut self, ratio: Option<Estimate>) {
-        let (spec, interval) = (Spec::of(self), ratio.and_then(|it| it.interval));
+        let (spec, interval) = (self.spec(), ratio.and_then(|it| it.interval));
         self.ratio = ratio.map(|it| it.value);
         (self.ratio_low, self.ratio_high) = interval.unzip();
         self.change = self.ratio.map(|it| spec.change(it));
@@ -198,14 +150,13 @@ impl Row {
     }
 
     /// Fills in the figures that follow from the baseline's, once the ratios are known.
-    pub fn pair_with(&mut self, baseline: &Self, host: &Host) {
+    pub fn pair_with(&mut self, baseline: &Self) {
         let paired = |figure: Option<f64>| figure.filter(|it| it.is_finite());
         let theirs = baseline.paired_value.zip(self.change);
         self.paired_value =
             paired(theirs.map(|(it, change)| it * (1.0 + change))).or(self.paired_value);
         let theirs = baseline.speed.cpu_us_per_round_trip.zip(self.cpu_ratio);
         self.paired_cpu_us = paired(theirs.map(|(us, ratio)| us / ratio)).or(self.paired_cpu_us);
-        self.call_ns_to_lead = time::call_ns_to_lead(self, baseline, host);
     }
 
     /// A metric as tables and charts show it.
@@ -213,16 +164,41 @@ impl Row {
         match metric {
             _ if metric == self.ratio_metric => self.paired_value,
             Metric::ServerCpu => self.paired_cpu_us,
-            _ => (spec(metric).figure)(self),
+            _ => self.own_figure(metric),
         }
+    }
+
+    /// With no regard to the baseline's.
+    fn own_figure(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Throughput => self.speed.round_trips_per_second,
+            Metric::ServerCpu => self.speed.cpu_us_per_round_trip,
+            Metric::LatencyP50 => self.speed.p50_us,
+            Metric::LatencyP99 => self.speed.p99_us,
+            Metric::Memory => self.causes.peak_memory_bytes.map(|it| it as f64),
+        }
+    }
+
+    /// That of its verdict. On a disk, round trips are reads.
+    pub(crate) fn spec(&self) -> Spec {
+        let spec = spec(self.ratio_metric);
+        match (self.placement, self.ratio_metric) {
+            (Placement::Alone, Metric::Throughput) => {
+                Spec { heading: "Reads a second", noun: "reads", ..spec }
+            }
+            (Placement::Alone, Metric::ServerCpu) => {
+                Spec { title: "CPU per read", heading: "Server CPU per read in µs", ..spec }
+            }
+            _ => spec,
+        }
+    }
+
+    pub(crate) fn shown(&self) -> Option<String> {
+        self.paired_value.map(self.spec().show)
     }
 
     pub fn cpu_us(&self) -> Option<f64> {
         self.figure(Metric::ServerCpu)
-    }
-
-    pub fn set_gate(&mut self, reason: Option<Reason>) {
-        (self.gate, self.gate_reason) = (reason.map(Reason::decision), reason);
     }
 
     pub fn estimate(&self) -> Option<Estimate> {
@@ -273,13 +249,14 @@ impl Row {
     /// Fills in the figures from the trials that count.
     pub fn measure(&mut self, trials: &[&Trial], scheduled: &Scheduled, tick_ns: Option<u64>) {
         self.retries = Some(trials.iter().map(|it| it.retries).sum());
+        self.round_trips = trials.iter().map(|it| it.total().round_trips).sum();
         let (lookups, misses) =
             trials.iter().fold((0, 0), |sum, it| (sum.0 + it.lookups, sum.1 + it.misses));
         self.miss_share = (lookups > 0).then(|| misses as f64 / lookups as f64);
         self.latency = merged(trials, |trial| &trial.latency);
         self.speed = Speed::of(trials, &self.cell, self.latency.as_ref());
         self.causes = Causes::of(trials, scheduled, self.speed.cpu_us_per_round_trip, tick_ns);
-        self.paired_value = (Spec::of(self).figure)(self);
+        self.paired_value = self.own_figure(self.ratio_metric);
         self.paired_cpu_us = self.speed.cpu_us_per_round_trip;
 
         let middle = |figure: fn(&Trial) -> Option<f64>| {
@@ -297,139 +274,5 @@ impl Row {
         let stalls = trials.iter().filter_map(|it| it.stalls.as_ref());
         let shares = stalls.map(|it| it.set_aside_ns as f64 / it.watched_ns as f64);
         self.stalled_share = onecore_model::stats::mean(&finite(shares));
-    }
-}
-
-fn merged(trials: &[&Trial], field: fn(&Trial) -> &Option<String>) -> Option<Histogram> {
-    let mut total = None;
-    for text in trials.iter().filter_map(|trial| field(trial).as_deref()) {
-        latency::accumulate(&mut total, latency::decode(text).ok());
-    }
-    total
-}
-
-fn finite(values: impl Iterator<Item = f64>) -> Vec<f64> {
-    values.filter(|value| value.is_finite()).collect()
-}
-
-impl Speed {
-    pub(crate) fn of(trials: &[&Trial], cell: &Cell, latency: Option<&Histogram>) -> Self {
-        let totals: Vec<_> = trials.iter().map(|trial| trial.total()).collect();
-        let middle = |figure: &dyn Fn(&Slice) -> f64| median(&finite(totals.iter().map(figure)));
-        let of_client = |figure: Option<f64>| figure.filter(|_| cell.placement != Placement::Alone);
-        let rates = finite(trials.iter().map(|it| charged(it).per_second()));
-        let saturated =
-            trials.iter().filter(|trial| trial.pacing.is_some_and(|it| it.saturated)).count();
-        let latency = latency.map(Percentiles::of).unwrap_or_default();
-        let connect = merged(trials, |it| &it.connect_latency)
-            .as_ref()
-            .map(Percentiles::of)
-            .unwrap_or_default();
-        Self {
-            round_trips_per_second: median(&rates),
-            round_trips_per_second_min: rates.iter().copied().reduce(f64::min),
-            round_trips_per_second_max: rates.iter().copied().reduce(f64::max),
-            bytes_per_second: median(&rates)
-                .filter(|_| cell.size_bytes > 0)
-                .map(|rate| rate * cell.size_bytes as f64),
-            cpu_us_per_round_trip: median(&finite(trials.iter().map(|it| cpu_us(it)))),
-            server_cores: middle(&|it| it.server_cpu_ns as f64 / it.wall_ns as f64),
-            client_cpu_us_per_round_trip: of_client(middle(&|it| {
-                it.client_cpu_ns as f64 / 1e3 / it.round_trips as f64
-            })),
-            client_busy: of_client(middle(&Slice::client_busy)),
-            client_sensitivity: Sensitivity::of(trials).map(|it| it.value),
-            saturated: cell
-                .rate
-                .filter(|_| !trials.is_empty())
-                .map(|_| saturated * 2 >= trials.len()),
-            p50_us: latency.p50,
-            p90_us: latency.p90,
-            p99_us: latency.p99,
-            p99_9_us: latency.p99_9,
-            connect_p50_us: connect.p50,
-            connect_p99_us: connect.p99,
-        }
-    }
-}
-
-impl Causes {
-    pub(crate) fn of(
-        trials: &[&Trial],
-        Scheduled { cell, padding_ns, .. }: &Scheduled,
-        cpu_us: Option<f64>,
-        tick_ns: Option<u64>,
-    ) -> Self {
-        let usages: Vec<&Usage> = trials.iter().filter_map(|trial| trial.usage.as_ref()).collect();
-        let round_trips = Some(usages.iter().map(|usage| usage.round_trips).sum());
-        let kernel: Counters = usages.iter().map(|usage| &usage.kernel).sum();
-        let own: Counters = usages.iter().map(|usage| &usage.own).sum();
-        let over = |a: Option<u64>, b: Option<u64>| {
-            Some(a? as f64 / b? as f64).filter(|it| it.is_finite())
-        };
-        let each = |count| over(count, round_trips);
-        // The kernel samples the split between user and system; only their sum is exact.
-        let sampled_ns = kernel
-            .count(Counter::UserNs)
-            .zip(kernel.count(Counter::SystemNs))
-            .map(|(user, system)| user + system);
-        let ticks = over(sampled_ns, tick_ns);
-        let sampled_ns = sampled_ns.filter(|_| ticks.is_none_or(|it| it >= TICKS_MIN));
-        // The ticks sampled the padding too, all of it as user time.
-        let of_cpu =
-            |share: f64| cpu_us.map(|us| (share * (us + *padding_ns as f64 / 1e3)).min(us));
-        let system_share = over(kernel.count(Counter::SystemNs), sampled_ns);
-        let system_us = system_share.and_then(of_cpu);
-        let ends =
-            system_share.zip(ticks).map(|(share, ticks)| share_interval(share, ticks).map(of_cpu));
-        let per_connection = |field: fn(Setup) -> u64| {
-            let totals = finite(usages.iter().filter_map(|usage| Some(field(usage.setup?) as f64)));
-            median(&totals).map(|total| total / cell.open_connections() as f64)
-        };
-        let share = |pick: fn(&[u64]) -> Option<&u64>| {
-            let of = |it: &&Usage| {
-                over(pick(&it.worker_receives).copied(), Some(it.worker_receives.iter().sum()))
-            };
-            median(&finite(usages.iter().filter_map(of)))
-        };
-        Self {
-            user_us_per_round_trip: cpu_us.zip(system_us).map(|(all, system)| all - system),
-            system_us_per_round_trip: system_us,
-            system_us_per_round_trip_low: ends.and_then(|it| it[0]),
-            system_us_per_round_trip_high: ends.and_then(|it| it[1]),
-            syscalls_per_round_trip: each(own.count(Counter::Syscalls)),
-            context_switches_per_round_trip: each(kernel.count(Counter::ContextSwitches)),
-            messages_per_wakeup: over(round_trips, own.count(Counter::Wakeups)),
-            cycles_per_round_trip: each(kernel.count(Counter::Cycles)),
-            instructions_per_round_trip: each(kernel.count(Counter::Instructions)),
-            cache_misses_per_round_trip: each(kernel.count(Counter::CacheMisses)),
-            peak_memory_bytes: kernel.count(Counter::ResidentBytesPeak),
-            submissions_per_call: over(
-                own.count(Counter::Submissions),
-                own.count(Counter::Syscalls),
-            ),
-            submission_queue_peak: own.count(Counter::SubmissionQueuePeak),
-            completion_queue_peak: own.count(Counter::CompletionQueuePeak),
-            empty_pools_per_round_trip: each(own.count(Counter::EmptyPools)),
-            rearms_per_round_trip: each(own.count(Counter::Rearms)),
-            accept_queue_drops: kernel.count(Counter::AcceptQueueDrops),
-            from_device: each(
-                kernel
-                    .count(Counter::DeviceReadBytes)
-                    .filter(|_| recipe(cell).from_device_min.is_some()),
-            )
-            .map(|bytes| (bytes / cell.size_bytes as f64).min(1.0)),
-            buffer_pool_hits: over(
-                own.count(Counter::BufferPoolHits),
-                own.count(Counter::BufferPoolHits)
-                    .zip(own.count(Counter::BufferPoolFallbacks))
-                    .map(|(hits, misses)| hits + misses),
-            ),
-            setup_us_per_connection: per_connection(|it| it.wall_ns).map(|ns| ns / 1e3),
-            user_bytes_per_connection: per_connection(|it| it.resident_bytes),
-            kernel_bytes_per_connection: per_connection(|it| it.kernel_bytes),
-            worker_share_min: share(|workers| workers.iter().min()),
-            worker_share_max: share(|workers| workers.iter().max()),
-        }
     }
 }

@@ -7,9 +7,10 @@ use onecore_model::record::{Aged, CLIENT_BUSY_MAX, Outcome, Run, Sampling, Sched
 use onecore_model::stats::{SAMPLES_MIN, Verdict, median};
 use onecore_model::workload::recipe;
 
-use crate::analysis::doubt::Doubt;
-use crate::analysis::evidence::{counts, is_late};
-use crate::analysis::row::{Causes, Speed};
+use super::client_limit::ClientLimit;
+use super::doubt::Doubt;
+use super::evidence::counts;
+use super::figures::{Causes, Speed};
 
 /// A round trip that takes this long, with both sides idle, has waited for a delayed acknowledgement.
 const DELAYED_ACK_US: std::ops::Range<f64> = 30e3..50e3;
@@ -23,12 +24,9 @@ pub struct Series<'a> {
     pub problem: Option<(Verdict, String)>,
     /// Those that bear on every comparison with it.
     pub doubts: BTreeSet<Doubt>,
-    pub client_is_busy: bool,
-    /// It is idle for most of the time, and the server is not.
-    pub client_waits: bool,
-    /// If the client polled, it held the server back in most trials.
-    pub polling_client_limits: bool,
-    pub client_is_late: bool,
+    pub client: ClientLimit,
+    /// It is not built in, so it may pause, warm up and age.
+    pub is_outside: bool,
     pub aged: Option<Aged>,
 }
 
@@ -61,15 +59,15 @@ impl<'a> Series<'a> {
         let undisturbed: Vec<_> = valid.iter().copied().filter(|trial| counts(trial)).collect();
         let disturbed = undisturbed.len() < SAMPLES_MIN.min(valid.len());
         let kept = if disturbed { valid.to_vec() } else { undisturbed };
-        let client_is_late =
-            trials.iter().filter(|trial| is_late(trial)).count() * 2 > trials.len();
+        let (client, is_outside) =
+            (ClientLimit::of(scheduled, trials, &kept), !entry.is_built_in());
         let (speed, causes) =
             (Speed::of(&kept, cell, None), Causes::of(&kept, scheduled, None, None));
         let from_device = recipe(cell).from_device_min.zip(causes.from_device);
         let unsettled = kept.iter().filter(|it| it.warmup.as_ref().is_some_and(|it| it.unsettled));
-        let server_is_busy = speed.server_cores.is_some_and(|it| it > 0.9 * cell.workers as f64);
+
         let is_capacity = run.plan.metric_of(cell) == Metric::Throughput;
-        let limited = kept.iter().filter(|it| it.total().is_limited_by_polling_client(cell));
+
         let held_back =
             kept.iter().filter(|it| it.upstream_busy.is_some_and(|it| it > CLIENT_BUSY_MAX));
         let waited_us = match cell.is_paced() {
@@ -82,9 +80,8 @@ impl<'a> Series<'a> {
             .server_cores
             .zip(speed.client_busy)
             .is_some_and(|(server, client)| server + client < 0.5);
-        let stalls = all_idle
-            && !entry.is_built_in()
-            && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
+        let stalls =
+            all_idle && is_outside && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
         let doubts = [
             (Doubt::Stalls, stalls),
             (Doubt::UpstreamBound, is_capacity && held_back.count() * 2 > kept.len()),
@@ -93,12 +90,10 @@ impl<'a> Series<'a> {
             (Doubt::BackgroundWork, kept.iter().any(|it| it.never_quiet)),
             (Doubt::Saturated, speed.saturated == Some(true)),
             (Doubt::PageCache, from_device.is_some_and(|(least, share)| share < least)),
-            (Doubt::Disturbed, disturbed && !client_is_late),
+            (Doubt::Disturbed, disturbed && !client.is_late),
             (
                 Doubt::NotWarmed,
-                run.format_version == 1
-                    && !entry.is_built_in()
-                    && scheduled.sampling == Sampling::Slices,
+                run.trims_rounds && is_outside && scheduled.sampling == Sampling::Slices,
             ),
         ];
         Self {
@@ -109,10 +104,8 @@ impl<'a> Series<'a> {
                 .into_iter()
                 .filter_map(|(doubt, holds)| holds.then_some(doubt))
                 .collect(),
-            client_is_busy: speed.client_busy.is_some_and(|busy| busy > CLIENT_BUSY_MAX),
-            client_waits: server_is_busy && speed.client_busy.is_some_and(|busy| busy < 0.5),
-            polling_client_limits: 2 * limited.count() > kept.len(),
-            client_is_late,
+            client,
+            is_outside,
             aged: server(checked).and_then(|it| it.aged),
             kept,
         }

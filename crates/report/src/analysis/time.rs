@@ -4,25 +4,12 @@ use onecore_model::host::Host;
 use onecore_model::plan::Metric;
 use onecore_model::record::{Trial, Usage};
 use onecore_model::status::Counter;
-use serde::Serialize;
 
+use super::figures::Time;
 use super::row::Row;
 
 /// The lead that [`call_ns_to_lead`] is for.
 pub const LEAD: f64 = 0.1;
-
-/// In µs. The parts add up to the CPU for a round trip.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Time {
-    /// Entering and leaving the kernel: each system call at the cost of an empty one.
-    pub calls: f64,
-    /// Waking threads and switching between them, with warm caches.
-    pub switches: f64,
-    /// User time, as the timer tick samples it. See [`own_us`].
-    pub own: f64,
-    /// The rest, which on a socket is mostly TCP.
-    pub kernel: f64,
-}
 
 impl Time {
     /// Only our own servers count their calls.

@@ -3,7 +3,6 @@
 use super::ratio_map::tile;
 use super::{Axis, Chart, Mark, Panel, Topic};
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
 use crate::render::summary;
 use crate::show;
 
@@ -22,10 +21,10 @@ pub fn chart(report: &Report) -> Vec<Chart> {
     {
         return Vec::new();
     }
-    let (spec, mut marks, mut shown) = (Spec::of(cells[0][0]), Vec::new(), Vec::new());
+    let (mut marks, mut shown) = (Vec::new(), Vec::new());
     for (y, rows) in (0..).map(f64::from).zip(&cells) {
         let find = |server: &str| rows.iter().copied().find(|row| row.server == server);
-        let figure = find(&report.baseline).and_then(|row| spec.shown(row));
+        let figure = find(&report.baseline).and_then(|row| row.shown());
         marks.push(Mark::Label((-0.9, y), figure.unwrap_or("-".into())));
         for (x, row) in (0..).map(f64::from).zip(contenders.iter().filter_map(|it| find(it))) {
             marks.extend(tile(row, (x, y)));

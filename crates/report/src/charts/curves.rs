@@ -9,7 +9,6 @@ use onecore_model::units::show_size;
 use onecore_model::workload::axes;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic};
-use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
 use crate::show;
@@ -167,7 +166,7 @@ fn curve(report: &Report, rows: &[&Row], axis: &axes::Axis, figure: &Figure) -> 
     let first = rows[0];
     let (y, mut marks) = match figure.id {
         "ratio" => (
-            Axis::changes(&format!("change in {}, %", Spec::of(first).title), &ys),
+            Axis::changes(&format!("change in {}, %", first.spec().title), &ys),
             vec![Mark::Stroke((-0.5, 0.0), (xs.len() as f64, 0.0), Colour::INK)],
         ),
         _ => (Axis::amounts(figure.unit, &ys), Vec::new()),

@@ -8,6 +8,7 @@ mod capacity;
 mod cost;
 mod curves;
 mod draw;
+mod gate;
 mod overview;
 mod ranks;
 mod ratio_map;
@@ -28,6 +29,7 @@ const PANELS_MAX: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Topic {
     Overview,
+    Soak,
     Time,
     Map,
     Cpu,
@@ -116,7 +118,9 @@ fn cell_title(row: &Row) -> String {
 }
 
 pub fn all(report: &Report) -> Vec<Chart> {
-    let makers: [fn(&Report) -> Vec<Chart>; 12] = [
+    let makers: [fn(&Report) -> Vec<Chart>; 14] = [
+        gate::limit,
+        gate::soak,
         capacity::chart,
         overview::chart,
         time::chart,
@@ -144,8 +148,9 @@ pub fn all(report: &Report) -> Vec<Chart> {
         }
     }
     charts.retain(|chart| !chart.panels.is_empty());
-    let first =
-        ["headroom", "capacity"].iter().find_map(|id| charts.iter().position(|it| it.id == *id));
+    let first = ["gate", "headroom", "capacity"]
+        .iter()
+        .find_map(|id| charts.iter().position(|it| it.id == *id));
     if let Some(at) = first {
         charts
             .iter_mut()
@@ -153,8 +158,11 @@ pub fn all(report: &Report) -> Vec<Chart> {
             .for_each(|it| it.topic = Topic::Other);
         charts[at].topic = Topic::Overview;
         // It would only say the same again.
-        let is_repeat = |it: &&mut Chart| it.id.starts_with("map-") && it.topic == Topic::Map;
-        let has_table = charts[at].id == "capacity";
+        let is_repeat = |it: &&mut Chart| {
+            (it.id.starts_with("map-") || (it.id == "gains" && report.gate.is_some()))
+                && it.topic == Topic::Map
+        };
+        let has_table = charts[at].id != "headroom";
         charts
             .iter_mut()
             .filter(|it| has_table && is_repeat(it))

@@ -6,7 +6,6 @@ use onecore_model::units::{grouped, show_size};
 
 use super::{Axis, Chart, Colour, Mark, Panel, Topic, draw, servers};
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::render::summary;
 use crate::show;
@@ -23,7 +22,7 @@ fn is_doubtful(row: &Row) -> bool {
 }
 
 fn label(row: &Row) -> String {
-    let shown = Spec::of(row).shown(row).filter(|_| !row.has_problem());
+    let shown = row.shown().filter(|_| !row.has_problem());
     let Some(shown) = shown else { return summary::mark(row) };
     let shown = if is_lower_bound(row) { format!("≥ {shown}") } else { shown };
     match row.verdict {
@@ -35,7 +34,7 @@ fn label(row: &Row) -> String {
 pub fn chart(report: &Report) -> Vec<Chart> {
     let cell = report.typical_cell();
     let Some(first) = cell.first() else { return Vec::new() };
-    let spec = Spec::of(first);
+    let spec = first.spec();
     let mut rows: Vec<_> = cell.iter().filter(|row| row.server != CONTROL).collect();
     let count = rows.len();
     if count > BARS_MAX {

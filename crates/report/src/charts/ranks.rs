@@ -6,7 +6,6 @@ use onecore_model::stats::Verdict;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, cell_title, servers};
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::show;
 
@@ -37,7 +36,7 @@ pub fn ratios(report: &Report) -> Vec<Chart> {
             let hollow = !matches!(row.verdict, Verdict::Better | Verdict::Worse);
             marks.push(Mark::Dot { at: (change, y), style, hollow, small: false });
         }
-        let x = Axis::changes(&format!("change in {}, %", Spec::of(&cell[0]).title), &xs);
+        let x = Axis::changes(&format!("change in {}, %", cell[0].spec().title), &xs);
         Panel { title: cell_title(&cell[0]), x, y: servers(&rows), marks }
     };
     let caption = "Bars are 99% intervals. Only filled marks are confident differences. A control is a second copy of the baseline.";

@@ -4,7 +4,7 @@ use onecore_model::plan::CONTROL;
 
 use super::{Axis, Chart, Colour, Mark, Panel, Style, Topic, cell_title, draw, servers};
 use crate::analysis::Report;
-use crate::analysis::time::Time;
+use crate::analysis::figures::Time;
 use crate::show;
 
 /// In the order of [`Time::parts`].

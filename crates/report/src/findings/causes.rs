@@ -6,14 +6,15 @@ use onecore_model::stats::Verdict;
 use super::Finding;
 use super::comparison::{self, Advice};
 use crate::analysis::Report;
-use crate::analysis::time::Time;
+use crate::analysis::figures::Time;
 
 /// A server's time is put down to switching if that alone takes this much more of it.
 const SWITCHES_SHARE_MIN: f64 = 0.05;
 
 pub fn all(report: &Report) -> Vec<Finding<'_>> {
     let cell = report.typical_cell();
-    let baseline = cell.iter().find(|row| row.verdict == Verdict::Baseline);
+    let baseline =
+        cell.iter().find(|row| row.verdict == Verdict::Baseline && report.gate.is_none());
     let Some((baseline, theirs)) = baseline.and_then(|row| Some((row, Time::shown(row)?))) else {
         return Vec::new();
     };
@@ -31,7 +32,12 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
         matters.then_some(Finding::Switches { row, own, theirs })
     });
     let lead = (!batching.is_empty()).then_some(Finding::CallCostToLead(batching));
-    [Some(Finding::TimeOf(baseline, theirs)), lead, switching].into_iter().flatten().collect()
+    // A baseline that batches already has nothing to say of what batching saves.
+    let has_calls = baseline.causes.syscalls_per_round_trip.is_some_and(|it| it > 1.0);
+    [has_calls.then_some(Finding::TimeOf(baseline, theirs)), lead, switching]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Where plain io_uring is ahead at saturation, a reader must learn that it has another cost below it.

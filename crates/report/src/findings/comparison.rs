@@ -28,7 +28,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn spec(&self) -> Spec {
-        Spec::of(self.rows[0])
+        self.rows[0].spec()
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
@@ -74,13 +74,7 @@ impl<'a> Comparison<'a> {
 pub fn of<'a>(report: &Report, table: &[&'a Row]) -> Vec<Comparison<'a>> {
     let compared =
         table.iter().copied().filter(|row| report.is_contender(row) && !row.has_problem());
-    let comparison = |rows: Vec<&'a Row>| {
-        let mut entries = report.run.plan.servers.iter();
-        Comparison {
-            is_own: entries.any(|it| it.name == rows[0].server && !it.is_built_in()),
-            rows,
-        }
-    };
+    let comparison = |rows: Vec<&'a Row>| Comparison { is_own: rows[0].is_outside, rows };
     let mut all =
         Vec::from_iter(group_by(compared, |row| row.server.clone()).into_iter().map(comparison));
     all.sort_by(|a, b| b.lead().total_cmp(&a.lead()));
@@ -114,6 +108,7 @@ pub fn choice<'a>(all: &[Comparison<'a>]) -> Option<Choice<'a>> {
         all.iter().cloned().partition(|it| it.verdicts() > 0);
     let best = named.first()?;
     let wins = named.iter().map(|it| it.clearly(Verdict::Better)).max().unwrap_or(0);
+    let has_gains = named.iter().any(|it| it.count(Verdict::Better) > 0 && it.level().is_none());
     let is_placed =
         |it: &Comparison<'_>| 2 * it.verdicts() >= it.rows.len() || it.level().is_some();
     let advice = if best.lead() > WORTH_A_CHANGE.ln_1p()
@@ -125,7 +120,7 @@ pub fn choice<'a>(all: &[Comparison<'a>]) -> Option<Choice<'a>> {
     } else if 2 * wins >= best.rows.len() {
         Advice::Depends
     } else {
-        Advice::Stay { everywhere: wins == 0 }
+        Advice::Stay { everywhere: wins == 0 && !has_gains }
     };
     // Of too many: the best, the user's own, and the worst.
     while named.len() > NAMED_MAX {

@@ -25,6 +25,9 @@ pub fn headline(report: &Report) -> Finding<'_> {
 
 /// The one or two findings that a reader needs next.
 pub fn lead(report: &Report) -> Vec<Finding<'_>> {
+    if report.gate.is_some() {
+        return [Finding::Request].into_iter().chain(gate::next_step(report)).collect();
+    }
     let answers = report.answers();
     let first = answers
         .first()

@@ -10,12 +10,30 @@ use onecore_model::workload::recipe;
 
 use super::{Finding, with_verdict};
 use crate::analysis::doubt::Doubt;
-use crate::analysis::gate::Decision;
+
 use crate::analysis::row::Row;
 use crate::analysis::{Report, group_by};
 
 pub fn withheld(report: &Report) -> Vec<Finding<'_>> {
-    // What another placement has told needs no excuse.
+    // A gate speaks for itself, and what another placement has told needs no excuse.
+    if report.gate.is_some() {
+        let cautions = [Doubt::Unchecked, Doubt::ControlDiffers].map(|doubt| {
+            (
+                doubt,
+                Vec::from_iter(
+                    report
+                        .rows
+                        .iter()
+                        .filter(|it| report.is_compared(it) && it.doubts.contains(&doubt)),
+                ),
+            )
+        });
+        return cautions
+            .into_iter()
+            .filter(|it| !it.1.is_empty())
+            .map(|(doubt, rows)| Finding::Doubted(doubt, rows))
+            .collect();
+    }
     let mut rows = report.answers().concat();
     rows.retain(|row| report.is_compared(row));
     if rows.is_empty() {
@@ -29,9 +47,7 @@ pub fn withheld(report: &Report) -> Vec<Finding<'_>> {
     let mut found = Vec::from_iter((count > 0).then_some(Finding::ClientBound { count, of }));
 
     let mut noisy = with_verdict(&rows, Verdict::Unclear);
-    // A gate that has decided needs no narrower interval.
-    noisy
-        .retain(|row| !row.is_withheld() && row.gate.is_none_or(|it| it == Decision::Inconclusive));
+    noisy.retain(|row| !row.is_withheld());
     found.extend((!noisy.is_empty()).then_some(Finding::Noisy { rows: noisy, of }));
 
     let mut doubted = BTreeMap::<_, Vec<_>>::new();
@@ -49,7 +65,7 @@ pub fn warnings(report: &Report) -> Vec<Finding<'_>> {
     let mut found = Vec::from_iter(report.unfinished.then_some(Finding::Unfinished));
     found.extend(problems(report));
     found.extend(report.is_attached().then_some(Finding::Attached));
-    found.extend(age_covered(report));
+    found.extend(age_covered(report).filter(|_| report.gate.is_none()));
     found.extend(run.host.irq_time_accounting.then_some(Finding::InterruptsUnbilled));
 
     let serves_files = run.plan.cells.iter().any(|it| recipe(it).needs_document_root());

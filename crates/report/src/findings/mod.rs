@@ -14,7 +14,7 @@ mod words;
 
 use onecore_model::cell::{ClientEngine, Placement};
 use onecore_model::record::{Profile, Server};
-use onecore_model::stats::Verdict;
+use onecore_model::stats::{Decision, Verdict};
 use onecore_model::trace::{NoTrace, Trace};
 
 use self::comparison::{Choice, Comparison};
@@ -22,15 +22,19 @@ use self::service::Remedy;
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
-use crate::analysis::gate::{Decision, Reason};
+use crate::analysis::figures::Time;
+use crate::analysis::gate::outcome::Outcome;
 use crate::analysis::row::Row;
 use crate::analysis::service::NoBound;
-use crate::analysis::time::Time;
 
 /// Only verdicts feed a finding, never bare ratios.
 pub enum Finding<'a> {
-    /// With the comparison that it rests on, if there is any.
-    Gate(Decision, Option<(&'a Row, Reason)>),
+    /// With the outcome that it rests on, if there is any.
+    Gate(Decision, Option<&'a Outcome>),
+    AlsoInGate(&'a Outcome),
+    GateCovers,
+    NextStep(&'a Outcome),
+    Request,
     /// These servers failed in every cell.
     Failed(Vec<&'a str>),
     Stalled(&'a Row),
@@ -165,6 +169,8 @@ pub struct Findings<'a> {
 impl<'a> Findings<'a> {
     pub fn of(report: &'a Report) -> Self {
         let conclusions = gate::others(report)
+            .into_iter()
+            .chain(gate::next_step(report).filter(|_| report.gate() != Some(Decision::Pass)))
             .chain(causes::plain_ring(report))
             .chain(service::all(report))
             .chain(trends::all(report))

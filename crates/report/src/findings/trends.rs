@@ -74,8 +74,10 @@ pub fn client_sleep(report: &Report) -> impl Iterator<Item = Finding<'_>> {
 
 fn highest_rates(report: &Report) -> Vec<Finding<'_>> {
     let mut all: Vec<Capacity> = capacities(report);
-    // Its one rate is chosen to be low, and is not meant to find the highest.
-    all.retain(|it| it.server != CONTROL && !report.run.plan.has_headroom());
+    // The rates of these are not meant to find the highest.
+    all.retain(|it| {
+        it.server != CONTROL && !report.run.plan.has_headroom() && report.gate.is_none()
+    });
     all.chunk_by(|a, b| a.workload == b.workload)
         .map(|it| Finding::HighestRates(it.to_vec()))
         .collect()

@@ -162,7 +162,7 @@ fn side_by_side(lines: &[Vec<Option<&Row>>], baseline: &str) -> Section {
         let first = reference(line);
         let ratios = line.iter().map(|row| row.map(summary::mark));
         let changes = line[1..].iter().map(|row| change(line[0], (*row)?).map(Into::into));
-        let figures = ratios.chain(changes).chain(line.iter().map(|row| spec.shown((*row)?)));
+        let figures = ratios.chain(changes).chain(line.iter().map(|row| (*row)?.shown()));
         let figures = figures.map(|figure| figure.unwrap_or("-".into()));
         [first.cell.as_planned().to_string(), first.server].into_iter().chain(figures).collect()
     };

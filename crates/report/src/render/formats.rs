@@ -94,6 +94,7 @@ impl Report {
         json!({
             "headline": Findings::of(self).headline(),
             "gate": self.gate(),
+            "checks": self.gate.as_ref().map(|it| it.checks()),
             "answer": self.sentences(ANSWER),
             "notes": self.sentences(NOTES),
             "finished": !self.unfinished,

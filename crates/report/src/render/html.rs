@@ -35,7 +35,13 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
     // A problem may be long, and the first screen of a phone is small.
     let lead =
         Vec::from_iter(findings.sentences(&[Role::Lead]).iter().map(|it| shortened(it, 200)));
+    let checks = report.gate.as_ref().map(|_| sections::checks(report));
     let shown = [
+        (
+            "The checks",
+            checks.map_or(String::new(), |it| paragraph("quiet", &it.caption) + &it.table.html()),
+        ),
+        ("Pauses and memory", on(Topic::Soak)?),
         ("Why", on(Topic::Time)? + &said(&[Role::Cause])),
         ("What it comes to", said(&[Role::Conclusion])),
         ("Workload by workload", on(Topic::Map)?),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use onecore_model::cell::{Arrivals, Cell, ClientEngine, Placement};
 use onecore_model::plan::{CONTROL, Entry, placeholders};
-use onecore_model::private::HIDDEN;
 use onecore_model::record::{Run, Scheduled};
+use onecore_model::stored::HIDDEN;
 use onecore_model::units::show_duration;
 use onecore_model::workload::{axes, recipe};
 
@@ -16,7 +16,7 @@ pub fn whole_run(run: &Run) -> String {
     let typed = shell_words::join(["onecore"].into_iter().chain(words));
     let has_values = run.plan.servers.iter().any(|it| !it.env.is_empty())
         || run.plan.mix.iter().any(|it| it.headers().next().is_some());
-    let stored = match run.plan.is_whole() {
+    let stored = match !run.plan.is_partial {
         true => {
             "# By the stored plan and seed, in the run's folder:\nonecore sweep --plan run.json"
         }
@@ -40,7 +40,7 @@ pub fn by_hand(run: &Run, scheduled: &Scheduled) -> String {
         let engines = run.plan.servers.iter().filter(|entry| entry.name != CONTROL);
         return engines.map(|entry| server(entry, scheduled)).collect::<Vec<_>>().join("\n");
     };
-    if !run.plan.is_whole() {
+    if run.plan.is_partial {
         let flags = format!("--placements {}{}", cell.placement, axes::client_flags(cell));
         return format!(
             "# The records leave out the commands and requests; --record-commands keeps them.\nonecore sweep {flags}  # and the flags of your servers and requests"

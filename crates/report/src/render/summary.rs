@@ -6,7 +6,6 @@ use onecore_model::stats::Verdict;
 use onecore_model::units::counted;
 
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::findings::{Findings, Role};
 use crate::render::table::{
@@ -54,7 +53,11 @@ fn blocks(
         host += &format!(". Load came over the network, from {}.", counted(others, "other host"));
     }
     let (mut blocks, rows) = (vec![paragraph(&host)], report.answer());
-    if !rows.is_empty() {
+    let checks = super::sections::checks(report);
+    if !checks.table.rows.is_empty() {
+        blocks.push(table((checks.title, checks.table), None));
+    }
+    if !rows.is_empty() && (report.gate.is_none() || report.has_grid()) {
         let legend = legend(report, &rows).map(|text| paragraph(&text));
         blocks.push(table((title(&rows), grid(report, &rows, false)), legend));
     }
@@ -72,7 +75,7 @@ fn blocks(
 }
 
 pub fn title(rows: &[&Row]) -> String {
-    let spec = Spec::of(rows[0]);
+    let spec = rows[0].spec();
     let mut waits = rows.iter().filter_map(|row| row.client_wait);
     let wait = waits.next().filter(|&first| waits.all(|it| it == first));
     let heading = match (rows[0].placement, wait) {
@@ -163,7 +166,7 @@ pub fn grid(report: &Report, rows: &[&Row], with_control: bool) -> Table {
 fn entry(row: &Row) -> (String, String) {
     match row.has_problem() {
         true => (mark(row), String::new()),
-        false => (Spec::of(row).shown(row).unwrap_or("-".into()), mark(row)),
+        false => (row.shown().unwrap_or("-".into()), mark(row)),
     }
 }
 

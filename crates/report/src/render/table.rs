@@ -133,7 +133,7 @@ impl Table {
     pub fn html(&self) -> String {
         let cell = |tag: &str, heading: &Heading, text: &str| {
             let class = match text {
-                "better" | "worse" | "invalid" => format!(" class=\"{text}\""),
+                "better" | "worse" | "invalid" | "pass" | "fail" => format!(" class=\"{text}\""),
                 _ if heading.numeric => " class=\"number\"".into(),
                 _ => String::new(),
             };

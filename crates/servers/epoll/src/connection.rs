@@ -21,28 +21,25 @@ use onecore_linux::buffer::Buffer;
 use onecore_linux::net::{self, stopped_at_urgent_mark};
 use onecore_server_common::{UnsentBytes, Work};
 
-use crate::reply::Replies;
-
 /// Large enough for a 64 KiB message to be a short read, small enough to stay in the L2 cache.
 pub const BUFFER_BYTES: usize = 256 << 10;
 
 /// A turn's budget. A connection that streams without pause then waits for the others.
-const READS_PER_TURN: usize = 4;
+pub const READS_PER_TURN: usize = 4;
 
-/// What all the connections of a loop use in turn.
-pub struct Shared {
-    buffer: Buffer,
+/// What all the connections of a loop add to.
+pub struct Totals {
     pub work: Work,
-    pub all_unsent: UnsentBytes,
+    pub unsent: UnsentBytes,
     pub reads: u64,
     pub writes: u64,
 }
 
-impl Shared {
-    pub fn new(work: Work) -> io::Result<Self> {
-        let buffer = Buffer::new(BUFFER_BYTES)?;
-        let all_unsent = UnsentBytes::default();
-        Ok(Self { buffer, work, all_unsent, reads: 0, writes: 0 })
+impl Totals {
+    /// How much one read may take.
+    pub fn room(&self) -> usize {
+        let is_over_limit = self.unsent.bytes() > UnsentBytes::TOTAL_BYTES;
+        if is_over_limit { UnsentBytes::SMALL_READ_BYTES } else { BUFFER_BYTES }
     }
 }
 
@@ -84,106 +81,96 @@ impl Connection {
         self.readable |= event.is_readable() || self.reads_until_eagain;
     }
 
-    pub fn take_turn(
-        &mut self,
-        key: usize,
-        shared: &mut Shared,
-        replies: &mut impl Replies,
-    ) -> Turn {
-        match self.echo(key, shared, replies) {
-            Ok(turn) => turn,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Turn::Waiting,
-            Err(_) => {
-                self.drop_unsent(shared);
-                Turn::Closed
-            }
-        }
-    }
-
-    fn echo(
-        &mut self,
-        key: usize,
-        shared: &mut Shared,
-        replies: &mut impl Replies,
-    ) -> io::Result<Turn> {
-        self.send_unsent(shared)?;
+    /// `WouldBlock`, which is `EAGAIN`, ends the turn like [`Turn::Waiting`].
+    #[inline]
+    pub fn echo(&mut self, buffer: &mut Buffer, totals: &mut Totals) -> io::Result<Turn> {
+        self.send_unsent(totals)?;
         for _ in 0..READS_PER_TURN {
-            if !self.readable || self.unsent.is_some() {
+            if !self.can_read() {
                 return Ok(Turn::Waiting);
             }
-            let over_limit = shared.all_unsent.bytes() > UnsentBytes::TOTAL_BYTES;
-            let room = if over_limit { UnsentBytes::SMALL_READ_BYTES } else { BUFFER_BYTES };
-            self.readable = false;
-            if !self.reads_until_eagain
-                && let Some(rest) = replies.forward(key, &self.stream, room, shared)?
-            {
-                // A pipe can be full before `room` is, so this proves nothing drained.
-                self.readable = true;
-                if !rest.is_empty() {
-                    shared.writes += 1;
-                    self.write_back(&rest, &mut shared.all_unsent)?;
-                }
-                continue;
-            }
-            shared.reads += 1;
-            // recv(2). `WouldBlock` is EAGAIN.
-            let bytes = match shared.buffer.receive(&self.stream, room) {
-                Err(error)
-                    if self.reads_until_eagain && stopped_at_urgent_mark(&self.stream, &error) =>
-                {
-                    self.readable = true;
-                    continue;
-                }
-                other => other?,
-            };
-            if bytes.is_empty() {
-                return Ok(Turn::Closed);
-            }
-            self.readable = bytes.len() == room || self.reads_until_eagain;
-            shared.work.charge(bytes.len());
-            replies.note_read(key, bytes.len());
-            if !self.readable && replies.put_off(key) {
-                self.keep(bytes, &mut shared.all_unsent);
-                return Ok(Turn::Waiting);
-            }
-            shared.writes += 1;
-            self.write_back(bytes, &mut shared.all_unsent)?;
+            let Some(bytes) = self.read(buffer, totals)? else { return Ok(Turn::Closed) };
+            self.write_back(bytes, totals)?;
         }
         Ok(Turn::Unfinished)
     }
 
+    pub fn can_read(&self) -> bool {
+        self.readable && self.unsent.is_none()
+    }
+
+    /// `None` at the end of the stream. At an urgent mark there are no bytes, and more to come.
+    #[inline]
+    pub fn read<'a>(
+        &mut self,
+        buffer: &'a mut Buffer,
+        totals: &mut Totals,
+    ) -> io::Result<Option<&'a [u8]>> {
+        let room = totals.room();
+        self.readable = false;
+        totals.reads += 1;
+        // recv(2).
+        let bytes = match buffer.receive(&self.stream, room) {
+            Ok([]) => return Ok(None),
+            Err(error)
+                if self.reads_until_eagain && stopped_at_urgent_mark(&self.stream, &error) =>
+            {
+                &[]
+            }
+            other => other?,
+        };
+        self.readable = bytes.len() == room || self.reads_until_eagain;
+        totals.work.charge(bytes.len());
+        Ok(Some(bytes))
+    }
+
+    /// The socket, for a caller that takes its bytes in another way, unless something other than
+    /// plain data may be queued.
+    pub fn plain_stream(&self) -> Option<&TcpStream> {
+        (!self.reads_until_eagain).then_some(&self.stream)
+    }
+
+    pub fn note_drained(&mut self) {
+        self.readable = false;
+    }
+
     /// A short write proves the socket full, so an edge will come when it has room.
     #[inline]
-    fn write_back(&mut self, bytes: &[u8], all_unsent: &mut UnsentBytes) -> io::Result<()> {
+    pub fn write_back(&mut self, bytes: &[u8], totals: &mut Totals) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        totals.writes += 1;
         // send(2) with MSG_NOSIGNAL. It is inlined, since returns are mispredicted after a system call.
         let sent = match net::send(&self.stream, bytes, false) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             other => other?,
         };
         if sent < bytes.len() {
-            self.keep(&bytes[sent..], all_unsent);
+            self.keep(&bytes[sent..], totals);
         }
         Ok(())
     }
 
-    fn keep(&mut self, bytes: &[u8], all_unsent: &mut UnsentBytes) {
-        all_unsent.add(bytes.len());
+    pub fn keep(&mut self, bytes: &[u8], totals: &mut Totals) {
+        totals.unsent.add(bytes.len());
         self.unsent = Some(Box::new(Unsent { bytes: bytes.into(), sent_bytes: 0 }));
     }
 
-    fn send_unsent(&mut self, shared: &mut Shared) -> io::Result<()> {
+    #[inline]
+    pub fn send_unsent(&mut self, totals: &mut Totals) -> io::Result<()> {
         if let Some(unsent) = &mut self.unsent {
-            shared.writes += 1;
+            totals.writes += 1;
             unsent.sent_bytes +=
                 net::send(&self.stream, &unsent.bytes[unsent.sent_bytes..], false)?;
             if unsent.sent_bytes == unsent.bytes.len() {
-                self.drop_unsent(shared);
+                self.drop_unsent(totals);
             }
         }
         Ok(())
     }
 
-    fn drop_unsent(&mut self, shared: &mut Shared) {
-        shared.all_unsent.remove(self.unsent.take().map_or(0, |unsent| unsent.bytes.len()));
+    pub fn drop_unsent(&mut self, totals: &mut Totals) {
+        totals.unsent.remove(self.unsent.take().map_or(0, |unsent| unsent.bytes.len()));
     }
 }

@@ -4,7 +4,7 @@
 
 mod batch;
 mod connection;
-mod reply;
+
 mod server;
 mod splice;
 
@@ -52,17 +52,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     } else if args.batch_replies {
         serve(&args, settings, || Ok(batch::Batched::default()))
     } else {
-        serve(&args, settings, || Ok(reply::AtOnce))
+        serve(&args, settings, || Ok(server::Plain))
     }
 }
 
-fn serve<R: reply::Replies>(
+fn serve<V: server::Variant>(
     args: &Args,
     settings: Settings,
-    replies: fn() -> anyhow::Result<R>,
+    variant: fn() -> anyhow::Result<V>,
 ) -> anyhow::Result<()> {
     onecore_server_common::run(&args.server, settings, |worker| {
-        let shared = connection::Shared::new(args.work.meter())?;
-        Ok(server::Server::new(worker, shared, replies()?, args.spin)?)
+        Ok(server::Server::new(worker, args.work.meter(), variant()?, args.spin)?)
     })
 }

@@ -13,28 +13,55 @@ use std::time::{Duration, Instant};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
+use onecore_linux::buffer::Buffer;
 use onecore_linux::net::ACCEPT_RETRY_DELAY;
 use onecore_model::status::{Counter, Counters};
-use onecore_server_common::{Control, EventLoop, Worker};
+use onecore_server_common::{Control, EventLoop, UnsentBytes, Work, Worker};
 use slab::Slab;
 
-use crate::connection::{Connection, Shared, Turn};
-use crate::reply::Replies;
+use crate::connection::{BUFFER_BYTES, Connection, Totals, Turn};
 
 const LISTENER: Token = Token(usize::MAX);
 const CONTROL: Token = Token(usize::MAX - 1);
 const EVENTS_PER_WAIT: usize = 1024;
 const ACCEPTS_PER_TURN: usize = 256;
 
-pub struct Server<R> {
+/// What a connection's turn is. Each variant is compiled into a loop of its own, so the plain one
+/// pays nothing for the others.
+pub trait Variant {
+    #[inline]
+    fn echo(
+        &mut self,
+        _key: usize,
+        connection: &mut Connection,
+        buffer: &mut Buffer,
+        totals: &mut Totals,
+    ) -> io::Result<Turn> {
+        connection.echo(buffer, totals)
+    }
+
+    /// The next connection that wants another turn before the loop waits.
+    #[inline]
+    fn next_due(&mut self) -> Option<usize> {
+        None
+    }
+}
+
+pub struct Plain;
+
+impl Variant for Plain {}
+
+pub struct Server<V> {
     poll: Poll,
     listener: TcpListener,
     control: Control,
     connections: Slab<Connection>,
-    shared: Shared,
+    /// All the connections use it in turn.
+    buffer: Buffer,
+    totals: Totals,
     /// Connections whose budget ran out.
     unfinished: Vec<usize>,
-    replies: R,
+    variant: V,
     /// When to call `accept` again without waiting for an edge.
     accept_at: Option<Instant>,
     spin: bool,
@@ -44,8 +71,8 @@ pub struct Server<R> {
     other_calls: u64,
 }
 
-impl<R> Server<R> {
-    pub fn new(worker: Worker, shared: Shared, replies: R, spin: bool) -> io::Result<Self> {
+impl<V> Server<V> {
+    pub fn new(worker: Worker, work: Work, variant: V, spin: bool) -> io::Result<Self> {
         let Worker { listener, control, .. } = worker;
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener);
@@ -60,9 +87,10 @@ impl<R> Server<R> {
             listener,
             control,
             connections: Slab::new(),
-            shared,
+            buffer: Buffer::new(BUFFER_BYTES)?,
+            totals: Totals { work, unsent: UnsentBytes::default(), reads: 0, writes: 0 },
             unfinished: Vec::new(),
-            replies,
+            variant,
             accept_at: None,
             spin,
             accepted: 0,
@@ -72,7 +100,7 @@ impl<R> Server<R> {
     }
 }
 
-impl<R: Replies> EventLoop for Server<R> {
+impl<V: Variant> EventLoop for Server<V> {
     fn run(mut self) -> anyhow::Result<Counters> {
         let mut events = Events::with_capacity(EVENTS_PER_WAIT);
         let mut resumed = Vec::new();
@@ -105,7 +133,7 @@ impl<R: Replies> EventLoop for Server<R> {
                 self.connections[key].listed = false;
                 self.serve(key);
             }
-            while let Some(key) = self.replies.next_due() {
+            while let Some(key) = self.variant.next_due() {
                 self.serve(key);
             }
             if self.accept_at.is_some_and(|at| at <= Instant::now()) {
@@ -115,7 +143,7 @@ impl<R: Replies> EventLoop for Server<R> {
     }
 }
 
-impl<R: Replies> Server<R> {
+impl<V: Variant> Server<V> {
     fn timeout(&self) -> Option<Duration> {
         if self.spin || !self.unfinished.is_empty() {
             return Some(Duration::ZERO);
@@ -125,14 +153,15 @@ impl<R: Replies> Server<R> {
 
     fn serve(&mut self, key: usize) {
         let connection = &mut self.connections[key];
-        match connection.take_turn(key, &mut self.shared, &mut self.replies) {
-            Turn::Waiting => {}
-            Turn::Unfinished => {
+        match self.variant.echo(key, connection, &mut self.buffer, &mut self.totals) {
+            Ok(Turn::Waiting) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(Turn::Unfinished) => {
                 connection.listed = true;
                 self.unfinished.push(key);
             }
-
-            Turn::Closed => {
+            Ok(Turn::Closed) | Err(_) => {
+                connection.drop_unsent(&mut self.totals);
                 // close(2), which also takes the socket out of the epoll set.
                 self.connections.remove(key);
                 self.other_calls += 1;
@@ -170,7 +199,7 @@ impl<R: Replies> Server<R> {
     }
 
     fn counters(&self) -> Counters {
-        let Shared { reads, writes, ref all_unsent, .. } = self.shared;
+        let Totals { reads, writes, ref unsent, .. } = self.totals;
         Counters::of([
             (Counter::Accepted, self.accepted),
             (Counter::Receives, reads),
@@ -178,6 +207,6 @@ impl<R: Replies> Server<R> {
             (Counter::Wakeups, self.waits),
             (Counter::Syscalls, reads + writes + self.waits + self.other_calls),
         ])
-        .and([all_unsent.counter()])
+        .and([unsent.counter()])
     }
 }

@@ -7,10 +7,11 @@ use std::io::{self, ErrorKind};
 
 use anyhow::Context;
 use mio::net::TcpStream;
+use onecore_linux::buffer::Buffer;
 use onecore_linux::pipe::Pipe;
 
-use crate::connection::{BUFFER_BYTES, Shared};
-use crate::reply::Replies;
+use crate::connection::{BUFFER_BYTES, Connection, READS_PER_TURN, Totals, Turn};
+use crate::server::Variant;
 
 /// Below this, two copies cost less than the pipe and the further read that sees `EAGAIN`.
 const LARGE_BYTES: usize = 16 << 10;
@@ -32,9 +33,6 @@ impl Spliced {
         )?;
         Ok(Self { pipe, splices_left: Vec::new() })
     }
-}
-
-impl Replies for Spliced {
     #[inline]
     fn note_read(&mut self, key: usize, bytes: usize) {
         if bytes >= LARGE_BYTES {
@@ -45,30 +43,61 @@ impl Replies for Spliced {
         }
     }
 
+    /// Echoes bytes without reading them, and returns those that the socket did not take. `None`
+    /// leaves them to an ordinary read.
     #[inline]
     fn forward(
         &mut self,
         key: usize,
         stream: &TcpStream,
-        room: usize,
-        shared: &mut Shared,
+        totals: &mut Totals,
     ) -> io::Result<Option<Vec<u8>>> {
         if self.splices_left.get(key).is_none_or(|&left| left == 0) {
             return Ok(None);
         }
-        shared.reads += 1;
-        let bytes = match self.pipe.fill_from(stream, room) {
+        totals.reads += 1;
+        let bytes = match self.pipe.fill_from(stream, totals.room()) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
             // 0 is also the answer at an urgent mark, so only a read can tell that the stream has ended.
             Ok(0) | Err(_) => return Ok(None),
             Ok(bytes) => bytes,
         };
         self.note_read(key, bytes);
-        shared.work.charge(bytes);
-        shared.writes += 1;
+        totals.work.charge(bytes);
+        totals.writes += 1;
         // Whatever stopped this, the write of the rest meets it too.
         let sent = self.pipe.send_to(stream, bytes).unwrap_or(0);
-        shared.reads += u64::from(sent < bytes);
+        totals.reads += u64::from(sent < bytes);
         Ok(Some(self.pipe.take(bytes - sent)))
+    }
+}
+
+impl Variant for Spliced {
+    #[inline]
+    fn echo(
+        &mut self,
+        key: usize,
+        connection: &mut Connection,
+        buffer: &mut Buffer,
+        totals: &mut Totals,
+    ) -> io::Result<Turn> {
+        connection.send_unsent(totals)?;
+        for _ in 0..READS_PER_TURN {
+            if !connection.can_read() {
+                return Ok(Turn::Waiting);
+            }
+            // A pipe can be full before the socket is drained, so only `EAGAIN` proves that.
+            let forwarded = connection
+                .plain_stream()
+                .map_or(Ok(None), |stream| self.forward(key, stream, totals));
+            if let Some(rest) = forwarded.inspect_err(|_| connection.note_drained())? {
+                connection.write_back(&rest, totals)?;
+                continue;
+            }
+            let Some(bytes) = connection.read(buffer, totals)? else { return Ok(Turn::Closed) };
+            self.note_read(key, bytes.len());
+            connection.write_back(bytes, totals)?;
+        }
+        Ok(Turn::Unfinished)
     }
 }

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use onecore_model::host::Host;
+use onecore_model::units::CpuList;
 use onecore_model::workload::Fixture;
 
 use crate::hosts::fixtures::Fixtures;
 use crate::hosts::privacy::Privacy;
+use crate::hosts::stalls::StallWatch;
 
 call! {
     Survey {} -> Host, |_| { Ok(crate::hosts::survey::survey()?) }
@@ -38,6 +40,21 @@ call! {
     Provide { fixture: Fixture } -> (), |agent| {
         let _ = agent.fixtures.path(fixture);
         Ok(())
+    }
+}
+
+call! {
+    /// Begins to watch these CPUs for moments in which the host stands still, in place of any others.
+    WatchStalls { cpus: Vec<usize> } -> (), |agent| {
+        agent.stall_watch = StallWatch::new(&cpus.into_iter().collect::<CpuList>());
+        Ok(())
+    }
+}
+
+call! {
+    /// The length of the longest since the last such call.
+    TakeStall {} -> u64, |agent| {
+        Ok(agent.stall_watch.iter().flat_map(StallWatch::take).map(|it| it.end - it.start).max().unwrap_or(0))
     }
 }
 

@@ -63,8 +63,9 @@ macro_rules! requests {
 
 requests! {
     Survey, BootId, UringClient, Scratch, Provide, Redact,
-    Describe, Check, Start, Prepare, HasEnded, Stop, PostMortem, Confirm, Interface, Read, Memory,
+    Describe, Check, Spawn, AwaitListening, Prepare, HasEnded, Stop, PostMortem, Confirm, Interface,
+    Read, Memory, CpuOf, Holdings, Move, SetBatch, WatchStalls, TakeStall,
     Freeze, WatchIdle, AwaitQuiet, WatchChildren, LostChildren,
     BeginTrace, AttachTracer, ReadTrace, EndTrace,
-    Connect, Disconnect, BeginSlice, Drive, EndSlice, RunSlice, RunToEnd
+    Connect, Disconnect, BeginSlice, Drive, DriveTogether, EndSlice, RunSlice, RunToEnd
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use onecore_linux::{interrupt, machine};
 use onecore_model::plan::Entry;
-use onecore_model::record;
+use onecore_model::private::Message;
 use onecore_model::status::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::check::{SCENARIOS, Subject};
-use crate::process::{Launch, Reading, Refusal, Server};
+use crate::check;
+use crate::process::{Described, Launch, Reading, Refusal, Server};
 
 /// Longer than a timer tick, by which the clock of a running thread may lag.
 pub const IDLE_STEP: Duration = Duration::from_millis(11);
@@ -27,31 +27,62 @@ pub struct Started {
 }
 
 call! {
-    Describe { entry: Entry } -> Result<record::Server, String>, |_| {
-        Ok(crate::process::describe(&entry).map_err(|it| it.to_string()))
+    Describe { entry: Entry } -> Described, |_| { Ok(crate::process::describe(&entry)) }
+}
+
+call! {
+    /// The short form of `onecore check`, for all these servers at once. Each comes with whether its
+    /// scenarios may run at once too.
+    Check { subjects: Vec<(Launch, bool)>, timeout: Duration } -> Vec<Result<Option<Message>, Refusal>>, |_| {
+        Ok(check::at_once(&subjects, |(launch, overlaps)| check::short(launch, timeout, *overlaps)))
     }
 }
 
 call! {
-    /// The short form of `onecore check`. Its first failure is enough to mark a server.
-    Check { launch: Launch, timeout: Duration } -> Result<Option<String>, Refusal>, |_| {
-        let subject = Subject { launch, timeout, polls: false, short: true };
-        let mut failures = SCENARIOS.iter().filter(|it| it.short).map(|scenario| {
-            let failure = scenario.run(&subject, 5 * timeout)?.failure;
-            Ok(failure.map(|failure| format!("{}: {failure}", scenario.name)))
+    Spawn { id: usize, launch: Launch } -> Result<(), Refusal>, |agent| {
+        // One that has yet to listen has been promised its port.
+        let taken = Vec::from_iter(agent.servers.values().map(|it| it.address.port()));
+        let server = agent.fixtures.provide(launch).and_then(|it| Server::spawn(&it, &taken));
+        Ok(server.map(|server| drop(agent.servers.insert(id, server))))
+    }
+}
+
+call! {
+    AwaitListening { id: usize, launch: Launch } -> Result<Started, Refusal>, |agent| {
+        let server = agent.server(id)?;
+        let started = server.await_listening(&launch).map(|()| {
+            Started { address: server.address, settings: server.settings.clone(), may_be_forwarded: server.may_be_forwarded }
         });
-        Ok(failures.find_map(Result::transpose).transpose())
+        Ok(started.inspect_err(|_| drop(agent.servers.remove(&id))))
     }
 }
 
 call! {
-    Start { id: usize, launch: Launch } -> Result<Started, Refusal>, |agent| {
-        let server = agent.fixtures.provide(launch).and_then(|it| Server::start(&it));
-        Ok(server.map(|server| {
-            let started = Started { address: server.address, settings: server.settings.clone(), may_be_forwarded: server.may_be_forwarded };
-            agent.servers.insert(id, server);
-            started
-        }))
+    /// Moves a server and its client to one CPU, or with `None` back to their own.
+    Move { id: usize, cpu: Option<usize> } -> Result<(), Message>, |agent| {
+        agent.client(id)?.move_to(cpu);
+        Ok(agent.server(id)?.move_to(cpu))
+    }
+}
+
+call! {
+    SetBatch { id: usize, is_batch: bool } -> (), |agent| {
+        agent.server(id)?.set_batch(is_batch);
+        Ok(())
+    }
+}
+
+call! {
+    CpuOf { ids: Vec<usize> } -> Vec<u64>, |agent| {
+        ids.into_iter().map(|id| Ok(agent.server(id)?.cpu_time().server_ns)).collect()
+    }
+}
+
+call! {
+    /// The server's resident bytes, and its open descriptors.
+    Holdings { id: usize } -> (u64, u64), |agent| {
+        let server = agent.server(id)?;
+        Ok((server.resident_bytes(), server.descriptors() as u64))
     }
 }
 
@@ -77,14 +108,14 @@ call! {
 
 call! {
     /// A server that never started has nothing to tell.
-    PostMortem { id: usize } -> Option<String>, |agent| {
+    PostMortem { id: usize } -> Option<Message>, |agent| {
         Ok(agent.servers.get_mut(&id).and_then(Server::post_mortem))
     }
 }
 
 call! {
     /// Checks the server's affinity and its interface, with `connections` open.
-    Confirm { id: usize, connections: u64 } -> Result<(), String>, |agent| {
+    Confirm { id: usize, connections: u64 } -> Result<(), Message>, |agent| {
         Ok(agent.server(id)?.confirm(connections))
     }
 }
@@ -146,15 +177,18 @@ call! {
 }
 
 call! {
-    /// The server's CPU in each of so many [`IDLE_STEP`]s.
-    WatchIdle { id: usize, steps: usize } -> Vec<u64>, |agent| {
-        let mut before_ns = agent.server(id)?.cpu_time().server_ns;
-        let step = |_| {
+    /// Each server's CPU in each of so many [`IDLE_STEP`]s.
+    WatchIdle { ids: Vec<usize>, steps: usize } -> Vec<Vec<u64>>, |agent| {
+        let mut before = CpuOf { ids: ids.clone() }.execute(agent)?;
+        let mut used = vec![Vec::new(); ids.len()];
+        for _ in (0..steps).take_while(|_| !interrupt::requested()) {
             sleep(IDLE_STEP);
-            let now_ns = agent.server(id)?.cpu_time().server_ns;
-            Ok(now_ns.saturating_sub(std::mem::replace(&mut before_ns, now_ns)))
-        };
-        (0..steps).take_while(|_| !interrupt::requested()).map(step).collect()
+            let now = CpuOf { ids: ids.clone() }.execute(agent)?;
+            for ((used, now_ns), before_ns) in used.iter_mut().zip(now).zip(&mut before) {
+                used.push(now_ns.saturating_sub(std::mem::replace(before_ns, now_ns)));
+            }
+        }
+        Ok(used)
     }
 }
 

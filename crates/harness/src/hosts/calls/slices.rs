@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use onecore_client::{Options, Outcome, Phase};
+use anyhow::Context;
+use onecore_client::{Client, Options, Outcome, Phase};
 use onecore_linux::process;
+use onecore_model::private::Message;
 use onecore_model::record::{Slice, Stalls};
 use onecore_model::workload::{Exchange, Fixture};
 use serde::{Deserialize, Serialize};
@@ -62,7 +64,7 @@ impl Measured {
             client_cpu_ns: cpu_ns,
             client_busy_ns: busy_ns,
             p50_ns: latency.as_ref().map_or(0, |it| it.value_at_quantile(0.5)),
-            released_ns: 0,
+            seen_ns: 0,
             steady_ns: match self.outcome.steady_per_second {
                 0.0 => 0,
                 rate => (round_trips as f64 * 1e9 / rate) as u64,
@@ -82,7 +84,7 @@ pub struct Ended {
 
 call! {
     /// The reply's error is a list of problems.
-    Connect { id: usize, options: Options, exchange: Exchange } -> Result<(), Vec<String>>, |agent| {
+    Connect { id: usize, options: Options, exchange: Exchange } -> Result<(), Vec<Message>>, |agent| {
         let client = onecore_client::connect(&options, &exchange);
         Ok(client.map(|client| drop(agent.clients.insert(id, client))))
     }
@@ -110,6 +112,13 @@ call! {
 
 call! {
     Drive { id: usize, phase: Phase } -> Outcome, |agent| { Ok(agent.client(id)?.run(phase)) }
+}
+
+call! {
+    DriveTogether { phases: Vec<(usize, Phase)> } -> Vec<Outcome>, |agent| {
+        let all = phases.iter().map(|(id, phase)| Some((agent.clients.get(id)?, *phase)));
+        Ok(Client::run_together(all.collect::<Option<Vec<_>>>().context("no such client")?))
+    }
 }
 
 call! {

@@ -10,6 +10,7 @@ use onecore_harness::process::Launch;
 use onecore_linux::{cpu, interrupt};
 use onecore_model::exit;
 use onecore_model::plan::Entry;
+use onecore_model::private::{Message, Secrets};
 use onecore_model::units::{self, CpuList};
 use serde_json::json;
 
@@ -76,9 +77,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             return Err(exit::interrupted("the check did not finish"));
         }
         let finding = match examined {
-            Err(refusal) if refusal.unsupported => return Err(exit::unsupported(refusal.problem)),
+            Err(refusal) if refusal.unsupported => {
+                return Err(exit::unsupported(reveal(&refusal.problem)));
+            }
             Err(refusal) if findings.is_empty() => {
-                bail!("the server did not start: {}", refusal.problem)
+                bail!("the server did not start: {}", reveal(&refusal.problem))
             }
             Err(refusal) => Finding { failure: Some(refusal.problem), ..Finding::default() },
             Ok(finding) => finding,
@@ -89,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         if !args.json {
             exit::print(explain(scenario, &finding, passed))?;
         }
-        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure, "remarks": finding.remarks, "hints": finding.hints}));
+        findings.push(json!({"name": scenario.name, "passed": passed, "failure": finding.failure.as_ref().map(reveal), "remarks": finding.remarks, "hints": finding.hints}));
         if finding.failure.is_some() && scenario.name == SCENARIOS[0].name {
             break;
         }
@@ -131,8 +134,8 @@ impl Args {
             shell_words::join(&self.command)
         };
         onecore_harness::plan::set_command(&mut entry, &line).map_err(exit::usage)?;
-        onecore_harness::external::config::read(&mut entry).map_err(exit::usage)?;
-        if !entry.mentions("{port}") && !entry.is_built_in() {
+        onecore_harness::plan::config::read(&mut entry).map_err(exit::usage)?;
+        if entry.chooses_its_port() {
             return Err(exit::usage(
                 "the server is never told its port; put {port} in its command",
             ));
@@ -146,6 +149,11 @@ impl Args {
         let launch = Launch { spare_cpu, start_timeout, ..Launch::new(entry, cpus) };
         Ok(Subject { launch, timeout: self.timeout, polls: self.polls, short: false })
     }
+}
+
+/// Nothing is stored here, and the command has no secrets that we know of.
+fn reveal(message: &Message) -> String {
+    message.reveal(&Secrets::default())
 }
 
 fn explain(scenario: &Scenario, finding: &Finding, passed: bool) -> String {
@@ -163,8 +171,9 @@ fn explain(scenario: &Scenario, finding: &Finding, passed: bool) -> String {
             finding
                 .failure
                 .iter()
-                .chain(&finding.remarks)
-                .map(|it| hanging("       found:    ", it)),
+                .map(reveal)
+                .chain(finding.remarks.clone())
+                .map(|it| hanging("       found:    ", &it)),
         );
         lines.extend(finding.hints.iter().map(|hint| hanging("       hint:     ", hint)));
     }

@@ -59,7 +59,7 @@ fn main() -> ExitCode {
         Command::Man(args) => manuals::man(&args),
         Command::Agent => onecore_harness::hosts::serve_agent(),
         Command::Supervise { command } => {
-            onecore_harness::external::supervisor::supervise(&command).map_err(Into::into)
+            onecore_harness::process::supervisor::supervise(&command).map_err(Into::into)
         }
     })
 }

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use onecore_harness::session::{self, Finished, Gate};
 use onecore_model::exit::{self, note};
-use onecore_model::plan::Metric;
-use onecore_model::stats::Verdict;
+use onecore_model::plan::{Check, Metric};
+use onecore_model::stats::{Decision, Verdict};
 use onecore_model::store::{Records, replace_file};
 use onecore_model::units;
-use onecore_report::{Decision, Format, Report, Row};
+use onecore_report::{Format, Report, Row, wants_longer_soak};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -29,7 +30,7 @@ pub struct ReportArgs {
     /// Give ratios to another of the run's servers
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
-    /// Judge by another metric; a shared core is always judged by CPU
+    /// Judge by another metric; a shared core has only server_cpu and memory
     #[arg(long, value_name = "NAME")]
     metric: Option<Metric>,
     /// Judge the run: exit with 1 if a server is worse than the baseline by more than this, and with 4 if that cannot be told
@@ -38,6 +39,9 @@ pub struct ReportArgs {
     /// Exit with 0 where --fail-if-worse cannot tell
     #[arg(long, requires = "fail_if_worse")]
     allow_inconclusive: bool,
+    /// Checks that --fail-if-worse leaves out [default: those that the run left out]
+    #[arg(long, value_name = "CHECK,…", value_delimiter = ',', requires = "fail_if_worse")]
+    skip_checks: Option<Vec<Check>>,
     /// Write each chart into this folder as an SVG file, and print their paths
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["format", "section"])]
     svg: Option<PathBuf>,
@@ -62,14 +66,13 @@ fn read(folder: &Path) -> anyhow::Result<Records> {
 pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
     let request = args.request()?;
     let verbose = request.choices.verbose;
-    let Some(folder) =
-        onecore_harness::measure::run(request, |records| Report::new(records).is_gate_settled())?
-    else {
-        return Ok(());
-    };
-    let report = Report::new(&read(&folder)?);
-    let page = folder.join("report.html");
-    let saved = replace_file(&page, report.render(Format::Html)?.as_bytes());
+    let gate =
+        Gate { wants_longer_soak, is_settled: |records| Report::new(records).is_gate_settled() };
+    let Some(Finished { folder, quotations }) = session::run(request, gate)? else { return Ok(()) };
+    let (mut records, page) = (read(&folder)?, folder.join("report.html"));
+    let saved = replace_file(&page, Report::new(&records).render(Format::Html)?.as_bytes());
+    quotations.restore(&mut records);
+    let report = Report::new(&records);
     // A closed pipe must not hide a regression from the exit code.
     let printed = exit::print(if verbose {
         report.render(Format::Table)?
@@ -77,6 +80,9 @@ pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
         report.render_section("summary", Format::Table)?
     });
     saved?;
+    for (server, reply) in quotations.replies.iter().filter(|_| report.replies_differ()) {
+        note(format_args!("A reply of {server}: {reply}"));
+    }
     note(format_args!("\nThe page with charts: {}", page.display()));
     if !verbose {
         note(format_args!(
@@ -85,16 +91,12 @@ pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
         ));
     }
 
-    if report.rows.iter().all(Row::has_problem) {
-        let unsupported = report.rows.iter().all(|it| it.verdict == Verdict::Unsupported);
-        let problem = "no server could be measured; the notes above say why";
-        return Err(if unsupported {
-            exit::unsupported(problem)
-        } else {
-            anyhow::anyhow!(problem)
-        });
+    let problem = "no server could be measured; the notes above say why";
+    if report.rows.iter().all(|it| it.verdict == Verdict::Unsupported) {
+        return Err(exit::unsupported(problem));
     }
     pass_gate(&report)?;
+    ensure!(!report.rows.iter().all(Row::has_problem), problem);
     ensure!(report.has_headroom_answer(), "--headroom has no answer; the notes above say why");
     printed
 }
@@ -117,7 +119,10 @@ fn pass_gate(report: &Report) -> anyhow::Result<()> {
 
 pub fn report(args: &ReportArgs) -> anyhow::Result<()> {
     let mut records = read(&args.dir)?;
-    records.run.plan.metric = args.metric.or(records.run.plan.metric);
+    if let Some(metric) = args.metric {
+        records.run.plan.judge_by(metric);
+    }
+    records.run.skipped_checks = args.skip_checks.clone().unwrap_or(records.run.skipped_checks);
     records.run.fail_if_worse = args.fail_if_worse.or(records.run.fail_if_worse);
     records.run.allow_inconclusive = args.allow_inconclusive;
     let plan = &records.run.plan;

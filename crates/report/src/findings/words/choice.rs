@@ -4,9 +4,9 @@ use onecore_model::stats::Verdict;
 use onecore_model::units::grouped;
 
 use crate::analysis::Report;
-use crate::analysis::metrics::Spec;
+use crate::analysis::figures::Time;
 use crate::analysis::row::Row;
-use crate::analysis::time::{LEAD, Time};
+use crate::analysis::time::LEAD;
 use crate::findings::comparison::{Advice, Choice, Comparison};
 use crate::findings::with_verdict;
 use crate::show::{self, list, number, percent};
@@ -97,7 +97,7 @@ pub fn changes(report: &Report, all: &[Comparison<'_>], subject: Option<&str>) -
 /// The gains and the losses, such as `4 to 20% less`, each with the number of rows that show it.
 /// Of a bound, only the near end of the interval is certain.
 pub fn amounts(rows: &[&Row]) -> Vec<(String, usize)> {
-    let spec = Spec::of(rows[0]);
+    let spec = rows[0].spec();
     let side = |verdict, word: &str| {
         let rows = with_verdict(rows, verdict);
         let size = |row: &&Row| match row.bound {

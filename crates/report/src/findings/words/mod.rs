@@ -18,7 +18,6 @@ use super::gate::settle_budget_seconds;
 use crate::analysis::Report;
 use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
-use crate::analysis::metrics::Spec;
 use crate::analysis::row::Row;
 use crate::show::{self, figure, list, number, percent};
 
@@ -27,6 +26,10 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
     let baseline = report.phrase(&report.baseline);
     match finding {
         Finding::Gate(decision, basis) => gate::line(report, *decision, *basis),
+        Finding::AlsoInGate(outcome) => format!("Also, {}", gate::outcome(report, outcome)),
+        Finding::GateCovers => gate::covers(report),
+        Finding::NextStep(outcome) => gate::next_step(report, outcome),
+        Finding::Request => gate::request(report),
         Finding::Failed(servers) => {
             format!("{} failed, and could not be compared", names(servers, 4))
         }
@@ -108,7 +111,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::NoCalls(server, reason) => service::no_calls(server, *reason),
         Finding::Remedy(server, remedy, each) => service::remedy(server, *remedy, *each),
         Finding::ClientSleep { asleep, polling } => {
-            let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, Spec::of(asleep));
+            let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, asleep.spec());
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
             let [asleep, polling] = [asleep, polling].map(|row| choice::amounts(&[row]).remove(0).0);
             format!(
@@ -276,9 +279,11 @@ fn lead_with_work(last: &Row, next: Option<&Row>) -> String {
         None => "does not vanish in this run".into(),
     };
     let (cell, placement) = ((axes::WORK.without)(last.cell), show::placement(last.placement));
-    let (lead, work) = (percent(last.change.unwrap_or(0.0).abs()), duration(last.cell.work_ns));
+    let lead = percent(last.change.unwrap_or(0.0).abs());
+    let work =
+        if last.cell.work_ns == 0 { "no".into() } else { duration(last.cell.work_ns) + " of" };
     format!(
-        "At {cell} {placement}, the lead of {} is {lead} with {work} of work per message, and \
+        "At {cell} {placement}, the lead of {} is {lead} with {work} work per message, and \
          {end}",
         last.server
     )
@@ -297,9 +302,10 @@ fn size_matters(stretches: &[Vec<&Row>]) -> String {
     };
     let Row { connections, cell, placement, server, .. } = stretches[0][0];
     let traits: String = cell.traits().iter().map(|it| format!(" ({it})")).collect();
-    let (placement, verdicts) = (show::placement(*placement), list(stretches.iter().map(stretch)));
+    let (placement, verdicts) =
+        (show::placement_suffix(*placement), list(stretches.iter().map(stretch)));
     format!(
-        "Size matters with {connections} connections{traits} {placement}: {server} is {verdicts}"
+        "Size matters with {connections} connections{traits}{placement}: {server} is {verdicts}"
     )
 }
 

@@ -48,5 +48,4 @@ pub const P99_9: Column<'_> = ("p99.9\nµs", |row| row.speed.p99_9_us.map(number
 pub const CORES: Column<'_> = ("server\ncores", |row| row.speed.server_cores.map(show::ratio));
 pub const FROM_DEVICE: Column<'_> =
     ("from\ndevice", |row| row.causes.from_device.map(show::percent));
-pub const MEMORY: Column<'_> =
-    ("peak\nMiB", |row| row.causes.peak_memory_bytes.map(|it| show::mebibytes(it as f64)));
+pub const MEMORY: Column<'_> = ("peak\nMiB", |row| row.figure(Metric::Memory).map(show::mebibytes));

@@ -2,9 +2,11 @@
 
 mod causes;
 mod columns;
+mod gate;
 mod verdicts;
 mod workloads;
 
+pub use self::gate::checks;
 pub use self::verdicts::{group_id, group_title};
 use crate::analysis::Report;
 use crate::render::table::Table;
@@ -31,7 +33,8 @@ impl Section {
 
 pub fn all(report: &Report) -> Vec<Section> {
     let groups = report.groups();
-    let mut sections: Vec<_> = groups.iter().map(|rows| verdicts::results(report, rows)).collect();
+    let mut sections = vec![checks(report)];
+    sections.extend(groups.iter().map(|rows| verdicts::results(report, rows)));
     sections.extend([
         workloads::load(report),
         workloads::capacity(report),

@@ -5,7 +5,7 @@ use onecore_model::plan::Metric;
 use onecore_model::stats::{CONFIDENCE, Verdict, geometric_mean};
 
 use super::Section;
-use super::columns::{CORES, CPU, Column, FROM_DEVICE, P50, P99, RATE, tabulate};
+use super::columns::{CORES, CPU, Column, FROM_DEVICE, MEMORY, P50, P99, RATE, tabulate};
 use crate::analysis::Report;
 
 use crate::analysis::metrics::spec;
@@ -17,7 +17,9 @@ use crate::show::{self, number};
 /// The placement's name, with the metric added where it is not that placement's usual one.
 pub fn group_id(row: &Row) -> String {
     match (row.placement, row.ratio_metric) {
-        (Placement::Shared, _) | (_, Metric::Throughput) => row.placement.to_string(),
+        (Placement::Shared, Metric::ServerCpu) | (_, Metric::Throughput) => {
+            row.placement.to_string()
+        }
         (placement, metric) => format!("{}-{}", placement, metric),
     }
 }
@@ -47,6 +49,9 @@ pub fn results(report: &Report, rows: &[&Row]) -> Section {
         Some(show::mebibytes(rate * row.size_bytes as f64))
     });
     let (mut columns, caption) = match (first.placement, first.ratio_metric) {
+        (_, Metric::Memory) => {
+            (vec![MEMORY], "The most that the server's processes held in any trial.")
+        }
         (Placement::Shared, _) => (
             vec![CPU, client_cpu, FROM_DEVICE],
             "Server and client take turns on one CPU. This is the server's cost at best-case batching, not a capacity, and says nothing on latency.",

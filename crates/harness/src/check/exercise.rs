@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use onecore_model::private::Message;
 use onecore_model::units::show_duration;
 use socket2::Socket;
 
@@ -21,7 +22,7 @@ pub const SPIN_HINT: &str =
     "wait for events with no timeout, and ask only for those that you can act on";
 const SLOW_HINT: &str = "if the server is only slow, raise --deadline, or --timeout in a sweep";
 
-pub struct Session {
+pub struct Exercise {
     pub server: Server,
     pub timeout: Duration,
     pub short: bool,
@@ -34,7 +35,7 @@ pub struct Session {
     remarks: Vec<(String, &'static str)>,
 }
 
-impl Session {
+impl Exercise {
     pub fn start(
         subject: &Subject,
         descriptors: Option<u64>,
@@ -64,10 +65,13 @@ impl Session {
             None if self.keep_time().is_err() => SLOW_HINT,
             None => usual_cause,
         };
-        let failure = result.err().map(|error| {
-            let backlog = backlog.map(|it| format!("its listen backlog is only {it}"));
-            let parts = [Some(format!("{error:#}")), backlog, self.server.post_mortem()];
-            parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let failure = result.err().and_then(|error| {
+            let backlog = backlog.map(|it| format!("its listen backlog is only {it}").into());
+            Message::join(
+                [Some(Message::of(&error)), backlog, self.server.post_mortem()]
+                    .into_iter()
+                    .flatten(),
+            )
         });
         self.server.terminate(Duration::from_millis(200));
         let (remarks, mut hints): (_, Vec<_>) = self.remarks.into_iter().unzip();

@@ -10,7 +10,7 @@ use onecore_model::units::show_duration;
 
 use super::totals::Totals;
 use crate::hosts::calls::RunToEnd;
-use crate::measure::server::{Context, Halt, unless_problems};
+use crate::hosts::{Context, Halt, unless_problems};
 
 /// The part of `disk-load --json` that a trial keeps.
 #[derive(serde::Deserialize)]
@@ -35,7 +35,7 @@ pub fn slice(cx: &mut Context<'_>, entry: &Entry, totals: &mut Totals) -> Result
     };
     let ended = cx.testbed.server.call(call)??;
     let summary: Summary = serde_json::from_str(&ended.stdout).map_err(anyhow::Error::from)?;
-    unless_problems(summary.problems)?;
+    unless_problems(summary.problems.into_iter().map(Into::into).collect())?;
 
     let (mut counts, round_trips) = (summary.counts, summary.reads);
     let [wall_ns, server_cpu_ns] =

@@ -4,10 +4,10 @@
 
 use onecore_model::cell::Cell;
 use onecore_model::plan::{CONTROL, Plan};
-use onecore_model::record::{Outcome, Sampling, Scheduled, Slice, Trial};
+use onecore_model::record::{Sampling, Scheduled, Slice, Trial};
 use onecore_model::stats::median;
 
-use super::Session;
+use super::Sweep;
 use crate::process::{Problem, Refusal};
 
 /// The client's load that is aimed at, and the most that is accepted. Both leave a margin to the
@@ -22,11 +22,12 @@ const STEPS_MAX: usize = 6;
 const PROOF_FACTOR: f64 = 10.0;
 const PROOF_TOLERANCE: f64 = 0.1;
 
-impl Session {
+impl Sweep {
     pub fn pad(&mut self, scheduled: &mut Scheduled) -> anyhow::Result<()> {
         let cell = scheduled.cell;
         // Someone else's server may round to microseconds.
-        let unit_ns = if self.plan.has_black_box() { 1000 } else { 250 };
+        let unit_ns =
+            if self.run.servers.iter().any(|it| it.profile.is_some()) { 1000 } else { 250 };
         let all = Vec::from_iter(0..self.plan.servers.len());
         let mut trials = self.try_padding(scheduled, &all)?;
         self.prove_padding(scheduled, &mut trials)?;
@@ -49,7 +50,9 @@ impl Session {
     ) -> anyhow::Result<()> {
         for (at, entry) in self.plan.servers.clone().iter().enumerate() {
             let own = trials.iter().find(|it| it.server == entry.name);
-            let Some(before_ns) = own.filter(|_| !entry.is_built_in()).map(cost_ns) else {
+            let Some(before_ns) =
+                own.filter(|_| self.run.servers[at].profile.is_some()).map(cost_ns)
+            else {
                 continue;
             };
 
@@ -70,19 +73,14 @@ impl Session {
     fn try_padding(&mut self, like: &Scheduled, servers: &[usize]) -> anyhow::Result<Vec<Trial>> {
         let plan = Plan { warmup_ns: Some(0), ..self.plan.clone() };
         let is_needed = |&at: &usize| {
-            let entry = &plan.servers[at];
-            entry.name != CONTROL || !entry.is_built_in()
+            plan.servers[at].name != CONTROL || self.run.servers[at].profile.is_some()
         };
         let servers = Vec::from_iter(servers.iter().copied().filter(is_needed));
         let mut short = Scheduled { rounds: 3, ..like.clone() };
         if short.sampling == Sampling::SeparateRuns {
-            crate::schedule::slices::draft(&plan, &mut short, 0);
+            crate::schedule::slices::draft(&plan, &mut short, true, 0);
         }
-        let mut restart = self.restart(&short, u32::MAX);
-        let (mut trials, _) = self.cell(&mut restart, &plan, &short, &servers)?;
-        self.fail_in("in the pilot", like.cell, &trials)?;
-        trials.retain(|trial| trial.outcome == Outcome::Valid);
-        restart.end(&mut self.testbed).map(|()| trials)
+        Ok(self.try_out(&plan, &[short], &servers)?.remove(0).0)
     }
 }
 
@@ -96,7 +94,7 @@ fn lacking_ns(trial: &Trial, cell: &Cell, padding_ns: u64) -> u64 {
     let of = |slice: &Slice| {
         let trip_ns = 1e9 / slice.per_second();
         let is_enough = slice.client_busy() <= CLIENT_BUSY_ENOUGH
-            && !slice.corrected(padding_ns).is_limited_by_polling_client(cell);
+            && !slice.corrected(cell.placement, padding_ns).is_limited_by_polling_client(cell);
         let more = (slice.client_busy() / CLIENT_BUSY_AIM - 1.0).max(0.1);
         if is_enough { 0.0 } else { more * trip_ns }
     };

@@ -4,8 +4,10 @@ use onecore_model::difference::{Difference, differences};
 use onecore_model::exit::usage;
 use onecore_model::host::Host;
 use onecore_model::record::Run;
+use onecore_model::stored::StoredPlan;
 
-use crate::measure::privacy::Part;
+use super::privacy::{Part, digest};
+use crate::plan::kept;
 
 /// Refuses, naming what differs between the `stored` run and the one that would start `now`.
 pub fn check(stored: &Run, now: &Run, parts: &[Part], seed_given: bool) -> anyhow::Result<()> {
@@ -18,7 +20,7 @@ pub fn check(stored: &Run, now: &Run, parts: &[Part], seed_given: bool) -> anyho
         found.extend(more.into_iter().map(|it| (what.into(), it)))
     };
     note("the record format", differences(&stored.format_version, &now.format_version));
-    let public = |run: &Run| run.plan.clone().redacted();
+    let public = |run: &Run| StoredPlan::of(&run.plan);
     note("the plan's", differences(&public(stored), &public(now)));
     if seed_given {
         note("the seed", differences(&stored.seed, &now.seed));
@@ -41,9 +43,23 @@ pub fn check(stored: &Run, now: &Run, parts: &[Part], seed_given: bool) -> anyho
             None => (!is_file).then(|| format!("\n  {name} is new")),
         }
     });
-    let lacks = stored.digests.keys().any(|key| parts.iter().all(|it| it.digests.0 != *key));
-    let lacking = lacks
-        .then(|| "\n  a header, an environment variable, a file or --prepare is missing".into());
+    let names = std::cell::LazyCell::new(|| kept::names(&stored.salt));
+    let lacking =
+        stored.digests.keys().filter(|key| parts.iter().all(|it| it.digests.0 != **key)).map(
+            |key| {
+                let name = names
+                    .iter()
+                    .filter(|name| parts.iter().all(|it| it.name != **name))
+                    .find(|name| digest(name, &stored.salt) == *key);
+                format!(
+                    "\n  {} is missing",
+                    name.map_or(
+                        "a header, an environment variable, a file or --prepare",
+                        String::as_str
+                    )
+                )
+            },
+        );
     let listed: String = found.iter().map(line).chain(changed).chain(lacking).take(8).collect();
     if listed.is_empty() {
         return Ok(());

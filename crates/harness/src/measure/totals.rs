@@ -3,9 +3,9 @@
 use onecore_model::latency::{self, Histogram};
 use onecore_model::record::Trial;
 
+use crate::hosts::Watch;
 use crate::hosts::Watched;
 use crate::hosts::calls::Measured;
-use crate::measure::disturbance::Watch;
 
 #[derive(Default)]
 pub struct Totals {

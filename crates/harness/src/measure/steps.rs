@@ -5,12 +5,12 @@ use std::time::Duration;
 use onecore_client::Phase;
 use onecore_model::cell::Placement;
 use onecore_model::plan::{Entry, Metric};
+use onecore_model::private::Message;
 use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup, SlowedSlice, Warmup};
 
 use super::totals::Totals;
-use crate::external::{ready, warmup};
-use crate::hosts::calls::Read;
-use crate::measure::server::{Context, Halt, ServerProcess, unless_problems};
+use crate::hosts::calls::{Read, SetBatch};
+use crate::hosts::{Context, Halt, ServerProcess, unless_problems};
 use crate::process::{Problem, Reading};
 use crate::schedule::round_trips_each;
 
@@ -18,13 +18,16 @@ use crate::schedule::round_trips_each;
 const SLOWDOWN: f64 = 0.2;
 
 pub struct ServerTrial<'a> {
+    /// Its place in the plan, and the number of its process.
+    pub at: usize,
     pub id: usize,
     pub entry: &'a Entry,
-    /// `None` for a built-in server.
+    /// `None` for a server that needs no warm-up, and does nothing but answer.
     pub profile: Option<Profile>,
     /// It may come from an earlier cell, and go on to a later one.
     pub process: &'a mut Option<ServerProcess>,
     pub totals: Totals,
+    pub problems: Vec<Message>,
     pub before: Reading,
     pub setup: Option<Setup>,
 }
@@ -34,15 +37,18 @@ fn living(process: &Option<ServerProcess>) -> &ServerProcess {
 }
 
 impl ServerTrial<'_> {
-    pub fn start(&mut self, cx: &mut Context<'_>) -> Result<(), Halt> {
-        if self.process.is_none() {
-            let process = self.process.insert(ready::start(
-                cx,
-                self.id,
-                cx.launch(self.entry),
-                self.profile,
-            )?);
-            process.set_frozen(cx, true)?;
+    /// Takes up a process that has just `started`, or else goes on with that of an earlier cell.
+    pub fn begin(
+        &mut self,
+        cx: &mut Context<'_>,
+        started: Option<ServerProcess>,
+    ) -> Result<(), Halt> {
+        match started {
+            Some(process) => self.process.insert(process).set_frozen(cx, true)?,
+            None => cx
+                .testbed
+                .server
+                .call(SetBatch { id: self.id, is_batch: cx.launch(self.entry).batch })?,
         }
         if cx.scheduled.cell.placement == Placement::Burst && living(self.process).profile.polls {
             let problem =
@@ -52,24 +58,33 @@ impl ServerTrial<'_> {
         Ok(())
     }
 
-    /// Connects and warms up.
-    pub fn prepare(&mut self, cx: &mut Context<'_>, rng: &mut fastrand::Rng) -> Result<(), Halt> {
-        let process = self.process.as_mut().expect("it has been started");
+    pub fn connect(&mut self, cx: &mut Context<'_>, seed: u64) -> Result<(), Halt> {
+        let process = living(self.process);
         process.set_frozen(cx, false)?;
-        self.setup = process.connect(cx, rng.u64(..))?;
+        self.setup = process.connect(cx, seed)?;
         // Our own servers do the same in every restart, and looking takes a while.
         if self.totals.trial.restart == 0 || self.profile.is_some() {
             process.confirm(cx)?;
         }
+        // One that is warmed with the others stays awake for that.
+        Ok(process.set_frozen(cx, self.profile.is_none() || cx.plan.warmup_ns.is_some())?)
+    }
 
-        let warmup = if self.profile.is_some() && cx.plan.warmup_ns.is_none() {
-            warmup::before_cell(cx, process, rng)?
+    /// The cell's own traffic, after any warm-up that it has had `together` with the others.
+    pub fn end_warmup(
+        &mut self,
+        cx: &mut Context<'_>,
+        together: Option<Warmup>,
+    ) -> Result<(), Halt> {
+        let process = self.process.as_mut().expect("it has been started");
+        process.set_frozen(cx, false)?;
+        let own_ns = if together.is_some() {
+            cx.scheduled.warmup_ns.min(10_000_000)
         } else {
-            Warmup {
-                wall_ns: process.drive(cx, cx.phase(cx.scheduled.warmup_ns))?.outcome.wall_ns,
-                ..Warmup::default()
-            }
+            cx.scheduled.warmup_ns
         };
+        let mut warmup = together.unwrap_or_default();
+        warmup.wall_ns += process.drive(cx, cx.phase(own_ns))?.outcome.wall_ns;
         process.warmed += Duration::from_nanos(warmup.wall_ns);
         self.totals.trial.warmup =
             Some(Warmup { wall_ns: process.warmed.as_nanos() as u64, ..warmup });
@@ -99,12 +114,7 @@ impl ServerTrial<'_> {
         let without_stalls = sampling == Sampling::SeparateRuns && for_tails && phase.record;
         let measured = living(self.process).slice(cx, phase, without_stalls)?;
         self.totals.drove(&measured);
-        let mut slice = measured.slice();
-        // What a server does after its last reply would have held up the next requests.
-        if living(self.process).is_awaited(cx) && !phase.bursts {
-            slice.wall_ns = slice.wall_ns.max(slice.server_cpu_ns / cell.workers);
-        }
-        self.totals.trial.slices.push(if phase.bursts { slice.of_bursts() } else { slice });
+        self.totals.trial.slices.push(measured.slice());
         if long_run_ns == 0 {
             self.totals.keep_latency(measured);
         }
@@ -155,7 +165,9 @@ impl ServerTrial<'_> {
             process.confirm(cx)?;
             let total = self.totals.trial.total();
             let used_none = total.server_cpu_ns * 1000 < total.client_cpu_ns;
-            unless_problems(Vec::from_iter(used_none.then(|| Problem::UsedNoCpu.to_string())))?;
+            unless_problems(Vec::from_iter(
+                used_none.then(|| Problem::UsedNoCpu.to_string().into()),
+            ))?;
         }
         Ok(process.set_frozen(cx, true)?)
     }

@@ -9,6 +9,9 @@ use onecore_model::plan::{Method, Plan};
 use onecore_model::record::{Run, Sampling, Scheduled};
 use onecore_model::units::{counted, show_duration};
 
+use super::meet::is_checked;
+use crate::schedule::timing;
+
 /// How often to print a line where there is no terminal to draw on.
 const LINE_EVERY: Duration = Duration::from_secs(10);
 
@@ -32,9 +35,22 @@ fn placement(plan: &Plan, scheduled: &Scheduled) -> String {
     format!("{name}: server on CPU {}, {threads} on CPU {}", cpus.server, cpus.client)
 }
 
-/// How long the whole run should take, where the checks and the pilot take `preparing`.
-pub fn estimate(plan: &Plan, draft: &[Scheduled], preparing: Duration) -> Duration {
-    let least = crate::schedule::total(draft) + preparing;
+/// The starts of a server in the short check.
+const CHECK_STARTS: u32 = 4;
+
+fn slowest_start(run: &Run) -> Duration {
+    Duration::from_nanos(run.servers.iter().map(|it| it.start_ns).max().unwrap_or(0))
+}
+
+/// How long the whole run should take, with the studies, the checks and the pilot.
+pub fn estimate(run: &Run, draft: &[Scheduled]) -> Duration {
+    let plan = &run.plan;
+    let check_starts = if is_checked(plan) { CHECK_STARTS } else { 0 };
+    let checks =
+        (slowest_start(run) * check_starts).min(slowest_start(run).max(Duration::from_secs(4)));
+    let piloted = draft.iter().filter(|it| it.restarts > 0 && it.sampling == Sampling::Slices);
+    let pilot = Duration::from_nanos(piloted.map(|it| it.restart_ns).sum());
+    let least = crate::schedule::total(draft) + timing::all_studies(run) + checks + pilot;
     match plan.method {
         // The draft's guesses are too rough to overrule a budget that is nearly enough.
         Method::Slices { budget_ns }
@@ -44,6 +60,18 @@ pub fn estimate(plan: &Plan, draft: &[Scheduled], preparing: Duration) -> Durati
         }
         _ => least,
     }
+}
+
+/// A longer estimate, with its cause.
+pub fn revision(run: &Run, estimate: Duration) -> String {
+    let profiles = run.servers.iter().filter_map(|it| timing::profile_of(it, &run.servers));
+    let warm = profiles.map(|it| timing::warm_time(&run.plan, &it)).max().unwrap_or_default();
+    format!(
+        "Revised estimate: about {}. A verdict needs six restarts of every cell, and in each the servers take {:.1} s to start and {:.1} s to warm up",
+        show_time(estimate),
+        slowest_start(run).as_secs_f64(),
+        warm.as_secs_f64()
+    )
 }
 
 /// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.
@@ -104,7 +132,7 @@ pub fn outline(run: &Run, schedule: &[Scheduled], estimate: Duration, in_full: b
 }
 
 /// Drawn only between trials, so that it disturbs none.
-pub struct Progress {
+pub struct ProgressLine {
     bar: Option<ProgressBar>,
     began: Instant,
     last_line: Option<Instant>,
@@ -112,7 +140,7 @@ pub struct Progress {
     done: Duration,
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn new(total: Duration) -> Self {
         let bar = std::io::stderr().is_terminal().then(|| {
             let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {wide_msg}");
@@ -122,12 +150,15 @@ impl Progress {
         Self { bar, began: Instant::now(), last_line: None, total, done: Duration::ZERO }
     }
 
+    /// The time that steps take over the time that they should. It is trusted more as more is done.
+    pub fn pace(&self) -> f64 {
+        let prior = Duration::from_secs(5);
+        (self.began.elapsed() + prior).div_duration_f64(self.done + prior)
+    }
+
     /// Announces the next step, which should take `expected`.
     pub fn step(&mut self, what: &str, expected: Duration) {
-        // Trust the pace so far more as more is done.
-        let prior = Duration::from_secs(5);
-        let pace = (self.began.elapsed() + prior).div_duration_f64(self.done + prior);
-        let left = show_time(self.total.saturating_sub(self.done).mul_f64(pace));
+        let left = show_time(self.total.saturating_sub(self.done).mul_f64(self.pace()));
         let message = format!("about {left} left; {what}");
         if let Some(bar) = &self.bar {
             bar.set_position(self.done.as_millis() as u64);
@@ -143,7 +174,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }

@@ -3,28 +3,30 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use onecore_client::{Options, Phase, Rate};
+use onecore_client::{Options, Phase, Rate, Sample};
 use onecore_model::cell::{Cell, Placement};
+use onecore_model::message;
 use onecore_model::mix::Mix;
 use onecore_model::plan::{Entry, Plan, Role};
+use onecore_model::private::Message;
 use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup};
 use onecore_model::status::Settings;
 use onecore_model::units::CpuList;
 use onecore_model::workload::{Exchange, floor, recipe};
 
-use super::disturbance::Watch;
 use crate::hosts::calls::{
-    BeginSlice, Confirm, Connect, Extras, Freeze, HasEnded, Measured, Memory, PostMortem, RunSlice,
-    Start,
+    AwaitListening, BeginSlice, Confirm, Connect, Extras, Freeze, HasEnded, Measured, Memory,
+    PostMortem, RunSlice,
 };
 use crate::hosts::{Testbed, Watched};
 use crate::process::{Launch, Refusal};
-use crate::schedule::layout::Layout;
+
+pub type Failure = (Outcome, Vec<Message>);
 
 /// Why a step did not finish.
 pub enum Halt {
     /// The server's doing, which ends its trial.
-    Server(Outcome, Vec<String>),
+    Server(Outcome, Vec<Message>),
     /// Ours, which ends the sweep.
     Sweep(anyhow::Error),
 }
@@ -36,14 +38,14 @@ impl Halt {
         testbed: &mut Testbed,
         id: usize,
         phase: &str,
-    ) -> anyhow::Result<(Outcome, Vec<String>)> {
+    ) -> anyhow::Result<Failure> {
         let (outcome, mut problems) = match self {
             Self::Server(outcome, problems) => (outcome, problems),
             Self::Sweep(error) => return Err(error),
         };
         problems.extend(testbed.server.call(PostMortem { id })?);
         if let (Outcome::Invalid, Some(first)) = (outcome, problems.first_mut()) {
-            *first = format!("{phase}, {first}");
+            *first = message![phase, ", ", first.clone()];
         }
         testbed.stop(id).map(|()| (outcome, problems))
     }
@@ -61,7 +63,7 @@ impl From<Refusal> for Halt {
     }
 }
 
-pub fn unless_problems(problems: Vec<String>) -> Result<(), Halt> {
+pub fn unless_problems(problems: Vec<Message>) -> Result<(), Halt> {
     if problems.is_empty() { Ok(()) } else { Err(Halt::Server(Outcome::Invalid, problems)) }
 }
 
@@ -85,6 +87,7 @@ impl Context<'_> {
                 self.scheduled.padded_cell()
             },
             start_timeout: self.plan.start_timeout(),
+            port: self.plan.port.filter(|_| entry.chooses_its_port()),
             ..Launch::new(entry.clone(), server_cpus)
         };
         let behind = |it: &Entry, cell| Launch {
@@ -151,6 +154,7 @@ impl Context<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct ServerProcess {
     pub id: usize,
     pub profile: Profile,
@@ -160,24 +164,22 @@ pub struct ServerProcess {
     pub started_at: Instant,
     /// It is attached to, and was not seen to hold its port.
     pub may_be_forwarded: bool,
-    /// The start of its first right reply, as a quotation.
-    pub first_reply: Option<String>,
-    role: Role,
-    is_attached: bool,
+    /// The start of its first right reply.
+    pub first_reply: Option<Sample>,
     pub address: SocketAddr,
-    watched: Watched,
+    entry: Entry,
 }
 
 impl ServerProcess {
-    /// Returns once it listens.
-    pub fn launch(
+    /// Waits for a server that has been spawned to listen.
+    pub fn listening(
         cx: &mut Context<'_>,
         id: usize,
         launch: Launch,
         profile: Profile,
     ) -> Result<Self, Halt> {
         let entry = &launch.entry;
-        let started = cx.testbed.server.call(Start { id, launch: launch.clone() })??;
+        let started = cx.testbed.server.call(AwaitListening { id, launch: launch.clone() })??;
         let is_on =
             |key: &str| started.settings.get(key).is_some_and(|it| it.is_number() || it == true);
         Ok(Self {
@@ -191,15 +193,14 @@ impl ServerProcess {
             started_at: Instant::now(),
             may_be_forwarded: started.may_be_forwarded,
             first_reply: None,
-            role: entry.role,
-            is_attached: entry.attached.is_some(),
+
             address: started.address,
-            watched: cx.watched(entry),
+            entry: entry.clone(),
         })
     }
 
     pub fn exchange(&self, cx: &Context<'_>) -> Option<Exchange> {
-        match cx.exchange(self.role)? {
+        match cx.exchange(self.entry.role)? {
             Exchange::Own(mix) if self.profile.greets => mix.with_greeting().map(Exchange::Own),
             other => Some(other),
         }
@@ -213,9 +214,12 @@ impl ServerProcess {
         timeout: Option<Duration>,
     ) -> anyhow::Result<onecore_client::Outcome> {
         let timeout = timeout.unwrap_or(Duration::from_nanos(cx.plan.timeout_ns));
-        let options =
-            Options { timeout, ..Options::new(self.address, Cell::new(Placement::Split, 1, 0)) };
-        let cpus = Layout::of(cx.testbed).client_cpus(&cx.scheduled.cpus.client);
+        let options = Options {
+            timeout,
+            seed: 0,
+            ..Options::new(self.address, Cell::new(Placement::Split, 1, 0))
+        };
+        let cpus = cx.testbed.layout().client_cpus(&cx.scheduled.cpus.client);
         let outcome =
             match cx.testbed.connect(&Connect { id: self.id, options, exchange }, &cpus)? {
                 problems if problems.is_empty() => {
@@ -245,7 +249,7 @@ impl ServerProcess {
             seed,
             ..Options::new(self.address, *cell)
         };
-        let client_cpus = Layout::of(cx.testbed).client_cpus(&cpus.client);
+        let client_cpus = cx.testbed.layout().client_cpus(&cpus.client);
         let connect = Connect { id: self.id, options, exchange };
 
         let (memory_before, began) = (self.memory(cx)?, Instant::now());
@@ -283,7 +287,10 @@ impl ServerProcess {
     /// A server that would work in the slices of others is frozen outside its own.
     pub fn set_frozen(&self, cx: &mut Context<'_>, frozen: bool) -> anyhow::Result<()> {
         let disturbs = self.profile.polls || self.profile.works_in_background;
-        if cx.scheduled.sampling == Sampling::SeparateRuns || self.is_attached || !disturbs {
+        if cx.scheduled.sampling == Sampling::SeparateRuns
+            || self.entry.attached.is_some()
+            || !disturbs
+        {
             return Ok(());
         }
         cx.testbed.server.call(Freeze { id: self.id, frozen })
@@ -294,22 +301,6 @@ impl ServerProcess {
         self.run(cx, phase, Extras::default())
     }
 
-    /// Whether other work, or the hypervisor, took the CPUs meanwhile.
-    pub fn was_disturbed(&self, cx: &Context<'_>, measured: &Measured) -> bool {
-        let mut watch = Watch::new(&self.watched);
-        watch.add(
-            measured.before.clocks,
-            measured.after.clocks,
-            measured.own_cpu_ns(cx.testbed.shares_kernel),
-        );
-        watch.reason_to_set_aside().is_some()
-    }
-
-    /// Whether its slices end only once it sleeps, so that its clock is exact. One that polls never does.
-    pub fn is_awaited(&self, cx: &Context<'_>) -> bool {
-        cx.scheduled.lead_in_ns > 0 && !self.profile.polls && cx.testbed.is_one_machine()
-    }
-
     /// Traffic as one turn among other servers' turns.
     pub fn slice(
         &self,
@@ -318,7 +309,9 @@ impl ServerProcess {
         without_stalls: bool,
     ) -> Result<Measured, Halt> {
         let Scheduled { cell, sampling, lead_in_ns, steady, .. } = *cx.scheduled;
-        let (lead_in, awaits_loops) = (Duration::from_nanos(lead_in_ns), self.is_awaited(cx));
+        // Its clock is exact only once it sleeps, and one that polls never does.
+        let (lead_in, awaits_loops) =
+            (Duration::from_nanos(lead_in_ns), lead_in_ns > 0 && !self.profile.polls);
         let phase = Phase { steady_after: steady.then_some(lead_in), ..phase };
         let lead_in = if awaits_loops && !steady { lead_in } else { Duration::ZERO };
         // At a fixed rate, delayed acknowledgements are part of the traffic.
@@ -337,11 +330,8 @@ impl ServerProcess {
     fn run(&self, cx: &mut Context<'_>, phase: Phase, extras: Extras) -> Result<Measured, Halt> {
         let recipe = recipe(&cx.scheduled.cell);
         let evict = recipe.fixture.filter(|_| recipe.evicts());
-        let mut measured = cx.testbed.slice(RunSlice {
-            begin: BeginSlice { id: self.id, watched: self.watched.clone(), evict },
-            phase,
-            extras,
-        })?;
+        let begin = BeginSlice { id: self.id, watched: cx.watched(&self.entry), evict };
+        let mut measured = cx.testbed.slice(RunSlice { begin, phase, extras })?;
         unless_problems(std::mem::take(&mut measured.outcome.problems))?;
         Ok(measured)
     }
