@@ -12,7 +12,7 @@ if [ -z "${BIN:-}" ]; then
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 
-[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files cold-files proxy disk headroom
+[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files cold-files proxy disk headroom gate
 for run in "$@"; do
     case $run in
     quick) flags=() ;;
@@ -38,9 +38,13 @@ for run in "$@"; do
     cold-files) flags=(--preset files --traffic cold-file --placements shared --sizes "4KiB,256KiB,1MiB,16MiB" --budget 3m) ;;
     disk) flags=(--preset disk --traffic disk --connections "32,256" --budget 90s) ;;
     headroom) flags=(--request 'GET /users/{n}' --headroom --server 'api=node docs/examples/api.js {port}') ;;
+        gate)
+        flags=(--request 'GET /users/{n}' --fail-if-worse 10%
+            --server 'old=node docs/examples/api.js {port}' --server 'new=node docs/examples/api.js {port} 20')
+        ;;
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
-    "$BIN/onecore" sweep "${flags[@]}" --record-commands --out "results/$run"
+    "$BIN/onecore" sweep "${flags[@]}" --record-commands --out "results/$run" || [ "$run" = gate ]
     results/pack.sh "results/$run"
 done

@@ -76,7 +76,8 @@ fn reply(key: &str, bytes: usize) -> String {
 
 fn serve(mut stream: &TcpStream, fault: &str, amount: u64) -> io::Result<()> {
     let right = reply(if fault == "other-keys" { "error" } else { "items" }, 300);
-    let (mut reader, mut line, mut spinner) = (BufReader::new(stream), String::new(), Spinner::default());
+    let (mut reader, mut line, mut spinner) =
+        (BufReader::new(stream), String::new(), Spinner::default());
     while reader.read_line(&mut line)? > 0 {
         if !line.ends_with("\r\n\r\n") {
             continue;
@@ -107,7 +108,9 @@ fn serve(mut stream: &TcpStream, fault: &str, amount: u64) -> io::Result<()> {
 
 fn main() -> anyhow::Result<()> {
     let args: Vec<_> = std::env::args().collect();
-    let [_, fault, amount, port] = &args[..] else { anyhow::bail!("usage: worse-http FAULT AMOUNT PORT") };
+    let [_, fault, amount, port] = &args[..] else {
+        anyhow::bail!("usage: worse-http FAULT AMOUNT PORT")
+    };
     let amount = amount.parse()?;
     keep(if fault == "hoards" { amount << 20 } else { 0 });
     let listener = TcpListener::bind(("127.0.0.1", port.parse()?))?;

@@ -204,7 +204,8 @@ mod tests {
             store.check(&mut Reader::default(), reply.as_bytes()).unwrap_err()
         };
         let (redis, memcached) = (Store::Redis { lookup: false }, Store::Memcached { keys: 0 });
-        assert!(check(redis, "*2\r\n+OK\r\n-ERR no\r\n").to_string().contains("`-ERR no`"));
+        let error = onecore_model::private::Message::of(&check(redis, "*2\r\n+OK\r\n-ERR no\r\n"));
+        assert!(error.reveal(&Default::default()).contains("`-ERR no`"));
         assert!(check(redis, "-LOADING data\r\n").is::<NotReady>());
         assert!(check(memcached, "SERVER_ERROR too large\r\n").to_string().contains(ERROR_REPLY));
         assert!(

@@ -119,7 +119,8 @@ fn wrong_and_endless_responses_are_named_under_any_split() {
         (format!("{ok}{}\r\n", "a:\r\n".repeat(1001)), "limit of 1,000"),
     ];
     for (stream, problem) in cases.iter().cycle().take(300) {
-        let found = read(stream.as_bytes(), false, &mut rng).unwrap_err().to_string();
+        let found = read(stream.as_bytes(), false, &mut rng).unwrap_err();
+        let found = onecore_model::private::Message::of(&found).reveal(&Default::default());
         assert!(found.contains(problem), "{found}");
     }
     let long = format!("{ok}a: {}\r\n\r\n", "b".repeat(64 << 10));

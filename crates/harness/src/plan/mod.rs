@@ -345,7 +345,7 @@ mod tests {
     fn a_gate_measures_where_it_can_decide() {
         let placements = |flags| {
             let cells =
-                request("server = 'a=a {port}'\nfail-if-worse = 5", flags).unwrap().plan.cells;
+                request("server = 'a=a {port}'\nfail-if-worse = '5%'", flags).unwrap().plan.cells;
             Vec::from_iter(
                 cells
                     .chunk_by(|a, b| a.placement == b.placement)
@@ -426,8 +426,8 @@ mod tests {
             ("rates = 5000", "placements = 'burst,split'", "means nothing at a fixed rate"),
             ("client-wait = 'poll'", "placements = 'shared'", "must sleep"),
             ("client-wait = 'sleep'", "placements = 'burst'", "always polls"),
-            (mine, "fail-if-worse = 5\nslo = '5ms'", "add --rates"),
-            (mine, "fail-if-worse = 5\nrates = 9\nplacements = 'shared'", "checks latency"),
+            (mine, "fail-if-worse = '5%'\nslo = '5ms'", "add --rates"),
+            (mine, "fail-if-worse = '5%'\nrates = 9\nplacements = 'shared'", "checks latency"),
             (mine, "skip-checks = 'idle'", "goes with --fail-if-worse"),
             (mine, "placements = 'padded'", "cannot be padded; give it {work}"),
         ];

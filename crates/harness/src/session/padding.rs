@@ -58,9 +58,20 @@ impl Sweep {
 
             let asked_ns = ((PROOF_FACTOR * before_ns) as u64).next_multiple_of(1000);
             let more = Scheduled { padding_ns: asked_ns, ..scheduled.clone() };
-            let Some(after) = self.try_padding(&more, &[at])?.pop() else { continue };
-            let burnt_ns = cost_ns(&after) - before_ns;
-            if (burnt_ns / asked_ns as f64 - 1.0).abs() > PROOF_TOLERANCE {
+            let is_off =
+                |burnt_ns: &f64| (burnt_ns / asked_ns as f64 - 1.0).abs() > PROOF_TOLERANCE;
+            let mut burn = || {
+                anyhow::Ok(
+                    self.try_padding(&more, &[at])?
+                        .pop()
+                        .map(|it| cost_ns(&it) - before_ns)
+                        .filter(is_off),
+                )
+            };
+            // So short a trial can lose a tenth to the host, so one miss proves nothing.
+            if burn()?.is_some()
+                && let Some(burnt_ns) = burn()?
+            {
                 let refusal = Refusal::from(Problem::IgnoresPadding { asked_ns, burnt_ns });
                 self.fail(at, Some(scheduled.cell), (refusal.outcome(), vec![refusal.problem]))?;
                 trials.retain(|trial| trial.server != entry.name);

@@ -66,12 +66,24 @@ pub fn estimate(run: &Run, draft: &[Scheduled]) -> Duration {
 pub fn revision(run: &Run, estimate: Duration) -> String {
     let profiles = run.servers.iter().filter_map(|it| timing::profile_of(it, &run.servers));
     let warm = profiles.map(|it| timing::warm_time(&run.plan, &it)).max().unwrap_or_default();
-    format!(
-        "Revised estimate: about {}. A verdict needs six restarts of every cell, and in each the servers take {:.1} s to start and {:.1} s to warm up",
-        show_time(estimate),
-        slowest_start(run).as_secs_f64(),
-        warm.as_secs_f64()
-    )
+    let restarts = match run.plan.method {
+        Method::Runs { runs, .. } => format!("Every cell gets {}", counted(runs as usize, "run")),
+        Method::Slices { .. } => "A verdict needs six restarts of every cell".into(),
+    };
+    let parts = [
+        (timing::all_studies(run), "to be studied"),
+        (slowest_start(run), "for each start"),
+        (warm, "for each warm-up"),
+    ];
+    let long = parts.into_iter().filter(|(time, _)| time.as_millis() >= 100);
+    let parts =
+        Vec::from_iter(long.map(|(time, what)| format!("{:.1} s {what}", time.as_secs_f64())));
+    let causes = if parts.is_empty() {
+        String::new()
+    } else {
+        format!("; the servers take {}", parts.join(", "))
+    };
+    format!("Revised estimate: about {}. {restarts}{causes}", show_time(estimate))
 }
 
 /// The estimate, the servers and the choice of CPUs. With `in_full`, every cell too.

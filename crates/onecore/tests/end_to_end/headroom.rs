@@ -8,12 +8,11 @@ use crate::support::*;
 use crate::sweep::Sweep;
 use crate::synthetic::*;
 
-const BRIEF: &str = "--connections 4 --runs 3 --duration 30ms --warmup 10ms --timeout 30s --placements shared --rates max --headroom";
+const BRIEF: &str = "--connections 4 --duration 200ms --warmup 10ms --timeout 30s --placements shared --rates max --headroom";
 
-/// A busy host may leave no bound, and the exit code must then say so.
-fn measured(ran: Ran) -> Ran {
-    let has_none = ran.stdout.starts_with("This run cannot say");
-    ran.exits(i32::from(has_none))
+/// One run gives no interval and so no bound, but the calls are counted all the same.
+fn traced_only(sweep: &Sweep, flags: &str) -> Ran {
+    sweep.run(&format!("{flags} --runs 1")).exits(1).says("This run cannot say")
 }
 
 #[test]
@@ -24,10 +23,11 @@ fn our_loops_are_sent_like_messages_and_a_missing_strace_leaves_the_rest() {
     let sweep = Sweep::new();
     let request = format!("--request 'POST /echo' -d {}", "x".repeat(5000));
     let mut line = command(
-        &sweep.line(&format!("{BRIEF} --server 'api=http-serve --backend epoll' {request}")),
+        &sweep
+            .line(&format!("{BRIEF} --runs 3 --server 'api=http-serve --backend epoll' {request}")),
     );
     line.env("PATH", "/nonexistent");
-    measured(Ran::of(line)).says("were not counted: strace is not installed");
+    Ran::of(line).exits(0).says("were not counted: strace is not installed");
     let report = sweep.report("--format json").json();
     let loops =
         Vec::from_iter(report["references"].as_array().unwrap().iter().map(|it| &it["server"]));
@@ -108,8 +108,9 @@ fn the_needless_calls_of_a_jvm_service_are_named() {
     let classes = quoted(sweep.out.parent().unwrap());
     run(&format!("javac -d {classes} {}", shell_words::quote(source))).exits(0);
     let server = entry("api", &format!("java -cp {classes} Api {{port}}"));
-    measured(
-        sweep.run(&format!("{BRIEF} --servers none --request /a {server} --start-timeout 2m")),
+    traced_only(
+        &sweep,
+        &format!("{BRIEF} --servers none --request /a {server} --start-timeout 2m"),
     )
     .says("An ideal epoll loop makes")
     .says("api sends a reply in several writes")
@@ -123,14 +124,14 @@ fn the_needless_calls_of_a_jvm_service_are_named() {
 fn a_running_server_is_traced_only_when_asked() {
     let running = Running::start("http-serve --backend epoll");
     let flags = format!(
-        "--attach it={},pid={} --request /plaintext --headroom --rates 1000 --runs 3 --duration 50ms --warmup 10ms --timeout 30s",
+        "--attach it={},pid={} --request /plaintext --headroom --rates 1000 --duration 50ms --warmup 10ms --timeout 30s",
         running.address,
         running.pid()
     );
     let (untraced, traced) = (Sweep::new(), Sweep::new());
-    measured(untraced.run(&flags)).says("add --trace");
+    traced_only(&untraced, &flags).says("add --trace");
     assert!(untraced.row("it")["calls_per_request"].is_null());
-    let ran = measured(traced.run(&format!("{flags} --trace")));
+    let ran = traced_only(&traced, &format!("{flags} --trace"));
     let calls = &traced.row("it")["calls_per_request"];
     assert!(
         ["recvfrom", "sendto"].iter().all(|it| (0.9..1.1).contains(&number(&calls[it]))),

@@ -10,7 +10,7 @@ use onecore_linux::child::Signal;
 use onecore_linux::{files, process};
 
 use crate::http::{Peer, bytes, on_each_backend};
-use crate::support::{Running, eventually, host_has, quoted};
+use crate::support::{Running, eventually, host_has, quoted, thread_name};
 
 /// Writes a file, and drops it from the page cache.
 fn write_cold(path: &Path, content: &[u8]) {

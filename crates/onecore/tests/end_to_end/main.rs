@@ -8,6 +8,7 @@ mod commands;
 mod disk;
 mod failures;
 mod gate;
+mod gate_rules;
 mod headroom;
 mod http;
 mod http_limits;

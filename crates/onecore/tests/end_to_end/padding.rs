@@ -95,10 +95,10 @@ fn the_summary_takes_the_padding_off_and_says_what_to_choose_and_why() {
     let summary = level
         .report("--section summary --format table")
         .says("Stay with epoll: tuned io_uring and plain io_uring are level with epoll")
-        .says("thread per connection serves 37% fewer round trips")
+        .says("thread per connection serves 38% fewer round trips")
         .says("with 5 µs of padding taken off")
-        .says("epoll spends 4% of its 5.00 µs entering the kernel")
-        .says("tuned io_uring would lead by 10% from 240 ns, plain io_uring from 350 ns")
+        .says("epoll spends 4% of its 4.99 µs entering the kernel")
+        .says("tuned io_uring would lead by 10% from 250 ns, plain io_uring from 350 ns")
         .says("needs 3.00 µs more, of which 1.00 go to switching threads");
     assert_eq!(summary.stdout.matches("-----\n").count(), 1);
     assert!(!summary.stdout.contains("keeps up"));

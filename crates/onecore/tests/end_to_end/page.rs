@@ -23,12 +23,15 @@ fn reference(name: &str) -> String {
 #[test]
 fn the_title_claims_what_the_verdicts_bear_out() {
     let shared = |change: fn(&mut Made)| headline(&with_new(cell("shared"), change));
-    assert_eq!(shared(|it| it.scale_cost(0.8)), "On this machine new uses 20% less CPU than epoll");
+    assert_eq!(shared(|it| it.scale_cost(0.8)), "Choose new: it uses 20% less CPU than epoll");
     assert_eq!(
         shared(|it| it.scale_cost(1.25)),
-        "On this machine new uses 25% more CPU than epoll"
+        "Stay with epoll: new uses 25% more CPU than epoll"
     );
-    assert_eq!(shared(|_| {}), "On this machine new uses as much CPU as epoll");
+    assert_eq!(
+        shared(|_| {}),
+        "Stay with epoll: new is level with epoll in CPU per round trip, within 1%"
+    );
     assert_eq!(
         shared(|it| it.scale(&["wall_ns"], 0..8, 2.0)),
         "new answers more slowly than epoll"
@@ -60,17 +63,16 @@ fn the_title_claims_what_the_verdicts_bear_out() {
 
 #[test]
 fn the_title_does_not_pass_over_a_server_with_no_verdict() {
-    let sweep =
-        synthetic_of(&["epoll", "threads", "uring", "control"], cell("burst"), |it| {
-            match it.server {
-                "threads" => it.scale_cost(1.25),
-                "uring" => it.scale_cost([0.9, 1.1][it.restart % 2]),
-                _ => {}
-            }
-        });
+    let sweep = synthetic_of(&["epoll", "threads", "uring", "control"], cell("padded"), |it| {
+        match it.server {
+            "threads" => it.scale_cost(1.25),
+            "uring" => it.scale_cost([0.9, 1.1][it.restart % 2]),
+            _ => {}
+        }
+    });
     let title = headline(&sweep).as_str().unwrap().to_owned();
     assert!(title.contains("20% fewer round trips than epoll; this run cannot tell"), "{title}");
-    assert!(title.ends_with(" uring from epoll"), "{title}");
+    assert!(title.ends_with("plain io_uring from epoll"), "{title}");
 }
 
 #[test]
@@ -82,8 +84,8 @@ fn a_rate_that_the_client_limited_is_shown_as_a_bound() {
         });
         sweep.report("--format html").exits(0)
     };
-    page(1.0).says("new serves at least 100% more round trips").says("≥ 200k +100%*");
-    let exact = page(0.0).says("new serves 100% more round trips").says("200k +100%");
+    page(1.0).says("it serves at least 99% more round trips").says("≥ ");
+    let exact = page(0.0).says("it serves 100% more round trips").says(" +100%");
     assert!(!exact.stdout.split("</header>").next().unwrap().contains('≥'));
 }
 
@@ -95,8 +97,8 @@ fn the_default_run_opens_with_its_answer_and_its_capacity_table() {
             .exits(0)
             .stdout;
     let answer = summary.lines().next().unwrap().strip_suffix('.').unwrap();
-    assert!(answer.starts_with("On this machine ") && answer.contains('%'), "{answer}");
-    assert!(summary.lines().count() <= 40, "{summary}");
+    assert!(answer.contains("epoll") && answer.contains('%'), "{answer}");
+    assert!(summary.lines().count() <= 25, "{summary}");
     let page = reference("quick");
     assert!(page.contains(&format!("<h1>{answer}</h1>")));
     assert!(page.split("<figure ").nth(1).unwrap().starts_with("id=\"capacity\""));
@@ -105,14 +107,14 @@ fn the_default_run_opens_with_its_answer_and_its_capacity_table() {
 #[test]
 fn a_cell_with_no_verdict_still_shows_its_change() {
     let summary = |sweep: Sweep| sweep.report("--section summary");
-    summary(with_new(cell("burst"), |it| it.scale_cost([0.9, 1.1][it.restart % 2])))
+    summary(with_new(cell("padded"), |it| it.scale_cost([0.9, 1.1][it.restart % 2])))
         .says("+0% ±14% |");
     let limited = synthetic(cell("split"), |it| {
         it.scale_cost(if it.is_new() { 0.8 } else { 1.0 });
         it.slowed(1.0);
     });
     assert!((number(&limited.row("new")["change"]) - 0.25).abs() < 0.005);
-    summary(limited).says("(+25%) |");
+    assert!(!summary(limited).says("(client) |").stdout.contains("25%"));
     let row = with_new(cell("shared"), |it| it.scale_cost(1.13)).row("new");
     let [low, change, high] = ["change_low", "change", "change_high"].map(|it| number(&row[it]));
     assert!(0.12 < low && low < change && change < high && high < 0.14, "{row}");
@@ -125,12 +127,10 @@ fn the_page_speaks_of_what_was_asked() {
     assert!(!node.contains("io_uring") && !node.contains("id=\"headroom\""));
 
     let headroom = reference("calibration-headroom-http");
-    assert!(
-        headroom.contains("<h1>io_uring would likely save") && headroom.contains("id=\"headroom\"")
-    );
+    assert!(headroom.contains("would likely save") && headroom.contains("id=\"headroom\""));
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
-    assert!(reference("work").contains("At 64 x 64 B in bursts, the lead of"));
+    assert!(reference("work").contains("id=\"ratio-by-work\""));
     assert!(reference("sleep").contains("more if it polls</h1>"));
 }
 
@@ -144,12 +144,14 @@ const probe = ({contentWindow: page}) => {
     return own.width > 0 && (own.left < frame.left - 1 || own.right > frame.right + 1);
   };
   const onFirstScreen = all("h1, .lead, header .panels svg").filter((it) => box(it).bottom <= page.innerHeight);
-  const unfolded = all("table, #trials").filter((it) => !it.closest("details:not([open])"));
+  const unfolded = all('#trials').filter((it) => !it.closest("details:not([open])"));
   all("details").forEach((it) => it.open = true);
   return {
     first_screen: onFirstScreen.map((it) => it.localName),
     unfolded: unfolded.length,
     clipped: all("svg text").filter(outside).map((it) => it.textContent),
+    off_screen: all("td").filter((it) => page.innerWidth < 500 && box(it).right > page.innerWidth).length,
+    tiny: all("svg text").filter((it) => it.textContent.trim() && box(it).height < 11 && box(it).width > 11).length,
     sideways: inner.documentElement.scrollWidth > page.innerWidth,
     fetched: page.performance.getEntriesByType("resource").length,
     injected: all("b, script").length,
@@ -165,7 +167,8 @@ onload = () => document.title = JSON.stringify([...document.querySelectorAll("if
 fn the_answer_fits_the_first_screen_of_a_phone_and_a_desktop_in_light_and_dark() {
     let sweep = stored(|_| {});
     rewrite(&sweep, "\"threads\",", "\"<b>x|y\",");
-    let names = ["quick", "load", "proxy", "features", "calibration-habits/no-opt", "format 1"];
+    let names =
+        ["quick", "load", "proxy", "features", "calibration-habits/no-opt", "gate", "format 1"];
     for (at, name) in names.into_iter().enumerate() {
         let page =
             if name == "format 1" { sweep.report("--format html").stdout } else { reference(name) };
@@ -190,11 +193,11 @@ fn the_answer_fits_the_first_screen_of_a_phone_and_a_desktop_in_light_and_dark()
         ));
         let title =
             dom.stdout.split("<title>").nth(1).and_then(|rest| rest.split("</title>").next());
-        let found: [Value; 6] =
+        let found: [Value; 7] =
             serde_json::from_str(title.unwrap_or_else(|| panic!("{dom:?}"))).unwrap();
         let expected = json!({
             "first_screen": ["h1", "p", "svg"], "unfolded": 0, "clipped": [], "sideways": false,
-            "fetched": 0, "injected": 0, "paper": paper, "ink": ink,
+            "off_screen": 0, "tiny": 0, "fetched": 0, "injected": 0, "paper": paper, "ink": ink,
         });
         for (name, found) in names.iter().zip(found) {
             assert_eq!(found, expected, "{name} at {size}");

@@ -23,45 +23,172 @@ fn reports(sweep: &Sweep) -> String {
     formats.into_iter().chain(charts).collect()
 }
 
+/// Asserts that no file and no report of a run holds `text`.
+#[track_caller]
+fn holds_no(sweep: &Sweep, text: &str) {
+    let files =
+        fs::read_dir(&sweep.out).unwrap().map(|it| fs::read_to_string(it.unwrap().path()).unwrap());
+    for found in files.chain([reports(sweep)]) {
+        assert!(!found.contains(text), "{:?}", found.lines().find(|it| it.contains(text)));
+    }
+}
+
+/// The sweep's flags that take any text at all, in some shape.
+fn flags_for_text() -> Vec<String> {
+    let command =
+        <onecore_harness::plan::Args as clap::Args>::augment_args(clap::Command::new("sweep"));
+    let shapes = [
+        "zq",
+        "a=zq {port}",
+        "a: zq",
+        "GET /zq",
+        "contains:zq",
+        "a=localhost:1,pid=1",
+        "192.0.2.1",
+    ];
+    let takes = |flag: &str, value| {
+        let parsed = command.clone().try_get_matches_from(["sweep", flag, value]);
+        parsed.map_or_else(
+            |error| error.kind() == clap::error::ErrorKind::MissingRequiredArgument,
+            |_| true,
+        )
+    };
+    let flags = command.get_arguments().filter_map(|it| Some(format!("--{}", it.get_long()?)));
+    flags.filter(|flag| shapes.iter().any(|value| takes(flag, value))).collect()
+}
+
 #[test]
 fn a_marker_in_every_place_for_text_reaches_no_file_of_the_run() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join(MARKER);
     fs::create_dir(&folder).unwrap();
-    let write = |name: &str, text: &str| {
+    let running = Running::start("http-serve --backend epoll");
+    let fill = |text: &str| {
         let text = text.replace("MARK", MARKER).replace("SERVE", &quoted(&binary("http-serve")));
-        fs::write(folder.join(name.replace("MARK", MARKER)), text).unwrap();
+        text.replace(
+            "RUNNING",
+            &format!("localhost:{},pid={}", running.address.port(), running.pid()),
+        )
     };
+    let write = |name: &str, text: &str| fs::write(folder.join(fill(name)), fill(text)).unwrap();
     write("MARK.sh", "echo MARK >&2; exec SERVE --backend epoll --listen 127.0.0.1:$1");
+    write("MARK.ssh", "shift $(($# - 1)); exec sh -c \"$1\"");
     write("MARK.conf", "MARK");
     write("MARK.txt", "\u{feff}X-MARK: MARK\r\n");
-    let servers = "prepare = 'true MARK'
+    write("MARK.pem", &format!("MARK\n{}", include_str!("../identity.pem")));
+    std::os::unix::fs::symlink(binary("onecore"), folder.join(MARKER)).unwrap();
+    write("MARK.toml", "prepare = 'true MARK'
+        [[request]]\nrequest = 'POST /echo?key=MARK'\nweight = 2\nheader = ['Authorization: Bearer MARK', '@MARK.txt']\nbody = '`a` MARK'
         [[server]]\nname = 'serves'\ncommand = 'env A=MARK sh MARK.sh {port} --token=MARK {config:MARK.conf}'\nenv.MARK = 'MARK'\ndir = '../MARK'
+        [[server]]\nname = 'ours'\ncommand = 'http-serve --backend epoll'\nenv.TOKEN = 'MARK'
         [[server]]\nname = 'dies'\ncommand = 'sh -c \"echo \\`MARK\\` MARK >&2; exit 1\" {port}'
         [[server]]\nname = 'missing'\ncommand = './MARK/a {port}'
-        [[server]]\nname = 'homeless'\ncommand = 'true {port}'\ndir = 'MARK'";
-    let http = "request = 'POST /echo?key=MARK'\nheader = ['Authorization: Bearer MARK', '@MARK.txt']\nbody = '`a` MARK'\n";
-    let requests = [
-        format!("{http}expect-body = 'contains:MARK'"),
-        format!("{http}expect-body = 'contains:no MARK'"),
-        format!("{http}tls = true\nserver-name = 'MARK.test'"),
-        "send = 'MARK\\r\\n'\nreply = 'MARK'".into(),
+        [[server]]\nname = 'homeless'\ncommand = 'true {port}'\ndir = 'MARK'");
+    let (http, echo) = ("--server 'a=http-serve --backend epoll'", "--server a=echo-epoll");
+    let runs = [
+        (0, "--plan MARK.toml --scratch ../MARK".to_owned()),
+        (1, "--plan MARK.toml --expect-body 'contains:no MARK' --runs 3 --fail-if-worse 5% --skip-checks pauses,memory".into()),
+        (1, format!("{http} --request '/cart;id=MARK' --header 'A: MARK' --body MARK --ready '/plaintext?MARK'")),
+        (1, format!("{http} --request / --tls --server-name MARK.test --ca MARK.pem --cert MARK.pem --key MARK.pem")),
+        (1, format!("{http} --request /plaintext --prepare 'sh -c \"echo MARK >&2; false\"'")),
+        (0, format!("{echo} --send 'MARK\\n' --reply 'MARK\\n' --on-connect 'AUTH MARK\\n'")),
+        (1, format!("{echo} --send MARK --reply-until 'MARK!' --timeout 300ms")),
+        (1, format!("{echo} --send MARK --reply MARK --greeting-until MARK --timeout 300ms --start-timeout 1s")),
+        (1, format!("{http} --redis 'GET MARK' --timeout 300ms")),
+        (1, format!("{http} --memcached 'get MARK' --timeout 300ms")),
+        (1, "--request / --upstream 'sh MARK.sh {port} MARK' --server 'a=false {port} {upstream_port}'".into()),
+        (0, "--request '/plaintext?MARK' --attach a=RUNNING --placements split".into()),
+        (0, format!("{http} --request /plaintext --ssh 'sh MARK.ssh' --remote-onecore ../MARK/MARK --server-host MARK@MARK --client-host MARK --server-address 127.0.0.1 --placements split")),
     ];
-    for (at, request) in requests.iter().enumerate() {
-        write("MARK.toml", &format!("{request}\n{servers}"));
+    for (code, flags) in &runs {
         let sweep = Sweep::new();
-        let plan = quoted(&folder.join(format!("{MARKER}.toml")));
-        sweep
-            .run(&format!("{BRIEF} --plan {plan}"))
-            .exits(i32::from(at > 0))
-            .says("its stderr ends");
-        let files = fs::read_dir(&sweep.out)
-            .unwrap()
-            .map(|it| fs::read_to_string(it.unwrap().path()).unwrap());
-        for text in files.chain([reports(&sweep)]) {
-            assert!(!text.contains(MARKER), "{text}");
-        }
+        let usual = BRIEF
+            .split("--")
+            .filter(|it| !flags.contains(&format!("--{} ", it.split(' ').next().unwrap())));
+        let mut line =
+            command(&sweep.line(&fill(&format!("{} {flags}", Vec::from_iter(usual).join("--")))));
+        line.current_dir(&folder);
+        Ran::of(line).exits(*code);
+        holds_no(&sweep, MARKER);
     }
+    // These hold the names that every report shows, and the run's own folder.
+    let public = ["--servers", "--baseline", "--preset", "--out"];
+    let is_covered = |flag: &String| {
+        public.contains(&flag.as_str()) || runs.iter().any(|it| it.1.contains(&format!("{flag} ")))
+    };
+    let flags = flags_for_text();
+    assert!(flags.contains(&"--header".into()));
+    assert_eq!(
+        Vec::from_iter(flags.iter().filter(|it| !is_covered(it))),
+        [""; 0],
+        "give each a marker above"
+    );
+}
+
+#[test]
+fn a_secret_that_is_typed_where_a_name_belongs_is_not_stored() {
+    for server in
+        [format!("API_KEY={MARKER} ./app {{port}}"), format!("./app --token={MARKER} {{port}}")]
+    {
+        let sweep = Sweep::new();
+        let ran = sweep.run(&format!("{BRIEF} --request / --server '{server}'"));
+        assert!(
+            ran.code != Some(0)
+                && !sweep.file("run.json").contains(MARKER)
+                && !sweep.file("report.html").contains(MARKER),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
+fn recorded_commands_hold_no_password_and_no_key() {
+    let (sweep, echo) = (Sweep::new(), quoted(&binary("echo-epoll")));
+    let server = entry(
+        "a",
+        &format!(
+            "env TOKEN=t0ken-{{size}} sh -c 'exec {echo} --listen 127.0.0.1:$0' {{port}} --password {MARKER} kept"
+        ),
+    );
+    let flags =
+        format!("--send a --reply a --on-connect 'AUTH {MARKER}\\n' --prepare 'true -a {MARKER}'");
+    sweep.run(&format!("{BRIEF} --record-commands {server} {flags}")).exits(0);
+    assert!(sweep.file("run.json").contains("kept"));
+    [MARKER, "t0ken"].iter().for_each(|secret| holds_no(&sweep, secret));
+
+    let (sweep, pem) = (Sweep::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/identity.pem"));
+    sweep
+        .run(&format!(
+            "{BRIEF} --record-commands --server a=echo-epoll --request / --tls --ca {}",
+            shell_words::quote(pem)
+        ))
+        .exits(1);
+    assert!(sweep.file("run.json").contains("BEGIN CERTIFICATE"));
+    holds_no(&sweep, "PRIVATE KEY");
+}
+
+#[test]
+fn a_copy_of_a_config_is_private_and_the_next_run_removes_one_that_a_killed_run_left() {
+    let root = tempfile::tempdir().unwrap();
+    let (script, told) = (root.path().join("start.sh"), root.path().join("told"));
+    fs::write(&script, "echo \"$0\" >{config_dir}/told; exec sleep 100 # {port}").unwrap();
+    let in_root = |flags: &str| {
+        let mut line = command(&Sweep::new().line(&format!("{BRIEF} --sizes 64 {flags}")));
+        line.env("TMPDIR", root.path());
+        line
+    };
+    let mut killed =
+        in_root(&entry("a", &format!("sh '{{config:{}}}'", script.display()))).spawn().unwrap();
+    eventually("the server has started", || {
+        fs::read_to_string(&told).is_ok_and(|it| it.ends_with('\n'))
+    });
+    let copy = std::path::PathBuf::from(fs::read_to_string(&told).unwrap().trim_end());
+    let modes = [&copy, copy.parent().unwrap()]
+        .map(|it| it.metadata().unwrap().permissions().mode() & 0o777);
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    assert_eq!(modes, [0o600, 0o700]);
+    Ran::of(in_root("--server a=echo-epoll")).exits(0);
+    assert!(!copy.exists());
 }
 
 #[test]
@@ -75,7 +202,7 @@ fn the_terminal_shows_a_failing_reply_with_no_part_of_a_header_s_value() {
         "{BRIEF} --server 'a=http-serve --backend epoll' --request 'POST /echo' {request}"
     ));
     for ran in [by_hand, swept] {
-        let ran = ran.exits(1).says("----<hidden>…`");
+        let ran = ran.exits(1).says("----***…`");
         assert!(!ran.stdout.contains("k3y") && !ran.stderr.contains("k3y"));
     }
 }
@@ -107,6 +234,18 @@ fn a_changed_environment_is_not_resumed() {
     run("100", "").exits(0);
     run("100", "--resume").exits(0);
     run("400", "--resume").exits(2).says("GOGC in the environment of a has changed");
+
+    let (sweep, server) = (Sweep::new(), entry("a", &with_profile("none 0")));
+    let run = |value: &str, flags: &str| {
+        let mut line = command(&sweep.line(flags));
+        line.env("GOGC", value);
+        Ran::of(line)
+    };
+    run("100", &format!("{BRIEF} --sizes 64 --no-check {server}")).exits(0);
+    run("100", "--resume").exits(0);
+    run("400", "--resume")
+        .exits(2)
+        .says("GOGC in the environment that the servers inherit has changed");
 }
 
 #[test]
@@ -125,5 +264,5 @@ fn a_report_of_an_older_format_keeps_to_the_rule() {
     );
     rewrite(&sweep, "\"sweep\",", &format!("\"sweep\", \"{MARKER}\","));
     let text = reports(&sweep);
-    assert!(text.contains("the body starts <hidden>") && !text.contains(MARKER));
+    assert!(text.contains("the body starts (not stored)") && !text.contains(MARKER));
 }

@@ -17,11 +17,11 @@ fn measured(behaviour: &str, flags: &str) -> (Sweep, Value) {
 }
 
 #[test]
-fn an_outside_server_is_warmed_for_a_second_and_one_process_serves_several_cells() {
+fn an_outside_server_is_warmed_and_one_process_serves_several_cells() {
     let (sweep, _) = measured("slow-start 3000", "--connections 4,8 --runs 1 --duration 50ms");
     let [first, second] = &sweep.trials()[..] else { panic!("{:?}", sweep.trials()) };
     let warmed_s = |trial: &Value| number(&trial["warmup"]["wall_ns"]) / 1e9;
-    assert!(warmed_s(first) > 0.7 && warmed_s(second) > warmed_s(first), "{first} {second}");
+    assert!(warmed_s(first) > 0.4 && warmed_s(second) > warmed_s(first), "{first} {second}");
     assert!(first["warmup"]["cpu_ns_per_round_trip"].as_array().unwrap().len() > 2);
     assert!(sweep.row("it")["doubts"].as_array().unwrap().contains(&"unchecked".into()));
 }

@@ -91,8 +91,7 @@ impl Network {
     /// The names of the echo servers that are running on `host`.
     fn servers(&self, host: u8) -> Vec<String> {
         let pids = run(&format!("ip netns pids {}", self.name(host))).stdout;
-        let names =
-            pids.lines().map(|pid| thread_name(pid.parse().unwrap()));
+        let names = pids.lines().map(|pid| thread_name(pid.parse().unwrap()));
         names.filter(|name| name.starts_with("echo-")).collect()
     }
 }

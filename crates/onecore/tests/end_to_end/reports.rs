@@ -64,6 +64,7 @@ fn a_run_of_each_format_opens_whole() {
         files!("format-1", "run.json", "trials.jsonl", "cells.json"),
         files!("format-2", "run.json", "trials.jsonl", "cells.json"),
         files!("format-3", "run.json", "trials.jsonl", "cells.json"),
+        files!("format-4", "run.json", "trials.jsonl", "cells.json"),
     ] {
         let sweep = Sweep::new();
         fs::create_dir(&sweep.out).unwrap();
@@ -171,7 +172,8 @@ fn trials_set_aside_are_counted_and_earn_no_verdict() {
 #[test]
 fn only_a_confident_regression_past_the_margin_fails() {
     let judged = |factor, limit| {
-        staged(factor, 0.95, |_| {}).report(&format!("--fail-if-worse {limit}")).code.unwrap()
+        let flags = format!("--fail-if-worse {limit} --skip-checks pauses,memory,idle");
+        staged(factor, 0.95, |_| {}).report(&flags).code.unwrap()
     };
     assert_eq!(
         [judged(1.25, "5%"), judged(1.25, "30%"), judged(1.04, "5%"), judged(0.5, "1%")],
@@ -236,7 +238,7 @@ fn compare_lines_up_cells_and_lists_what_differs() {
         .exits(0)
         .says("host.kernel")
         .says("weaker evidence")
-        .says("threads 0.80 0.50 fell");
+        .says("threads -20% -50% fell");
     assert!(table.stdout.lines().all(|line| line.chars().count() <= 100));
     let found = run(&format!("{line} --format json")).json();
     assert_eq!(found["differences"].as_array().unwrap().len(), 1);

@@ -46,7 +46,7 @@ fn own_requests_are_measured_and_their_header_values_stay_out_of_the_records() {
     quoting
         .run(&flags)
         .exits(1)
-        .says("`GET /<hidden>`: status 404")
+        .says("`GET /***`: status 404")
         .says("the body starts `404 Not Found");
 }
 

@@ -312,7 +312,7 @@ fn a_plan_file_gives_a_server_its_folder_and_environment_and_the_records_keep_ne
             .line(&format!("{ONE_CELL} --timeout 30s --plan {}", quoted(&home.join("plan.toml")))),
     );
     line.env("HOME", home);
-    Ran::of(line).exits(0).says(r#"Ok("<hidden>")]"#);
+    Ran::of(line).exits(0).says(r#"Ok("***")]"#);
     assert!(number(&sweep.row("mine")["ratio"]) > 0.0);
     let stored = ["run.json", "trials.jsonl", "report.html"].map(|name| sweep.file(name)).concat();
     assert!(!stored.contains("hunter2") && !stored.contains(home.to_str().unwrap()));

@@ -58,6 +58,12 @@ impl Made {
     }
 }
 
+/// A soak in which nothing happens.
+pub fn soak(seconds: u64) -> Value {
+    let steps = Vec::from_iter((1..=4 * seconds).map(|at| [250 * at, 1000 * at, 900, 2048, 40]));
+    json!({"connections": 32, "steps": steps, "replies": {}, "idle_cores": 0.0})
+}
+
 pub fn synthetic(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
     synthetic_of(&["epoll", "new", "control"], cell, change)
 }
@@ -74,7 +80,8 @@ pub fn synthetic_of(servers: &[&'static str], cell: Value, change: impl Fn(&mut 
     };
     run["plan"]["servers"] =
         servers.iter().map(|&name| json!({"name": name, "command": command(name)})).collect();
-    (run["plan"]["cells"], run["servers"]) = (json!([cell]), json!([]));
+    let soaked = |&name| json!({"name": name, "version": null, "digest": null, "soak": soak(12)});
+    (run["plan"]["cells"], run["servers"]) = (json!([cell]), servers.iter().map(soaked).collect());
     run["plan"]["method"]["budget_ns"] = 3_000_000_000u64.into();
     let mut scheduled = run["schedule"][0].take();
     (scheduled["cell"], scheduled["restarts"], scheduled["restart_ns"]) =
@@ -86,9 +93,12 @@ pub fn synthetic_of(servers: &[&'static str], cell: Value, change: impl Fn(&mut 
     {
         let ns = (1e7 + 2e4 * ((restart * server.len()) as f64).sin()) as u64;
         let slice = json!({"round_trips": 1000, "wall_ns": ns, "server_cpu_ns": ns, "client_cpu_ns": ns / 2, "client_busy_ns": ns / 2, "p50_ns": ns / 100});
-        let usage = json!({"round_trips": 8000, "kernel": {}});
+        let usage = json!({"round_trips": 8000, "kernel": {"resident_bytes_peak": 2 << 20}});
         let trial = json!({"cell": cell, "restart": restart, "server": server, "outcome": "valid", "slices": vec![slice; 8], "usage": usage});
         let mut made = Made { server, restart, trial };
+        if cell["rate"].is_number() {
+            made.latency_us(100);
+        }
         change(&mut made);
         lines += &format!("{}\n", made.trial);
     }

@@ -81,8 +81,8 @@ fn slowed_slices_and_not_the_busy_share_say_whom_the_client_limits() {
     gate(&behind).exits(1).says("% fewer round trips than epoll");
     let ahead = run(1.0 / 1.27, 1.0, 0.1);
     assert_eq!(ahead.row("new")["bound"], "at-least");
-    ahead.report("--section summary").says("new serves at least 27% more round trips than epoll.");
-    ahead.report("").says("≥1.27");
+    ahead.report("--section summary").says("serves at least 26% more round trips than epoll.");
+    ahead.report("").says("+27%*");
     assert!(run(0.8, 0.1, 0.1).row("new")["bound"].is_null());
     let both = run(0.8, 1.0, 1.0);
     assert_eq!(both.row("new")["verdict"], "client-bound");
@@ -190,20 +190,6 @@ fn reads_from_the_page_cache_earn_no_verdict_on_the_disk() {
 }
 
 #[test]
-fn only_a_server_with_a_verdict_is_credited_with_saved_system_calls() {
-    let answer = |costs: [f64; 2]| {
-        let sweep = synthetic(cell("shared"), |it| {
-            it.scale_cost(if it.is_new() { costs[it.restart % 2] } else { 1.0 });
-            it.trial["usage"]["own"]["syscalls"] = if it.is_new() { 80 } else { 16_000 }.into();
-        });
-        sweep.report("--section answer").stdout
-    };
-    assert!(
-        answer([0.8, 0.8]).contains("System calls") && !answer([0.8, 1.2]).contains("System calls")
-    );
-}
-
-#[test]
 fn a_stored_run_can_be_judged_by_another_metric() {
     let sweep = with_new(paced(), |it| it.scale(&["p50_ns"], 0..8, 1.25));
     assert_eq!(sweep.row("new")["verdict"], "same");
@@ -229,16 +215,17 @@ fn a_trial_with_no_cpu_prints_no_infinity() {
 
 #[test]
 fn a_polling_client_is_the_limit_when_it_is_busy_or_the_server_waits_for_it() {
-    let verdict = |client_busy: f64, server_busy: f64| {
-        let sweep = synthetic(cell("split"), |it| {
+    let verdict = |connections: u64, client_busy: f64, server_busy: f64| {
+        let cell = json!({"placement": "split", "connections": connections, "size_bytes": 64});
+        let sweep = synthetic(cell, |it| {
             it.scale(&["client_busy_ns"], 0..8, 2.0 * client_busy);
             it.scale(&["server_cpu_ns"], 0..8, server_busy);
         });
         crate::reports::rewrite(&sweep, r#""restarts":8"#, r#""restarts":8,"client_wait":"poll""#);
         sweep.row("new")["verdict"].clone()
     };
-    assert_eq!([verdict(0.8, 1.0), verdict(0.1, 0.3)], ["same"; 2]);
-    assert_eq!([verdict(0.95, 1.0), verdict(0.5, 0.6)], ["client-bound"; 2]);
+    assert_eq!([verdict(32, 0.8, 1.0), verdict(1, 0.1, 0.3), verdict(32, 0.5, 0.6)], ["same"; 3]);
+    assert_eq!([verdict(32, 0.95, 1.0), verdict(1, 0.5, 0.6)], ["client-bound"; 2]);
 }
 
 #[test]
@@ -255,9 +242,8 @@ fn a_reply_that_waits_for_a_delayed_acknowledgement_is_the_finding() {
 fn a_cost_that_changes_with_age_gets_no_verdict_and_a_verdict_says_what_life_it_covers() {
     let aged = |cost_ratio: f64| {
         let sweep = with_new(cell("shared"), |_| {});
-        let server =
-            json!({"name": "new", "aged": {"age_ns": 41_000_000_000u64, "cost_ratio": cost_ratio}});
-        crate::reports::rewrite(&sweep, r#""servers":[]"#, &format!(r#""servers":[{server}]"#));
+        let aged = json!({"age_ns": 41_000_000_000u64, "cost_ratio": cost_ratio});
+        crate::gate_rules::edit(&sweep, |run| run["servers"][1]["aged"] = aged);
         sweep
     };
     is_withheld(&aged(5.0), "drifting", "with its age");

@@ -108,15 +108,18 @@ struct Comparisons<'a> {
 
 impl Comparisons<'_> {
     fn pairs<'a>(&self, baseline: &Series<'a>, contender: &Series<'a>) -> Pairs<'a> {
+        let pools_rounds = self.run.fail_if_worse.is_none();
         let variate = match self.scheduled {
             _ if self.run.trims_rounds => ControlVariate::Trimming,
             Scheduled { sampling: Sampling::SeparateRuns, .. } => ControlVariate::None,
-            _ if !baseline.is_outside && !contender.is_outside => ControlVariate::BuiltIn,
+            _ if pools_rounds && !baseline.is_outside && !contender.is_outside => {
+                ControlVariate::BuiltIn
+            }
             Scheduled { cell, .. } if cell.placement == Placement::Shared => ControlVariate::Client,
             _ => ControlVariate::None,
         };
         let mut pairs = Pairs::new(baseline.trials, contender.trials, variate);
-        pairs.is_sequential = self.run.plan.until_decided;
+        (pairs.is_sequential, pairs.pools_rounds) = (self.run.plan.until_decided, pools_rounds);
         pairs
     }
 
@@ -196,10 +199,17 @@ impl Comparisons<'_> {
     fn explain(&self, row: &mut Row, series: &Series<'_>, references: &[&Series<'_>]) {
         let (cell, all) = (&self.scheduled.cell, || references.iter().copied().chain([series]));
         let mut doubts = row.doubts.iter().chain(references.iter().flat_map(|it| &it.doubts));
-        let doubt = doubts.find(|it| it.withholds() || **it == Doubt::Stalls).copied();
+        // Other work on the host is not in a server's CPU time, but it is in its latency.
+        let is_disturbed = all().any(|it| it.doubts.contains(&Doubt::Disturbed));
+        let doubt = doubts
+            .find(|it| (it.withholds() && **it != Doubt::Disturbed) || **it == Doubt::Stalls)
+            .copied();
         let is_late = all().any(|it| it.client.is_late);
         let pairs = |name: &str| {
-            Some(self.pairs(references.iter().find(|it| it.entry.name == name)?, series))
+            Some(
+                self.pairs(references.iter().find(|it| it.entry.name == name)?, series)
+                    .with_disturbed(),
+            )
         };
 
         // Otherwise latency is mostly the wait behind other messages.
@@ -209,6 +219,7 @@ impl Comparisons<'_> {
             && is_unqueued
             && doubt.is_none()
             && !is_late
+            && !is_disturbed
         {
             row.service.add_latency(&direct);
         }

@@ -75,6 +75,9 @@ pub struct Pairs<'a> {
     variate: ControlVariate,
     /// The run looked at its results as they came, so its intervals must allow for that.
     pub is_sequential: bool,
+    /// Rounds are trimmed across restarts. Where whole restarts differ, that errs a little too
+    /// often for a gate.
+    pub pools_rounds: bool,
     /// Disturbed trials count too.
     takes_disturbed: bool,
 }
@@ -84,7 +87,13 @@ impl<'a> Pairs<'a> {
         let by_restart: std::collections::HashMap<_, _> =
             baseline.iter().map(|it| (it.restart, *it)).collect();
         let pairs = contender.iter().filter_map(|it| Some((*by_restart.get(&it.restart)?, *it)));
-        Self { pairs: pairs.collect(), variate, is_sequential: false, takes_disturbed: false }
+        Self {
+            pairs: pairs.collect(),
+            variate,
+            is_sequential: false,
+            pools_rounds: true,
+            takes_disturbed: false,
+        }
     }
 
     /// Where most trials were disturbed. Other work meets both servers alike, in shuffled slices, and
@@ -177,7 +186,9 @@ impl<'a> Pairs<'a> {
             Metric::ServerCpu => Slice::server_cpu_us,
             // A separate run has two rounds at most.
             Metric::LatencyP50
-                if self.pairs[0].0.slices.len() > 2 || self.variate == ControlVariate::BuiltIn =>
+                if self.pools_rounds
+                    && (self.pairs[0].0.slices.len() > 2
+                        || self.variate == ControlVariate::BuiltIn) =>
             {
                 return pooled_samples(&rounds(|it| it.p50_ns as f64));
             }

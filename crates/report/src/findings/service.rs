@@ -57,7 +57,7 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
         if plan.upstream().is_some() {
             rows.retain(|row| !row.is_withheld());
             found.extend((!rows.is_empty()).then_some(Finding::ProxyCost(rows)));
-        } else if plan.mix.is_some() {
+        } else if plan.mix.is_some() && report.gate.is_none() {
             rows.retain(|row| {
                 row.ratio_metric == Metric::ServerCpu
                     && matches!(row.verdict, Verdict::Better | Verdict::Worse)

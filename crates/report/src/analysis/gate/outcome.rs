@@ -95,10 +95,10 @@ impl Seen {
             Self::Invalid | Self::Unknown(Obstacle::Baseline | Obstacle::Unsupported) => 40.0,
             Self::Retries { .. } | Self::Replies { .. } => 30.0,
             Self::FellBehind | Self::Unknown(Obstacle::Doubted(_) | Obstacle::ClientBound) => 20.0,
+            Self::Objective { p99_us: [_, own], slo_us } => 10.0 + (own / slo_us).ln(),
             Self::Change(loss) => -loss.ratio.value.ln(),
             Self::Pauses { longest_ms: [_, own], limit_ms: limit, .. }
-            | Self::Idle { cores: [_, own], limit }
-            | Self::Objective { p99_us: [_, own], slo_us: limit } => (own / limit).ln(),
+            | Self::Idle { cores: [_, own], limit } => (own / limit).ln(),
             Self::Held { bytes: [theirs, own], .. } | Self::Growth { ends: [theirs, own], .. } => {
                 (own / theirs).ln()
             }

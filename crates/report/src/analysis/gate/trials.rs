@@ -60,8 +60,12 @@ impl Rows<'_> {
         metrics.into_iter().map(|it| self.change(it)).collect()
     }
 
+    /// A client that is late or busy may explain a little of that, but not half of the rate.
     fn has_fallen_behind(&self) -> bool {
-        self.new.speed.saturated == Some(true) && !self.new.client_bound
+        let rates =
+            self.new.speed.round_trips_per_second.zip(self.old.speed.round_trips_per_second);
+        self.new.speed.saturated == Some(true)
+            && (!self.new.client_bound || rates.is_some_and(|(own, theirs)| 2.0 * own < theirs))
     }
 
     fn limit_of(&self, metric: Metric, theirs: f64) -> f64 {
@@ -141,6 +145,8 @@ impl Rows<'_> {
         let (plan, cell) = (&self.run.plan, self.new.cell);
         if !plan.has_own_slo || !cell.is_paced() || cell.placement == Placement::Shared {
             return None;
+        } else if self.has_fallen_behind() {
+            return Some((Fail, Seen::FellBehind));
         }
         let (Some(Estimate { value, interval }), Some(theirs)) =
             (self.new.p99_of_trials, self.old.p99_of_trials)
@@ -149,7 +155,7 @@ impl Rows<'_> {
         };
         let slo_us = plan.slo_ns as f64 / 1e3;
         let seen = Seen::Objective { p99_us: [theirs.value, value], slo_us };
-        Some(match if self.has_fallen_behind() { Fail } else { against(interval, slo_us) } {
+        Some(match against(interval, slo_us) {
             Fail | Inconclusive if self.new.client_bound => {
                 (Inconclusive, Seen::Unknown(Obstacle::ClientBound))
             }

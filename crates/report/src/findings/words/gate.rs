@@ -48,6 +48,9 @@ pub fn outcome(report: &Report, outcome: &Outcome) -> String {
     let (new, old) = (&outcome.server, &report.baseline);
     let what = match outcome.seen {
         Seen::Change(loss) => change(report, outcome, loss),
+        Seen::FellBehind if outcome.check == Check::Slo => {
+            format!("{new} cannot meet --slo at a rate that it does not keep")
+        }
         Seen::FellBehind => format!("{new} fell behind a rate that {old} kept"),
         Seen::Invalid => problem(report, outcome, &[new]),
         Seen::Retries { counts: [theirs, own], share } => format!(
@@ -58,7 +61,9 @@ pub fn outcome(report: &Report, outcome: &Outcome) -> String {
         ),
         Seen::Pauses { longest_ms: [theirs, own], count, seconds, .. } => format!(
             "{new} stood still {} in {seconds:.0} s, for up to {} ms, and {old} for {} ms at most",
-            if count == 1 { "once".into() } else { counted(count, "time") },
+            ["once", "twice"]
+                .get(count.saturating_sub(1))
+                .map_or(counted(count, "time"), |it| it.to_string()),
             number(own),
             number(theirs)
         ),
@@ -127,20 +132,32 @@ fn side(decision: Decision) -> &'static str {
 /// Such as `new uses 2.1% more CPU than old (-0.4% to +4.7%), within the limit of 10%`.
 fn change(report: &Report, Outcome { server, decision, .. }: &Outcome, loss: Loss) -> String {
     let (spec, baseline) = (spec(loss.metric), &report.baseline);
-    let Some(ends) = loss.ratio.interval.map(|it| [it.0, it.1].map(|it| 100.0 * spec.change(it)))
-    else {
+    let Some(ends) = loss.ratio.interval.map(|it| [it.0, it.1].map(|it| spec.change(it))) else {
         return format!("{server} has too few trials beside {baseline}");
     };
-    let (low, high) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
-    let word = if loss.value() > 0.0 { spec.worse } else { spec.better };
-    format!(
-        "{server} {} {} {word} {} than {baseline} ({low:+.1}% to {high:+.1}%), {} the limit of {}",
-        spec.verb,
-        tenths(loss.value().abs()),
-        spec.noun,
-        side(*decision),
-        tenths(loss.limit)
-    )
+    let (low, high, noun) = (ends[0].min(ends[1]), ends[0].max(ends[1]), spec.noun);
+    let amount = if loss.value() > 9.0 {
+        let [times, low, high] = [loss.value(), low, high].map(|it| number(1.0 + it));
+        format!("{times} times the {noun} of {baseline} ({low} to {high})")
+    } else {
+        let word = if loss.value() > 0.0 { spec.worse } else { spec.better };
+        format!(
+            "{} {word} {noun} than {baseline} ({:+.1}% to {:+.1}%)",
+            tenths(loss.value().abs()),
+            100.0 * low,
+            100.0 * high
+        )
+    };
+    let limit = match spec
+        .label
+        .rsplit(' ')
+        .next()
+        .filter(|_| report.run.fail_if_worse != Some(loss.limit))
+    {
+        Some(unit) => format!("{} {unit} more", (spec.show)(loss.limit * loss.theirs)),
+        None => tenths(loss.limit),
+    };
+    format!("{server} {} {amount}, {} the limit of {limit}", spec.verb, side(*decision))
 }
 
 /// That of the first of `servers` that has one.

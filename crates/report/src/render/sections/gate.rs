@@ -16,7 +16,7 @@ pub fn checks(report: &Report) -> Section {
     for outcome in report.gate.iter().flat_map(|it| it.by_check()) {
         let whose =
             if contenders.len() > 1 { format!("{}: ", outcome.server) } else { String::new() };
-        let (what, [old, new], change, limit) = figures(outcome.seen);
+        let (what, [old, new], change, limit) = figures(outcome.seen, report.run.fail_if_worse);
         rows.push(vec![
             format!("{whose}{}", outcome.check),
             what.into(),
@@ -39,35 +39,42 @@ pub fn checks(report: &Report) -> Section {
     Section::new("checks", "The gate's checks", caption, Table { headings, rows })
 }
 
-/// What the figure is, the baseline's and the server's, the change, and its limit.
-fn figures(seen: Seen) -> (&'static str, [String; 2], String, String) {
+/// What the figure is, the baseline's and the server's, the change, and its limit. Only `own_limit`,
+/// which the user gave, is shown as a share.
+fn figures(seen: Seen, own_limit: Option<f64>) -> (&'static str, [String; 2], String, String) {
     let signed =
-        |share: f64| format!("{}{}", if share < 0.0 { "-" } else { "+" }, tenths(share.abs()));
+        |share: f64| format!("{}{}", if share <= -0.0005 { "-" } else { "+" }, tenths(share.abs()));
     let change = |[old, new]: [f64; 2]| signed(new / old - 1.0);
     let more = |[old, new]: [f64; 2]| {
         format!("{}{}", if new < old { "-" } else { "+" }, number((new - old).abs()))
     };
-    let none = || (["-", "-"].map(String::from), String::new(), String::new());
-    let without_figures = |what| (what, none().0, none().1, none().2);
+    let without_figures = |what| (what, ["-", "-"].map(String::from), String::new(), String::new());
     match seen {
         Seen::Change(loss) => {
             let spec = spec(loss.metric);
             let what =
                 if loss.metric == Metric::ServerCpu { "µs a round trip" } else { spec.label };
-            let limit = if spec.higher_is_better { -loss.limit } else { loss.limit };
-            (what, loss.figures().map(spec.show), change(loss.figures()), signed(limit))
+            let limit = match own_limit == Some(loss.limit) {
+                true => signed(if spec.higher_is_better { -loss.limit } else { loss.limit }),
+                false => (spec.show)(loss.theirs * (1.0 + loss.limit)),
+            };
+            (what, loss.figures().map(spec.show), change(loss.figures()), limit)
         }
         Seen::Retries { counts, .. } => (
             "dropped",
             counts.map(grouped),
-            format!("{:+}", i128::from(counts[1]) - i128::from(counts[0])),
+            format!(
+                "{}{}",
+                if counts[1] < counts[0] { "-" } else { "+" },
+                grouped(counts[1].abs_diff(counts[0]))
+            ),
             "no more".into(),
         ),
         Seen::Pauses { longest_ms, limit_ms, .. } => {
             ("longest, ms", longest_ms.map(number), more(longest_ms), number(limit_ms))
         }
         Seen::Held { bytes, limit } => {
-            ("peak MiB", bytes.map(mebibytes), change(bytes), signed(limit))
+            ("peak MiB", bytes.map(mebibytes), change(bytes), mebibytes(bytes[0] * (1.0 + limit)))
         }
         Seen::Growth { of: Resource::Bytes, ends, .. } => {
             ("MiB, rising", ends.map(mebibytes), change(ends), "level".into())
