@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Measures how often verdicts are wrong, into results/calibration-* or into the folder $OUT. Leave
 # the machine alone meanwhile. Arguments choose among the parts; all of them take two hours or more.
-# It needs Go, a JDK, Node, strace, jq and zopfli. With $BIN set, nothing is built.
+# It needs Go, a JDK, Node, Python, strace, jq and zopfli. With $BIN set, nothing is built.
 # results/calibration.sh prints the tables.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-parts=(bursts identical-bursts quiet hog throughput fixed-rate churn files disk slices habits headroom gate-near gate-go gate-jvm)
+parts=(bursts identical-padded identical-bursts quiet hog throughput fixed-rate churn files disk slices habits headroom gate-near gates)
 
 if [ -z "${BIN:-}" ]; then
     cargo build --release --locked --bins --examples
@@ -67,14 +67,54 @@ near_the_limit() {
     sweep "$1" "${flags[@]}" --connections 62,63,64,65 "${servers[@]}" --budget 40s
 }
 
-# Gates a service against itself, and against a build with so many rounds of work that it costs about 25% more.
-gates() {
-    local name=$1 command=$2 rounds=$3 change run flags=(--request '/users/{n}' --server "old=$2 {port}")
-    for run in $(seq "${RUNS:-10}"); do
-        for change in same:0 "more:$rounds"; do
-            sweep "gate/$name-${change%:*}-$run" "${flags[@]}" --server "new=$command {port} ${change#*:}" --fail-if-worse 10%
-        done
+python_api='import asyncio, json, sys
+async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while not reader.at_eof():
+        path = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+        body = json.dumps(dict(path=path, tags=list(range(10)))).encode()
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+async def main() -> None:
+    await (await asyncio.start_server(serve, "127.0.0.1", int(sys.argv[1]))).serve_forever()
+asyncio.run(main())'
+
+gate() { sweep "gate/$1" --request '/users/{n}' --fail-if-worse 10% "${@:2}"; }
+
+same_build() {
+    local run
+    for run in {1..10}; do
+        gate "$1-$run" --server "old=$2 {port}" --server "new=$2 {port}" "${@:3}"
     done
+}
+
+# Five gates. Each of the faults, which are parted by commas, is a build of its own.
+broken_builds() {
+    local run fault faults builds=(--server "old=$BIN/examples/worse-http none 0 {port}")
+    IFS=, read -ra faults <<<"$2"
+    for fault in "${faults[@]}"; do
+        builds+=(--server "${fault/ /-}=$BIN/examples/worse-http $fault {port}")
+    done
+    for run in {1..5}; do
+        gate "broken-$1-$run" "${builds[@]}" "${@:3}"
+    done
+}
+
+# Two gates run at a time where they can, so that each meets a busy machine.
+gates() {
+    local cpus
+    mapfile -t cpus < <(python3 -c 'import os; print(*os.sched_getaffinity(0), sep="\n")')
+    go build -o target/api docs/examples/api.go
+    javac -d target docs/examples/Api.java
+    rm -rf "$prefix-gate"
+    {
+        same_build jvm "java -cp target Api" --server-cpus "${cpus[0]}"
+        same_build node "node docs/examples/api.js" --server-cpus "${cpus[0]}"
+    } &
+    same_build go target/api --server-cpus "${cpus[1]}"
+    same_build python "python3 -c '$python_api'" --server-cpus "${cpus[1]}"
+    broken_builds steady "sleeps 5000,drops 100,errs 1,spins 100,leaks 40" --server-cpus "${cpus[1]}"
+    broken_builds pausing "stops 8000,pauses 5000,pauses 3000,pauses-by-count 40000" --runs 3 --duration 100ms --server-cpus "${cpus[1]}"
+    wait $!
+    broken_builds paced "sleeps 5000,sleeps-rarely 20000" --rates 2000 --slo 5ms
 }
 
 # Short slices against separate runs that are 15 times as long.
@@ -123,17 +163,10 @@ for part in "${@:-${parts[@]}}"; do
         near_the_limit gate-quiet
         beside_a_hog near_the_limit gate-busy
         ;;
-    gate-go)
-        go build -o target/api docs/examples/api.go
-        gates go target/api 3400
-        ;;
-    gate-jvm)
-        javac -d target docs/examples/Api.java
-        gates jvm "java -cp target Api" 3000
-        ;;
-    slices | habits | headroom) $part ;;
+    slices | habits | headroom | gates) $part ;;
     # With work the server is the limit, so end to end is the truth that bursts must match.
-    bursts) sweep bursts --connections 32,256 --sizes 64,4096 --work 8us --budget 50s ;;
+    bursts) sweep bursts --placements burst,split --connections 32,256 --sizes 64,4096 --work 8us --budget 50s ;;
+    identical-padded) identical identical-padded --placements padded --connections 4,32,256,1024 --sizes 64 --budget 100s ;;
     identical-bursts)
         identical identical-bursts --placements burst --connections 1,4,32,256,1024,3000 --sizes 64,4096 --budget 2m
         ;;

@@ -25,6 +25,12 @@ const LEARN_MAX: Duration = Duration::from_secs(30);
 /// A young process whose cost lies further than this factor from the old one's has some way to go.
 const APART_MAX: f64 = 1.25;
 
+/// The client shares the host's noise only roughly, but that never moves a cost by this factor.
+const BEYOND_NOISE: f64 = 1.5;
+
+/// A compiler that works beside the server can hold its cost at one level for so long.
+const PLATEAU_NS: u64 = 6_000_000_000;
+
 pub struct Subject<'a> {
     /// Its place in the plan.
     pub at: usize,
@@ -67,9 +73,7 @@ impl<'a> Subject<'a> {
     /// no second process, the client is what shares the noise.
     fn costs(&self) -> (&[Slice], Vec<f64>) {
         let Some(Young { windows, born_after, .. }) = &self.young else {
-            let cost =
-                |it: &Slice| (it.server_cpu_ns.max(1) as f64 / it.client_cpu_ns.max(1) as f64).ln();
-            return (&self.windows, self.windows.iter().map(cost).collect());
+            return (&self.windows, beside_client(&self.windows));
         };
         let cost = |it: &Slice| it.server_cpu_us().max(1e-3).ln();
         (
@@ -85,7 +89,7 @@ impl<'a> Subject<'a> {
     /// Notes how long it has taken to settle so far, and returns whether that is final.
     fn has_settled(&mut self) -> bool {
         let (windows, costs) = self.costs();
-        let after = change::last(&costs);
+        let after = change::last(&costs, 0.0);
         let (settling, all) =
             (windows[..after].iter().sum::<Slice>(), windows.iter().sum::<Slice>());
         let is_apart = self.young.as_ref().is_some_and(|young| {
@@ -93,19 +97,36 @@ impl<'a> Subject<'a> {
             mean(&costs[after..]).is_some_and(|it| it.abs() > APART_MAX.ln())
                 && 4 * all.round_trips < 5 * old.round_trips
         });
-        let profile = &mut self.process.profile;
+        let alone = self.young.as_ref().map_or(self.windows.len(), |it| it.born_after);
+        let (least, profile) = (plain_warmup(&self.windows[..alone]), &mut self.process.profile);
         (profile.settles_ns, profile.settles_round_trips) =
-            (settling.wall_ns, settling.round_trips);
+            (settling.wall_ns.max(least.wall_ns), settling.round_trips.max(least.round_trips));
         profile.is_unsettled = is_apart || !is_past_plateaus(settling.wall_ns, all.wall_ns);
         !profile.is_unsettled
     }
 }
 
-/// A compiler that works beside the server holds its cost at one level for seconds. So a server that
-/// has much of a warm-up must stay steady for longer.
+fn beside_client(windows: &[Slice]) -> Vec<f64> {
+    let cost = |it: &Slice| (it.server_cpu_ns.max(1) as f64 / it.client_cpu_ns.max(1) as f64).ln();
+    windows.iter().map(cost).collect()
+}
+
+/// As much of a process's warm-up as shows with no second process.
+fn plain_warmup(windows: &[Slice]) -> Slice {
+    windows[..change::last(&beside_client(windows), BEYOND_NOISE.ln())].iter().sum()
+}
+
+/// Whether a process can be the measure for a young one. Two that are both still being compiled
+/// would look alike.
+fn is_warm(windows: &[Slice]) -> bool {
+    let settling_ns = plain_warmup(windows).wall_ns;
+    settling_ns == 0 || windows.iter().sum::<Slice>().wall_ns >= PLATEAU_NS.max(settling_ns + settling_ns / 2)
+}
+
+/// A server that has much of a warm-up must stay steady for longer.
 fn is_past_plateaus(settling_ns: u64, all_ns: u64) -> bool {
     let least_ns =
-        if settling_ns > 1_000_000_000 { 6_000_000_000 } else { settling_ns + 750_000_000 };
+        if settling_ns > 1_000_000_000 { PLATEAU_NS } else { settling_ns + 750_000_000 };
     all_ns >= least_ns.max(settling_ns + settling_ns / 2)
 }
 
@@ -165,6 +186,10 @@ impl<'a> Study<'a> {
         let wanted = |it: &&mut Subject<'_>| {
             it.is_profiled && it.entry.attached.is_none() && !it.entry.chooses_its_port()
         };
+        self.while_watched(cx, |study, cx| {
+            let is_cold = study.subjects.iter_mut().filter(wanted).any(|it| !is_warm(&it.windows));
+            Ok(is_cold && cx.plan.warmup_ns.is_none() && study.elapsed < LEARN_MAX)
+        })?;
         let subjects = Vec::from_iter(self.subjects.iter_mut().filter(wanted));
         let starts = subjects.iter().map(|it| {
             (it.process.id + cx.plan.servers.len(), cx.launch(it.entry), Some(it.process.profile))
@@ -278,11 +303,21 @@ impl<'a> Study<'a> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_may_still_be_being_compiled_is_no_measure_for_another() {
+        let window = |server_cpu_ns| Slice { round_trips: 1, wall_ns: 100_000_000, server_cpu_ns, client_cpu_ns: 10, ..Slice::default() };
+        let course = Vec::from_iter((0..80).map(|at| window([[300, 50][usize::from(at > 2)], 17][usize::from(at > 44)])));
+        assert_eq!([30, 60, 80].map(|count| is_warm(&course[..count])), [false, false, true]);
+        assert_eq!(plain_warmup(&course).round_trips, 45);
+        assert!(is_warm(&[20, 20, 20, 26, 26, 26].map(window)));
+    }
     #[test]
     fn a_level_that_follows_a_warm_up_is_not_trusted_at_once() {
         let cases = [(0, 5), (0, 8), (19, 30), (19, 60), (55, 60), (55, 90)];
         let found = cases.map(|(settling, all)| {
-            super::is_past_plateaus(settling * 100_000_000, all * 100_000_000)
+            is_past_plateaus(settling * 100_000_000, all * 100_000_000)
         });
         assert_eq!(found, [false, true, false, true, false, true]);
     }
