@@ -26,7 +26,9 @@ pub fn between(before: &[f64], after: &[f64]) -> Option<f64> {
 /// Where the last stretch starts that has no change beyond `least`. It cuts at the clearest change,
 /// and then looks again at what follows.
 pub fn last(costs: &[f64], least: f64) -> usize {
-    let clarity = |at: usize| Some((at, measure(&costs[..at], &costs[at..]).filter(|it| it.0.abs() > least)?.1));
+    let clarity = |at: usize| {
+        Some((at, measure(&costs[..at], &costs[at..]).filter(|it| it.0.abs() > least)?.1))
+    };
     // A lone pause at the very end is no change.
     let cuts = 1..costs.len().saturating_sub(2);
     let clearest = cuts.filter_map(clarity).max_by(|a, b| a.1.total_cmp(&b.1));
@@ -37,7 +39,10 @@ pub fn last(costs: &[f64], least: f64) -> usize {
 mod tests {
     fn found(cost: impl Fn(usize) -> f64) -> usize {
         let mut rng = fastrand::Rng::with_seed(3);
-        super::last(&Vec::from_iter((0..60).map(|at| (cost(at) * (0.95 + 0.1 * rng.f64())).ln())), 0.0)
+        super::last(
+            &Vec::from_iter((0..60).map(|at| (cost(at) * (0.95 + 0.1 * rng.f64())).ln())),
+            0.0,
+        )
     }
 
     #[test]

@@ -15,6 +15,7 @@ pub mod mix;
 pub mod plan;
 pub mod private;
 pub mod record;
+mod slice;
 pub mod soak;
 pub mod stats;
 pub mod status;

@@ -28,8 +28,8 @@ const APART_MAX: f64 = 1.25;
 /// The client shares the host's noise only roughly, but that never moves a cost by this factor.
 const BEYOND_NOISE: f64 = 1.5;
 
-/// A compiler that works beside the server can hold its cost at one level for so long.
-const PLATEAU_NS: u64 = 6_000_000_000;
+/// A compiler that works beside the server can hold its cost at one level for so much CPU time.
+const PLATEAU_NS: u64 = 4_500_000_000;
 
 pub struct Subject<'a> {
     /// Its place in the plan.
@@ -101,7 +101,7 @@ impl<'a> Subject<'a> {
         let (least, profile) = (plain_warmup(&self.windows[..alone]), &mut self.process.profile);
         (profile.settles_ns, profile.settles_round_trips) =
             (settling.wall_ns.max(least.wall_ns), settling.round_trips.max(least.round_trips));
-        profile.is_unsettled = is_apart || !is_past_plateaus(settling.wall_ns, all.wall_ns);
+        profile.is_unsettled = is_apart || !has_been_steady(settling.wall_ns, all);
         !profile.is_unsettled
     }
 }
@@ -120,14 +120,22 @@ fn plain_warmup(windows: &[Slice]) -> Slice {
 /// would look alike.
 fn is_warm(windows: &[Slice]) -> bool {
     let settling_ns = plain_warmup(windows).wall_ns;
-    settling_ns == 0 || windows.iter().sum::<Slice>().wall_ns >= PLATEAU_NS.max(settling_ns + settling_ns / 2)
+    settling_ns == 0 || is_past_plateaus(settling_ns, windows.iter().sum())
+}
+
+/// On a busy host the compiler takes longer. One whose server mostly sleeps has had the CPU anyway.
+fn is_past_plateaus(settling_ns: u64, all: Slice) -> bool {
+    all.server_cpu_ns.max(all.wall_ns / 3) >= PLATEAU_NS
+        && all.wall_ns >= settling_ns + settling_ns / 2
 }
 
 /// A server that has much of a warm-up must stay steady for longer.
-fn is_past_plateaus(settling_ns: u64, all_ns: u64) -> bool {
-    let least_ns =
-        if settling_ns > 1_000_000_000 { PLATEAU_NS } else { settling_ns + 750_000_000 };
-    all_ns >= least_ns.max(settling_ns + settling_ns / 2)
+fn has_been_steady(settling_ns: u64, all: Slice) -> bool {
+    if settling_ns > 1_000_000_000 {
+        is_past_plateaus(settling_ns, all)
+    } else {
+        all.wall_ns >= 2 * settling_ns.max(375_000_000)
+    }
 }
 
 #[derive(Default)]
@@ -307,17 +315,30 @@ mod tests {
 
     #[test]
     fn a_process_that_may_still_be_being_compiled_is_no_measure_for_another() {
-        let window = |server_cpu_ns| Slice { round_trips: 1, wall_ns: 100_000_000, server_cpu_ns, client_cpu_ns: 10, ..Slice::default() };
-        let course = Vec::from_iter((0..80).map(|at| window([[300, 50][usize::from(at > 2)], 17][usize::from(at > 44)])));
+        let window = |cost: u64| Slice {
+            round_trips: 1,
+            wall_ns: 100_000_000,
+            server_cpu_ns: 80_000_000,
+            client_cpu_ns: 80_000_000 / cost,
+            ..Slice::default()
+        };
+        let course = Vec::from_iter(
+            (0..80).map(|at| window([[300, 50][usize::from(at > 2)], 17][usize::from(at > 44)])),
+        );
         assert_eq!([30, 60, 80].map(|count| is_warm(&course[..count])), [false, false, true]);
         assert_eq!(plain_warmup(&course).round_trips, 45);
+        let on_a_busy_host = Vec::from_iter(
+            course.iter().map(|it| Slice { server_cpu_ns: it.server_cpu_ns / 2, ..*it }),
+        );
+        assert!(!is_warm(&on_a_busy_host));
         assert!(is_warm(&[20, 20, 20, 26, 26, 26].map(window)));
     }
     #[test]
     fn a_level_that_follows_a_warm_up_is_not_trusted_at_once() {
         let cases = [(0, 5), (0, 8), (19, 30), (19, 60), (55, 60), (55, 90)];
+        let busy = |ns| Slice { wall_ns: ns, server_cpu_ns: ns, ..Slice::default() };
         let found = cases.map(|(settling, all)| {
-            is_past_plateaus(settling * 100_000_000, all * 100_000_000)
+            has_been_steady(settling * 100_000_000, busy(all * 100_000_000))
         });
         assert_eq!(found, [false, true, false, true, false, true]);
     }

@@ -141,12 +141,11 @@ fn change(report: &Report, Outcome { server, decision, .. }: &Outcome, loss: Los
         format!("{times} times the {noun} of {baseline} ({low} to {high})")
     } else {
         let word = if loss.value() > 0.0 { spec.worse } else { spec.better };
-        format!(
-            "{} {word} {noun} than {baseline} ({:+.1}% to {:+.1}%)",
-            tenths(loss.value().abs()),
-            100.0 * low,
-            100.0 * high
-        )
+        let how = match tenths(loss.value().abs()).as_str() {
+            "0%" => format!("{} {noun} as", spec.same),
+            share => format!("{share} {word} {noun} than"),
+        };
+        format!("{how} {baseline} ({:+.1}% to {:+.1}%)", 100.0 * low, 100.0 * high)
     };
     let limit = match spec
         .label
