@@ -81,8 +81,8 @@ gate() { sweep "gate/$1" --request '/users/{n}' --fail-if-worse 10% "${@:2}"; }
 
 same_build() {
     local run
-    for run in {1..10}; do
-        gate "$1-$run" --server "old=$2 {port}" --server "new=$2 {port}" "${@:3}"
+        for run in $(seq "$2"); do
+        gate "$1-$run" --server "old=$3 {port}" --server "new=$3 {port}" "${@:4}"
     done
 }
 
@@ -106,11 +106,11 @@ gates() {
     javac -d target docs/examples/Api.java
     rm -rf "$prefix-gate"
     {
-        same_build jvm "java -cp target Api" --server-cpus "${cpus[0]}"
-        same_build node "node docs/examples/api.js" --server-cpus "${cpus[0]}"
+        same_build jvm 8 "java -cp target Api" --server-cpus "${cpus[0]}"
+        same_build node 12 "node docs/examples/api.js" --server-cpus "${cpus[0]}"
     } &
-    same_build go target/api --server-cpus "${cpus[1]}"
-    same_build python "python3 -c '$python_api'" --server-cpus "${cpus[1]}"
+    same_build go 10 target/api --server-cpus "${cpus[1]}"
+    same_build python 10 "python3 -c '$python_api'" --server-cpus "${cpus[1]}"
     broken_builds steady "sleeps 5000,drops 100,errs 1,spins 100,leaks 40" --server-cpus "${cpus[1]}"
     broken_builds pausing "stops 8000,pauses 5000,pauses 3000,pauses-by-count 40000" --runs 3 --duration 100ms --server-cpus "${cpus[1]}"
     wait $!
@@ -166,7 +166,7 @@ for part in "${@:-${parts[@]}}"; do
     slices | habits | headroom | gates) $part ;;
     # With work the server is the limit, so end to end is the truth that bursts must match.
     bursts) sweep bursts --placements burst,split --connections 32,256 --sizes 64,4096 --work 8us --budget 50s ;;
-    identical-padded) identical identical-padded --placements padded --connections 4,32,256,1024 --sizes 64 --budget 100s ;;
+    identical-padded) identical identical-padded --placements padded --connections 4,32,256,1024 --sizes 64 --budget 90s ;;
     identical-bursts)
         identical identical-bursts --placements burst --connections 1,4,32,256,1024,3000 --sizes 64,4096 --budget 2m
         ;;

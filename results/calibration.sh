@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints one table, as Markdown, from the records that results/calibrate.sh left.
 #
-#     results/calibration.sh verdicts|bursts|slices|habits|gate|headroom
+#     results/calibration.sh verdicts|bursts|slices|habits|same|broken|gate|headroom
 #
 # $ONECORE is the program to read them with. It needs jq.
 # shellcheck disable=SC2016 # The variables in single quotes are jq's.
@@ -33,6 +33,7 @@ verdicts() {
             | [$servers, $all[0].ratio_metric, ($all | map(.ratio | log) | add / length | exp | fixed)]
                 + $counts + [($all | length) - ($counts | add)]' --arg servers "$servers"
     done <<'RUNS'
+identical-padded:throughput:Copies of epoll with padding, on 4 to 1,024 connections
 identical-bursts:throughput:Copies of epoll in bursts, on 1 to 3,000 connections
 quiet:server_cpu:Copies of epoll on a shared core
 hog:server_cpu:The same beside a process that takes the CPU in bursts
@@ -84,7 +85,7 @@ looks() {
     local restarts count seen
     seen=$(mktemp -d)
     restarts=$(jq '[.schedule[].restarts] | max' "$prefix-$1/run.json")
-    jq '.plan.until_decided = true | .fail_if_worse = 0.1' "$prefix-$1/run.json" >"$seen/run.json"
+    jq '.plan.until_decided = true | .fail_if_worse = 0.1 | .skipped_checks = ["pauses", "memory", "idle"]' "$prefix-$1/run.json" >"$seen/run.json"
     for count in $(seq 3 "$restarts"); do
         zcat "$prefix-$1/trials.jsonl.gz" | jq -c "select(.restart < $count)" >"$seen/trials.jsonl"
         "$onecore" report "$seen" --format json | jq '.cells[] | select(.gate)'
@@ -92,25 +93,42 @@ looks() {
     rm -r "$seen"
 }
 
+counts='def counts: [("pass", "fail", "inconclusive") as $gate | map(select(.gate == $gate)) | length];'
+
+# The judged rows of these gates, each with the length of its run.
+judged() {
+    local folder
+    for folder in "$prefix-gate/$1"-*; do
+        "$onecore" report "$folder" --format json |
+            jq --slurpfile run "$folder/run.json" '.cells[] | select(.gate) + {seconds: ($run[0].wall_ns / 1e9 | round)}'
+    done
+}
+
+same() {
+    echo "| Runtime | PASS | FAIL | INCONCLUSIVE | Seconds: least, median, most |"
+    echo "| --- | --: | --: | --: | --: |"
+    local name
+    for name in Go Node Python JVM; do
+        judged "${name,,}" | rows "$counts"'[$name] + counts + [map(.seconds) | sort | "\(.[0]), \(.[length / 2 | floor]), \(.[-1])"]' --slurp --arg name "$name"
+    done
+}
+
+broken() {
+    echo "| Fault | Load | PASS | FAIL | INCONCLUSIVE | Stopped every time by |"
+    echo "| --- | --- | --: | --: | --: | --- |"
+    judged broken | rows "$counts"'group_by([.offered_per_second, .server])[]
+        | [.[0].server, (.[0].offered_per_second | if . then "\(.)/s" else "saturated" end)] + counts
+        + [length as $runs | map(.gate as $gate | .checks | to_entries[] | select(.value == $gate).key) | group_by(.) | map(select(length == $runs)[0]) | join(", ")]' --slurp
+}
+
 gate() {
-    echo "| Servers | Truth | PASS | FAIL | INCONCLUSIVE | Seconds |"
-    echo "| --- | --: | --: | --: | --: | --: |"
-    local run name folder counts='def counts: [(map(.change) | add / length * 1000 | round / 10 | "\(.)%"),
-        (("pass", "fail", "inconclusive") as $gate | map(select(.gate == $gate)) | length)];'
-    while IFS=: read -r run name; do
-        for folder in "$prefix-gate/$run"-*; do
-            "$onecore" report "$folder" --format json | jq --slurpfile run "$folder/run.json" '.cells[1] + {seconds: ($run[0].wall_ns / 1e9 | round)}'
-        done | rows "$counts"'[$name] + counts + [map(.seconds) | [min, max] | unique | map(tostring) | join(" to ")]' --slurp --arg name "$name"
-    done <<'RUNS'
-go-same:Go, the same build twice
-go-more:Go, a build with more work
-jvm-same:JVM, the same build twice
-jvm-more:JVM, a build with more work
-RUNS
+    echo "| Servers | Truth | PASS | FAIL | INCONCLUSIVE |"
+    echo "| --- | --: | --: | --: | --: |"
+    local run
     for run in quiet busy; do
         looks "gate-$run" | rows "$counts"'
             group_by([.server, .connections]) | map(.[-1] + {gate: (map(.gate | select(. != "inconclusive")) + ["inconclusive"])[0]})
-            | group_by(.server | split("-")[0] | tonumber)[] | ["epoll with more work or none, \($run) machine"] + counts + ["-"]' --slurp --arg run "$run"
+            | group_by(.server | split("-")[0] | tonumber)[] | ["epoll with more work or none, \($run) machine", "\(map(.change) | add / length * 1000 | round / 10)%"] + counts' --slurp --arg run "$run"
     done
 }
 
@@ -133,6 +151,6 @@ RUNS
 }
 
 case ${1:-} in
-verdicts | bursts | slices | habits | gate | headroom) "$1" ;;
-*) echo "name a table: verdicts, bursts, slices, habits, gate or headroom" >&2 && exit 2 ;;
+verdicts | bursts | slices | habits | same | broken | gate | headroom) "$1" ;;
+*) echo "name a table: verdicts, bursts, slices, habits, same, broken, gate or headroom" >&2 && exit 2 ;;
 esac

@@ -8,7 +8,7 @@
 //! | `costs` | Burns AMOUNT microseconds in each request |
 //! | `sleeps` | Sleeps for AMOUNT microseconds in each request |
 //! | `sleeps-rarely` | Does so in 2% of them |
-//! | `drops` | Closes the connection on one request in AMOUNT |
+//! | `drops` | Closes a connection that has been used, on one request in AMOUNT |
 //! | `errs` | Answers one in AMOUNT with status 200 and a short error |
 //! | `other-keys` | Answers with an error that is as long as the right reply |
 //! | `pauses` | Stands still for 200 ms in every AMOUNT milliseconds |
@@ -78,6 +78,7 @@ fn serve(mut stream: &TcpStream, fault: &str, amount: u64) -> io::Result<()> {
     let right = reply(if fault == "other-keys" { "error" } else { "items" }, 300);
     let (mut reader, mut line, mut spinner) =
         (BufReader::new(stream), String::new(), Spinner::default());
+    let mut is_used = false;
     while reader.read_line(&mut line)? > 0 {
         if !line.ends_with("\r\n\r\n") {
             continue;
@@ -90,7 +91,7 @@ fn serve(mut stream: &TcpStream, fault: &str, amount: u64) -> io::Result<()> {
             "costs" => spinner.spin(1e3 * amount as f64),
             "sleeps" => sleep(Duration::from_micros(amount)),
             "sleeps-rarely" if number.is_multiple_of(50) => sleep(Duration::from_micros(amount)),
-            "drops" if is_due => break,
+            "drops" if is_due && is_used => break,
             "errs" if is_due => {
                 stream.write_all(reply("error", 2).as_bytes())?;
                 continue;
@@ -102,6 +103,7 @@ fn serve(mut stream: &TcpStream, fault: &str, amount: u64) -> io::Result<()> {
             _ => {}
         }
         stream.write_all(right.as_bytes())?;
+        is_used = true;
     }
     Ok(())
 }

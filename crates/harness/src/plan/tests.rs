@@ -1,4 +1,3 @@
-
 use onecore_model::plan::Method;
 
 use super::*;

@@ -2,7 +2,7 @@
 //!
 //! More would give the same figures, but multiply their noise by (cost + padding) / cost.
 
-use onecore_model::cell::Cell;
+use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::{CONTROL, Plan};
 use onecore_model::record::{Sampling, Scheduled, Slice, Trial};
 use onecore_model::stats::median;
@@ -23,14 +23,31 @@ const PROOF_FACTOR: f64 = 10.0;
 const PROOF_TOLERANCE: f64 = 0.1;
 
 impl Sweep {
-    pub fn pad(&mut self, scheduled: &mut Scheduled) -> anyhow::Result<()> {
+    /// For seconds on end the servers' CPU may be the slower one, and then no cell seems to need
+    /// padding. So each is tried again after all the others.
+    pub fn pad(&mut self, schedule: &mut [Scheduled]) -> anyhow::Result<()> {
+        for is_first in [true, false] {
+            let is_padded = |it: &&mut Scheduled| {
+                it.skipped.is_none() && it.cell.placement == Placement::Padded
+            };
+            schedule
+                .iter_mut()
+                .filter(is_padded)
+                .try_for_each(|it| self.raise_padding(it, is_first))?;
+        }
+        Ok(())
+    }
+
+    fn raise_padding(&mut self, scheduled: &mut Scheduled, is_first: bool) -> anyhow::Result<()> {
         let cell = scheduled.cell;
         // Someone else's server may round to microseconds.
         let unit_ns =
             if self.run.servers.iter().any(|it| it.profile.is_some()) { 1000 } else { 250 };
         let all = Vec::from_iter(0..self.plan.servers.len());
         let mut trials = self.try_padding(scheduled, &all)?;
-        self.prove_padding(scheduled, &mut trials)?;
+        if is_first {
+            self.prove_padding(scheduled, &mut trials)?;
+        }
         // With one message in flight the server always waits for the client.
         for _ in (0..STEPS_MAX).take_while(|_| cell.in_flight() > 1) {
             let lacking = trials.iter().map(|it| lacking_ns(it, &cell, scheduled.padding_ns));
@@ -114,8 +131,6 @@ fn lacking_ns(trial: &Trial, cell: &Cell, padding_ns: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use onecore_model::cell::Placement;
-
     use super::*;
 
     #[test]

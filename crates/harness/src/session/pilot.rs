@@ -65,10 +65,8 @@ impl Sweep {
             if scheduled.skipped.is_none() && self.plan.has_headroom() {
                 self.size_floor(scheduled)?;
             }
-            if scheduled.skipped.is_none() && scheduled.cell.placement == Placement::Padded {
-                self.pad(scheduled)?;
-            }
         }
+        self.pad(&mut schedule)?;
         self.pilot(&mut schedule)?;
         self.revise_estimate(Some(&schedule));
         self.run.schedule = schedule;

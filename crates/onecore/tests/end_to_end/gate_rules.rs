@@ -235,6 +235,17 @@ fn a_check_that_could_not_be_made_is_not_passed() {
 }
 
 #[test]
+fn a_cost_that_changes_with_age_excuses_no_build_that_is_twice_as_bad() {
+    let judged = |factor| {
+        let sweep = with_new(cell("shared"), |it| it.scale_cost(factor));
+        edit(&sweep, |run| run["servers"][1]["aged"] = json!({"age_ns": 1, "cost_ratio": 0.7}));
+        gate(&sweep)
+    };
+    judged(1.3).exits(4).says("drifted");
+    judged(3.0).exits(1);
+}
+
+#[test]
 fn a_baseline_that_is_invalid_gets_the_blame() {
     let sweep = synthetic(cell("shared"), |it| {
         if it.server == "epoll" {

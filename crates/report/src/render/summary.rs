@@ -69,7 +69,7 @@ fn blocks(
         Role::Warning,
     ]));
     let answer = findings.headline() + ".";
-    remarks.retain(|it| *it != answer);
+    remarks.retain(|it| !answer.ends_with(it));
     blocks.extend((!remarks.is_empty()).then(|| bullets(&remarks)));
     blocks.join("\n\n")
 }

@@ -93,9 +93,11 @@ impl Gate {
             ) => restarts < DOUBTED_RESTARTS_MAX,
             _ => false,
         };
-        // Even a build that has failed should have its figures.
+        // Even a build that has failed should have its figures, above all if they are why.
+        let is_by_figures = outcomes.first().is_some_and(|it| matches!(it.seen, Seen::Change(_)));
+        let enough = if is_by_figures { 2 * SAMPLES_MIN } else { SAMPLES_MIN + 1 };
         let is_settled =
-            (worst == Decision::Fail && restarts > SAMPLES_MIN) || !outcomes.iter().any(may_change);
+            (worst == Decision::Fail && restarts >= enough) || !outcomes.iter().any(may_change);
         Some(Self {
             limit,
             decision: if is_early { Decision::Inconclusive } else { worst },

@@ -83,11 +83,15 @@ impl Rows<'_> {
         let is_grave = |it: &Doubt| {
             it.withholds() && has(*it) && ![Doubt::Disturbed, Doubt::BurstError].contains(it)
         };
-        if let Some(doubt) = new.doubts.iter().copied().find(is_grave) {
-            return unknown(Obstacle::Doubted(doubt));
-        }
         let evidence =
             new.evidence.iter().find(|it| it.0 == metric).map(|it| it.1).unwrap_or_default();
+        // A build that is twice as bad at the age that was measured is worse, whatever comes later.
+        let is_plain =
+            evidence.ratio.and_then(|it| it.interval).is_some_and(|(_, best)| best < 0.5);
+        let mut doubts = new.doubts.iter().copied().filter(is_grave);
+        if let Some(doubt) = doubts.find(|it| !is_plain || *it != Doubt::Drifting) {
+            return unknown(Obstacle::Doubted(doubt));
+        }
         let Some((mut ratio, theirs)) = evidence.ratio.zip(self.old.figure(metric)) else {
             return unknown(Obstacle::TooFewTrials);
         };

@@ -214,9 +214,7 @@ pub fn next_step(report: &Report, outcome @ Outcome { server, check, .. }: &Outc
             return "Nothing that was checked stands in the way of merging".into();
         }
         (_, Seen::Invalid) => {
-            return format!(
-                "Mend {server}, and gate again; what it said is on the sweep's terminal"
-            );
+            return format!("Mend {server}, and gate again");
         }
         (_, Seen::Unknown(Obstacle::Baseline)) => {
             return format!("Mend {}, or choose an earlier build, and gate again", report.baseline);
