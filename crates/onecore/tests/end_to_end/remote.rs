@@ -17,8 +17,7 @@ struct Network {
 }
 
 const HOSTS: [u8; 3] = [1, 2, 3];
-const TINY: &str =
-    "--connections 5 --sizes 64 --servers epoll,threads --runs 3 --duration 50ms --timeout 10s";
+const TINY: &str = "--connections 5 --sizes 64 --servers epoll,threads --placements split --runs 3 --duration 50ms --timeout 10s";
 
 impl Network {
     fn new(label: &str) -> Self {

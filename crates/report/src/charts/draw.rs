@@ -151,11 +151,15 @@ fn draw_mark(plot: &Plot<'_, '_>, mark: &Mark, marks: &[Mark]) -> anyhow::Result
             let style = text(TEXT).pos(Pos::new(HPos::Left, VPos::Center));
             area.draw(&(EmptyElement::at(at) + Text::new(label.clone(), (gap, 0), style)))
         }
-        Mark::Label(at, ref label) => area.draw(&Text::new(
-            label.clone(),
-            at,
-            text(TEXT).pos(Pos::new(HPos::Center, VPos::Center)),
-        )),
+        Mark::Label(at, ref label) => {
+            // A change with its mark must fit the same cell as one without.
+            let size = if label.contains("% ") { TEXT - 3 } else { TEXT };
+            area.draw(&Text::new(
+                label.clone(),
+                at,
+                text(size).pos(Pos::new(HPos::Center, VPos::Center)),
+            ))
+        }
     }
     .map_err(Into::into)
 }

@@ -108,7 +108,9 @@ pub fn choice<'a>(all: &[Comparison<'a>]) -> Option<Choice<'a>> {
         all.iter().cloned().partition(|it| it.verdicts() > 0);
     let best = named.first()?;
     let wins = named.iter().map(|it| it.clearly(Verdict::Better)).max().unwrap_or(0);
-    let has_gains = named.iter().any(|it| it.count(Verdict::Better) > 0 && it.level().is_none());
+    let is_gain =
+        |row: &&Row| row.verdict == Verdict::Better && row.ratio > Some(1.0 + WORTH_A_CHANGE);
+    let has_gains = named.iter().any(|it| it.rows.iter().any(is_gain) && it.level().is_none());
     let is_placed =
         |it: &Comparison<'_>| 2 * it.verdicts() >= it.rows.len() || it.level().is_some();
     let advice = if best.lead() > WORTH_A_CHANGE.ln_1p()
