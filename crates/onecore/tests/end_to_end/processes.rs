@@ -48,7 +48,8 @@ fn a_server_that_detaches_is_charged_and_stopped() {
                 wrapped(&sweep, how)
             ))
             .exits(0);
-        assert!(number(&sweep.row("wrapped")["cpu_us_per_round_trip"]) >= 150.0, "{how}");
+        let row = sweep.row("wrapped");
+        assert!(row["cpu_us_per_round_trip"].as_f64() >= Some(150.0), "{how}: {}", row["problem"]);
         assert!(started(&sweep).len() >= 4 && started(&sweep).iter().all(is_gone), "{how}");
     }
 }
