@@ -246,6 +246,25 @@ fn a_cost_that_changes_with_age_excuses_no_build_that_is_twice_as_bad() {
 }
 
 #[test]
+fn a_latency_that_the_client_hides_is_not_excused_by_throughput_elsewhere() {
+    let sweep = synthetic(cell("split"), |it| {
+        it.scale(&["client_busy_ns"], 0..8, 1.98);
+        it.latency_us(100);
+    });
+    let trials =
+        sweep.file("trials.jsonl") + &with_new(cell("shared"), |_| {}).file("trials.jsonl");
+    fs::write(sweep.out.join("trials.jsonl"), trials).unwrap();
+    edit(&sweep, |run| {
+        let mut shared = run["schedule"][0].clone();
+        shared["cell"] = cell("shared");
+        run["schedule"].as_array_mut().unwrap().push(shared);
+        run["plan"]["cells"] = json!([cell("split"), cell("shared")]);
+    });
+    gate(&sweep).exits(0);
+    sweep.report("--fail-if-worse 5% --metric latency_p50").exits(4).says("the client hides");
+}
+
+#[test]
 fn a_baseline_that_is_invalid_gets_the_blame() {
     let sweep = synthetic(cell("shared"), |it| {
         if it.server == "epoll" {

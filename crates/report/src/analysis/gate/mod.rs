@@ -8,7 +8,7 @@ mod trials;
 use std::collections::BTreeMap;
 
 use onecore_model::cell::{Cell, Placement};
-use onecore_model::plan::{CONTROL, Check};
+use onecore_model::plan::{CONTROL, Check, Metric};
 use onecore_model::record::Run;
 use onecore_model::stats::{Decision, SAMPLES_MIN};
 
@@ -50,7 +50,7 @@ impl Gate {
         let limit = run.fail_if_worse?;
         let mut outcomes = outcomes(run, baseline, rows, limit);
         let all = outcomes.clone();
-        outcomes.retain(|it| !is_left_to_twin(it, &all));
+        outcomes.retain(|it| !is_left_to_twin(run, it, &all));
         // Of checks that pass, the user asked about those that are held to their limit.
         let harm = |it: &Outcome| match (it.decision, it.seen) {
             (Decision::Pass, Seen::Change(loss)) if loss.limit == limit => {
@@ -161,7 +161,7 @@ fn outcomes(run: &Run, baseline: &str, rows: &[Row], limit: f64) -> Vec<Outcome>
 }
 
 /// What the client or the error of bursts hides is left to the same workload in another placement.
-fn is_left_to_twin(outcome: &Outcome, all: &[Outcome]) -> bool {
+fn is_left_to_twin(run: &Run, outcome: &Outcome, all: &[Outcome]) -> bool {
     let is_hidden = |it: &Outcome| {
         matches!(
             it.seen,
@@ -175,7 +175,17 @@ fn is_left_to_twin(outcome: &Outcome, all: &[Outcome]) -> bool {
             it.cell.map(|cell| Cell { client_wait: None, ..cell.workload() }),
         )
     };
-    let tells =
-        |it: &Outcome| subject(it) == subject(outcome) && it.cell != outcome.cell && !is_hidden(it);
+    // Another cell's throughput says nothing of a latency.
+    let is_of_latency = |it: &Outcome| {
+        let is_asked =
+            |cell| matches!(run.plan.metric_of(&cell), Metric::LatencyP50 | Metric::LatencyP99);
+        it.check == Check::Speed && it.cell.is_some_and(is_asked)
+    };
+    let tells = |it: &Outcome| {
+        subject(it) == subject(outcome)
+            && it.cell != outcome.cell
+            && !is_hidden(it)
+            && (is_of_latency(it) || !is_of_latency(outcome))
+    };
     is_hidden(outcome) && all.iter().any(tells)
 }
