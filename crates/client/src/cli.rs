@@ -44,8 +44,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let echo = Echo::new(args.size as usize, fastrand::u64(..));
-    args.load
-        .run(args.target, |options| Ok((Client::connect(options, &echo, None)?, Some(args.size))))
+    let connect = |options: &_| Ok((Client::connect(options, &echo, None)?, Some(args.size)));
+    args.load.run(args.target, connect, || None)
 }
 
 /// A count, or a fraction for a rate that is low.
@@ -113,11 +113,12 @@ pub struct LoadArgs {
 
 impl LoadArgs {
     /// Drives `target` and prints the result. An invalid run is an error.
-    /// `connect` also gives the size of a message, if it knows that.
+    /// `connect` also gives the size of a message, if it knows that. `diagnose` may know why no reply was right.
     pub(crate) fn run(
         &self,
         target: SocketAddr,
         connect: impl FnOnce(&Options) -> Result<(Client, Option<u64>), Vec<Message>>,
+        diagnose: impl FnOnce() -> Option<String>,
     ) -> anyhow::Result<()> {
         let options = self.options(target)?;
         let lines = match (self.interval, self.json) {
@@ -127,10 +128,13 @@ impl LoadArgs {
         };
         let mut intervals = Intervals::new(lines, self.histogram_log.as_deref())?;
         interrupt::catch()?;
-        let (outcome, size) = match connect(&options) {
+        let (mut outcome, size) = match connect(&options) {
             Ok((client, size)) => (self.measure(client, &mut intervals)?, size),
             Err(problems) => (Outcome::failed(problems), None),
         };
+        if !outcome.problems.is_empty() && outcome.round_trips == 0 {
+            outcome.problems.splice(..0, diagnose().map(Message::from));
+        }
         let summary = Summary::new(&options, size, self.rate, outcome, &self.secrets);
         self.conclude(&if interrupt::requested() { summary.interrupted() } else { summary })
     }

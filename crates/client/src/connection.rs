@@ -8,8 +8,8 @@ use anyhow::anyhow;
 use onecore_model::private::Message;
 
 use crate::outbox::Outbox;
-use crate::protocol::{Closed, MessageId, Protocol};
-use crate::sample::{self, Tally};
+use crate::protocol::{Closed, MessageId, Protocol, Received, Streams};
+use crate::sample::{self, Sample, Tally};
 use crate::tls::Stream;
 
 /// How far a connection's requests have been sent.
@@ -30,18 +30,6 @@ impl Cursor {
         }
         whole
     }
-}
-
-/// What some received bytes came to.
-#[derive(Clone, Copy, Default)]
-pub struct Received {
-    pub replies: u64,
-    /// The server has closed the socket, or has said that it will.
-    pub last: bool,
-    /// Requests that go out again although the server may have had them.
-    pub retries: u64,
-    pub lookups: u64,
-    pub misses: u64,
 }
 
 /// How far a socket has come with its protocol's opening steps.
@@ -72,6 +60,8 @@ pub struct Connection<P: Protocol> {
     pub answered_ns: u64,
     pub served: bool,
     pub outbox: Option<Box<Outbox>>,
+    /// If it is set, it keeps track of the requests, and `sent`, `reader` and `opening` are unused.
+    pub streams: Option<Box<dyn Streams>>,
     sent: Cursor,
     /// Where the latest send began, and how many bytes it was taken to have sent.
     latest: (Cursor, usize),
@@ -79,9 +69,9 @@ pub struct Connection<P: Protocol> {
     answered_before: u64,
     reader: P::Reader,
     opening: Opening,
-    pub was_greeted: bool,
+    was_greeted: bool,
     /// The start of the first reply, on the first connection.
-    pub first_reply: Option<Vec<u8>>,
+    first_reply: Option<Vec<u8>>,
     /// Only in a phase that asks for it.
     pub tally: Option<Box<Tally>>,
 }
@@ -96,6 +86,7 @@ impl<P: Protocol> Connection<P> {
             answered_ns: 0,
             served: false,
             outbox: None,
+            streams: protocol.streams(number),
             sent: Cursor::default(),
             latest: Default::default(),
             answered_before: 0,
@@ -114,7 +105,8 @@ impl<P: Protocol> Connection<P> {
 
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        let has_requests = self.sent.message < self.issued;
+        let has_requests =
+            self.streams.as_ref().map_or(self.sent.message < self.issued, |it| it.has_output());
         match &self.outbox {
             None => has_requests,
             Some(outbox) => {
@@ -133,7 +125,7 @@ impl<P: Protocol> Connection<P> {
         protocol: &mut P,
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> anyhow::Result<(usize, bool)> {
-        let Self { number, issued, sent, latest, opening, .. } = self;
+        let Self { number, issued, sent, latest, opening, streams, .. } = self;
         let id = |sent: &Cursor| MessageId { connection: *number, sequence: sent.message };
         let start = *sent;
         let failed = |error| anyhow!("cannot send message {}: {error}", start.message);
@@ -148,19 +140,21 @@ impl<P: Protocol> Connection<P> {
             return Ok((latest.1, sent.advance(latest.1, size)));
         };
         let append = |batch: &mut Vec<u8>, room: usize| {
-            if let Opening::ToSend(step) = *opening {
+            if let Some(streams) = streams {
+                return streams.output(batch, room).map(|()| false);
+            } else if let Opening::ToSend(step) = *opening {
                 batch.extend_from_slice(protocol.opening(step).unwrap_or_default());
                 *opening = Opening::Awaited(step);
             }
-            *opening == Opening::Done
+            Ok(*opening == Opening::Done
                 && sent.message < *issued
                 && protocol.with_request(id(sent), |all| {
                     let part = &all[sent.offset..all.len().min(sent.offset + room)];
                     batch.extend_from_slice(part);
                     sent.advance(part.len(), all.len())
-                })
+                }))
         };
-        let unsent = outbox.unsent(append).map_err(failed)?;
+        let unsent = outbox.unsent(append)?;
         let size = unsent.len();
         latest.1 = taken(send(unsent))?;
         outbox.sent += latest.1;
@@ -212,6 +206,15 @@ impl<P: Protocol> Connection<P> {
         mut bytes: &[u8],
         received: &mut Received,
     ) -> anyhow::Result<()> {
+        if let Some(streams) = self.streams.as_mut().filter(|_| !received.last) {
+            let earlier = streams.answers().len();
+            streams.receive(bytes, received)?;
+            for answer in &streams.answers()[earlier..] {
+                self.tally.iter_mut().for_each(|it| it.replies.add(answer.status, answer.bytes, 1));
+                (self.answered, received.replies) = (self.answered + 1, received.replies + 1);
+            }
+            return Ok(());
+        }
         while !bytes.is_empty() && !received.last {
             if let Opening::Awaited(step) = self.opening {
                 let checked = protocol.check_opening(&mut self.reader, step, bytes)?;
@@ -268,12 +271,16 @@ impl<P: Protocol> Connection<P> {
         error: Option<io::Error>,
         received: &mut Received,
     ) -> anyhow::Result<()> {
+        received.last = true;
+        if let Some(streams) = &mut self.streams {
+            let how = error.map_or("closed by the server".into(), |error| error.to_string());
+            return if streams.ended(received)? { Ok(()) } else { Err(self.lost(how)) };
+        }
         let id = self.awaited();
         let closed = match self.is_waiting() {
             true => protocol.closed(&mut self.reader, id)?,
             false => Closed::BeforeReply,
         };
-        received.last = true;
         match (closed, error) {
             (Closed::EndedReply, None) => {
                 self.tally.iter_mut().for_each(|tally| tally.end_reply());
@@ -311,6 +318,7 @@ impl<P: Protocol> Connection<P> {
 
     /// The socket is gone, so whatever is unanswered goes out again on the next one.
     pub fn start_over(&mut self, protocol: &P) {
+        self.streams.iter_mut().for_each(|streams| streams.start_over());
         self.opening = Opening::at(protocol, 0);
         (self.sent, self.answered_before) =
             (Cursor { message: self.answered, offset: 0 }, self.answered);
@@ -323,10 +331,20 @@ impl<P: Protocol> Connection<P> {
     }
 
     pub fn unfinished(&self, protocol: &P) -> Option<Message> {
-        match self.opening {
-            Opening::Awaited(_) => Some("the greeting or the reply to --on-connect".into()),
+        match (self.opening, &self.streams) {
+            (_, Some(streams)) => streams.unfinished(),
+            (Opening::Awaited(_), _) => Some("the greeting or the reply to --on-connect".into()),
             _ => protocol.unfinished(&self.reader, self.awaited()),
         }
+    }
+
+    pub fn was_greeted(&self) -> bool {
+        self.streams.as_ref().map_or(self.was_greeted, |streams| streams.was_greeted())
+    }
+
+    pub fn first_reply(&self) -> Option<Sample> {
+        let start = self.first_reply.as_ref()?;
+        Some(self.streams.as_ref().map_or_else(|| Sample::of(start), |it| it.first_reply()))
     }
 
     #[cold]

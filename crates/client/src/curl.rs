@@ -1,31 +1,26 @@
 //! curl's common flags, so that a browser's "Copy as cURL" works with `http-load` in its place.
 
 use anyhow::{bail, ensure};
-use onecore_model::mix::{Bytes, ExpectBody};
+use onecore_model::mix::Bytes;
 
-use crate::request_args::{HttpArgs, body, header};
+use crate::request_args::{HttpArgs, any_bytes, body, header};
 use crate::url::basic;
 
-/// Flags that change nothing in the request.
+/// Flags that change nothing in the request. A redirect is a wrong status, and is told of as such.
 const IGNORED: [(Option<char>, &str); 9] = [
     (Some('s'), "silent"),
     (Some('S'), "show-error"),
     (Some('i'), "include"),
     (Some('v'), "verbose"),
     (Some('f'), "fail"),
-    (Some('g'), "globoff"),
+    (Some('L'), "location"),
     (Some('N'), "no-buffer"),
     (None, "no-progress-meter"),
     (None, "http1.1"),
 ];
 
 /// Flags for what we cannot do, each with what to do instead.
-const REFUSED: [(Option<char>, &str, &str); 13] = [
-    (
-        Some('L'),
-        "location",
-        "redirects are not followed; give the final URL, or --expect-status 3xx",
-    ),
+const REFUSED: [(Option<char>, &str, &str); 11] = [
     (
         Some('F'),
         "form",
@@ -39,9 +34,8 @@ const REFUSED: [(Option<char>, &str, &str); 13] = [
     (None, "data-urlencode", "encode the text yourself, and give it to -d"),
     (None, "resolve", "give the address as the URL, and the name in a Host field"),
     (None, "path-as-is", "dots in a path are always resolved; leave it out"),
-    (None, "http2", "only HTTP/1.1 is spoken; leave it out"),
-    (None, "http2-prior-knowledge", "only HTTP/1.1 is spoken; leave it out"),
-    (None, "http3", "only HTTP/1.1 is spoken; leave it out"),
+    (None, "unix-socket", onecore_linux::address::ONLY_TCP),
+    (None, "http3", "only HTTP/1.1 and HTTP/2 are spoken; leave it out"),
 ];
 
 pub fn other_flags() -> impl Iterator<Item = clap::Arg> {
@@ -60,20 +54,20 @@ pub fn other_flags() -> impl Iterator<Item = clap::Arg> {
 #[command(next_help_heading = "As in curl")]
 pub struct CurlArgs {
     /// A part of the body; several are joined by &. Line breaks in a file are left out
-    #[arg(short = 'd', long, alias = "data-ascii", value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = data)]
+    #[arg(short = 'd', long, alias = "data-ascii", value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = any_bytes(data))]
     data: Vec<Bytes>,
     /// The same, but a file is sent as it is
-    #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = body)]
+    #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = any_bytes(body))]
     data_binary: Vec<Bytes>,
     /// The same, but a leading @ is text
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    data_raw: Vec<String>,
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = any_bytes(raw))]
+    data_raw: Vec<Bytes>,
     /// curl's --json: a body, with JSON as its Content-Type and Accept
-    #[arg(long, value_name = "TEXT|@FILE", value_parser = body)]
+    #[arg(long, value_name = "TEXT|@FILE", value_parser = any_bytes(body))]
     json_body: Vec<Bytes>,
     /// Cookies, like 'a=1; b=2'
-    #[arg(short = 'b', long, value_name = "COOKIES", value_parser = cookies)]
-    cookie: Vec<String>,
+    #[arg(short = 'b', long, value_name = "COOKIES", value_parser = any_bytes(cookies))]
+    cookie: Vec<Bytes>,
     /// Basic authentication
     #[arg(short = 'u', long, value_name = "USER:PASSWORD")]
     user: Option<String>,
@@ -83,7 +77,10 @@ pub struct CurlArgs {
     /// The Referer field
     #[arg(short = 'e', long, value_name = "URL")]
     referer: Option<String>,
-    /// Ask for a compressed body, which is checked as it comes
+    /// Backslashes in the URL are text, and do not escape brackets and braces
+    #[arg(short = 'g', long)]
+    pub globoff: bool,
+    /// Ask for a compressed body, which is unpacked for --expect-body
     #[arg(long)]
     compressed: bool,
     /// The same as -X HEAD
@@ -91,26 +88,30 @@ pub struct CurlArgs {
     pub head: bool,
 }
 
-fn data(text: &str) -> anyhow::Result<Bytes> {
+fn raw(text: &[u8]) -> anyhow::Result<Bytes> {
+    Ok(Bytes(text.into()))
+}
+
+fn data(text: &[u8]) -> anyhow::Result<Bytes> {
     let mut bytes = body(text)?;
-    bytes.0.retain(|byte| !text.starts_with('@') || !b"\r\n\0".contains(byte));
+    bytes.0.retain(|byte| !text.starts_with(b"@") || !b"\r\n\0".contains(byte));
     Ok(bytes)
 }
 
-fn cookies(text: &str) -> anyhow::Result<String> {
-    ensure!(text.contains('='), "a file of cookies is not read; write them like 'a=1; b=2'");
-    Ok(text.into())
+fn cookies(text: &[u8]) -> anyhow::Result<Bytes> {
+    ensure!(text.contains(&b'='), "a file of cookies is not read; write them like 'a=1; b=2'");
+    raw(text)
 }
 
 impl CurlArgs {
     /// Turns them into a body and header fields. A field that `-H` gives outranks theirs.
     pub fn apply(self, http: &mut HttpArgs, url_credentials: Option<String>) -> anyhow::Result<()> {
         let json = (!self.json_body.is_empty()).then(|| "application/json".to_owned());
-        let raw = self.data_raw.into_iter().map(|it| Bytes(it.into())).collect();
+
         let mut kinds = vec![
             self.data,
             self.data_binary,
-            raw,
+            self.data_raw,
             self.json_body,
             Vec::from_iter(http.body.take()),
         ];
@@ -126,23 +127,23 @@ impl CurlArgs {
 
         if self.user.as_ref().is_some_and(|it| !it.contains(':')) {
             bail!("-u asks for no password; write it as USER:PASSWORD");
-        } else if self.compressed && matches!(http.expect_body, Some(ExpectBody::Contains(_))) {
-            bail!("a body is not unpacked, so no text can be found in it; leave out --compressed");
         }
+        let cookies = Vec::from_iter(self.cookie.into_iter().map(|it| it.0)).join(&b"; "[..]);
+        let text = |value: Option<String>| value.map(String::into_bytes);
         let fields = [
-            ("Authorization", self.user.map(|it| basic(it.as_bytes())).or(url_credentials)),
-            ("User-Agent", self.user_agent),
+            ("Authorization", text(self.user.map(|it| basic(it.as_bytes())).or(url_credentials))),
+            ("User-Agent", text(self.user_agent)),
             ("Accept-Encoding", self.compressed.then(|| "deflate, gzip, br, zstd".into())),
-            ("Referer", self.referer),
-            ("Cookie", (!self.cookie.is_empty()).then(|| self.cookie.join("; "))),
-            ("Content-Type", json.clone()),
-            ("Accept", json),
+            ("Referer", text(self.referer)),
+            ("Cookie", (!cookies.is_empty()).then_some(cookies)),
+            ("Content-Type", text(json.clone())),
+            ("Accept", text(json)),
         ];
         for (name, value) in fields {
             let is_given =
                 http.header.iter().flatten().any(|it| it.name.eq_ignore_ascii_case(name));
             if let Some(value) = value.filter(|_| !is_given) {
-                http.header.push(vec![header(&format!("{name}: {value}"))?]);
+                http.header.push(vec![header(&[name.as_bytes(), b": ", &value].concat())?]);
             }
         }
         Ok(())

@@ -11,9 +11,8 @@ use mio::{Events, Interest, Poll, Token};
 use onecore_linux::buffer::Buffer;
 use onecore_linux::clock::{Alarm, now_ns};
 
-use crate::connection::Received;
 use crate::dial;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, Received};
 use crate::traffic::Traffic;
 use crate::worker::{IoLoop, Sleep, Turn};
 
@@ -116,6 +115,7 @@ impl Sockets {
                 Some(socket) => {
                     socket.blocked = !traffic.send_with(index, |it| socket.stream.write(it))?;
                 }
+                None if !traffic.may_connect(index) => break,
                 None => {
                     let target = traffic.options.target;
                     let socket = dial::start_connecting(target, traffic.number(index))

@@ -53,14 +53,10 @@ pub fn connect(options: &Options, exchange: &Exchange) -> Result<Client, Vec<Mes
 }
 
 fn get(weight: u32, path: &str, body: Vec<u8>) -> HttpRequest {
+    let body = ExpectBody::Exactly(Bytes(body));
     HttpRequest {
         weight: weight.into(),
-        method: "GET".into(),
-        target: format!("/{path}"),
-        headers: Vec::new(),
-        body: None,
-        expect_status: Statuses::ok(),
-        expect_body: ExpectBody::Exactly(Bytes(body)),
+        ..HttpRequest::new("GET", &format!("/{path}"), Statuses::ok(), body)
     }
 }
 

@@ -32,7 +32,7 @@ pub fn file_contents<T>(contents: &mut Echo, number: u32, lend: impl FnOnce(&[u8
 #[derive(Clone)]
 pub struct Http {
     /// Lines that each end with CRLF.
-    fields: String,
+    fields: Vec<u8>,
     exchange: Exchange,
     /// The last request built, and which message it is; `Get` needs only one for all.
     request: Vec<u8>,
@@ -46,10 +46,10 @@ fn require_ok(head: &Head) -> anyhow::Result<()> {
 
 impl Http {
     pub fn new(host: &str, exchange: Exchange) -> Self {
-        Self::with_fields(format!("Host: {host}\r\n"), exchange)
+        Self::with_fields(format!("Host: {host}\r\n").into(), exchange)
     }
 
-    pub(crate) fn with_fields(fields: String, exchange: Exchange) -> Self {
+    pub(crate) fn with_fields(fields: Vec<u8>, exchange: Exchange) -> Self {
         Self { fields, exchange, request: Vec::new(), built: None }
     }
 
@@ -67,26 +67,20 @@ impl Http {
         let Self { fields, exchange, request, .. } = self;
         request.clear();
         let written = match exchange {
-            Exchange::Get { path, .. } => {
-                write!(request, "GET {path} HTTP/1.1\r\n{fields}\r\n")
-            }
+            Exchange::Get { path, .. } => write!(request, "GET {path} HTTP/1.1\r\n"),
             Exchange::Files { count, connections, .. } => {
-                write!(
-                    request,
-                    "GET /{}.bin HTTP/1.1\r\n{fields}\r\n",
-                    file_number(id, *count, *connections)
-                )
+                write!(request, "GET /{}.bin HTTP/1.1\r\n", file_number(id, *count, *connections))
             }
-            Exchange::Post { path, payloads } => payloads.with_request(id, |body| {
-                write!(
-                    request,
-                    "POST {path} HTTP/1.1\r\n{fields}Content-Length: {}\r\n\r\n",
-                    body.len()
-                )?;
-                request.write_all(body)
-            }),
+            Exchange::Post { path, payloads } => {
+                write!(request, "POST {path} HTTP/1.1\r\nContent-Length: {}\r\n", payloads.size())
+            }
         };
         written.expect("a Vec takes any write");
+        request.extend_from_slice(fields);
+        request.extend_from_slice(b"\r\n");
+        if let Exchange::Post { payloads, .. } = exchange {
+            payloads.with_request(id, |body| request.extend_from_slice(body));
+        }
     }
 }
 

@@ -5,16 +5,21 @@
 //! A [`Client`] holds connections open and runs one [`Phase`] of traffic at a time. Each phase
 //! ends only when every reply is in, so none of its work leaks into the next.
 
+mod backlog;
 pub mod cli;
 mod client;
+mod coding;
 mod connection;
 mod curl;
+mod diagnose;
 mod dial;
 mod echo;
 mod epoll;
 mod exchange;
+pub mod grpc_args;
 mod hold;
 pub mod http;
+mod http2;
 pub mod http_cli;
 mod intervals;
 mod mix;
@@ -35,6 +40,7 @@ mod url;
 mod worker;
 
 pub use client::Client;
+pub use diagnose::other_protocol;
 pub use echo::Echo;
 pub use exchange::{connect, proxied_contents, served_contents};
 pub use mix::next_seq_block;

@@ -30,14 +30,14 @@ impl Outbox {
     /// long as it returns true.
     pub fn unsent(
         &mut self,
-        mut append: impl FnMut(&mut Vec<u8>, usize) -> bool,
-    ) -> std::io::Result<&[u8]> {
+        mut append: impl FnMut(&mut Vec<u8>, usize) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<&[u8]> {
         if self.sent == self.bytes.len() {
             self.bytes.clear();
             self.sent = 0;
-            while let room @ 1.. = BATCH_BYTES - self.bytes.len()
+            while let room @ 1.. = BATCH_BYTES.saturating_sub(self.bytes.len())
                 && self.takes_requests()
-                && append(&mut self.bytes, room)
+                && append(&mut self.bytes, room)?
             {}
             if let Some(tls) = &mut self.tls {
                 tls.encrypt(&mut self.bytes)?;

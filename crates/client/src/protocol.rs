@@ -32,6 +32,18 @@ impl Checked {
     }
 }
 
+/// What some received bytes came to.
+#[derive(Clone, Copy, Default)]
+pub struct Received {
+    pub replies: u64,
+    /// The server has closed the socket, or has said that it will.
+    pub last: bool,
+    /// Requests that go out again although the server may have had them.
+    pub retries: u64,
+    pub lookups: u64,
+    pub misses: u64,
+}
+
 /// A wrong reply of the kind that a server gives while it is starting.
 #[derive(Debug)]
 pub struct NotReady(pub Message);
@@ -83,6 +95,11 @@ pub trait Protocol: Clone + Send + 'static {
     /// Advice for a server that says more than its replies.
     const SURPLUS_HINT: &str = "";
 
+    /// Where replies come in any order, this takes the place of all that follows.
+    fn streams(&self, _connection: u32) -> Option<Box<dyn Streams>> {
+        None
+    }
+
     /// What each socket sends before any request, step by step. A step may send nothing.
     fn opening(&self, _step: usize) -> Option<&[u8]> {
         None
@@ -122,6 +139,44 @@ pub trait Protocol: Clone + Send + 'static {
     fn unfinished(&self, _: &Self::Reader, _: MessageId) -> Option<Message> {
         None
     }
+}
+
+/// One connection of a protocol that multiplexes its requests.
+pub trait Streams {
+    fn issue(&mut self, sequence: u64, started_ns: u64);
+
+    fn has_output(&self) -> bool;
+
+    /// Appends about `room` bytes to send, or all that there are.
+    fn output(&mut self, out: &mut Vec<u8>, room: usize) -> anyhow::Result<()>;
+
+    /// Checks received bytes. The replies that they complete go to [`Streams::answers`].
+    fn receive(&mut self, bytes: &[u8], received: &mut Received) -> anyhow::Result<()>;
+
+    /// The caller removes them.
+    fn answers(&mut self) -> &mut Vec<Answer>;
+
+    /// The server has closed the socket. Returns whether all that it left unanswered may go out again.
+    fn ended(&mut self, received: &mut Received) -> anyhow::Result<bool>;
+
+    /// Whatever is unanswered goes out again on the next socket.
+    fn start_over(&mut self);
+
+    fn was_greeted(&self) -> bool;
+
+    fn first_reply(&self) -> crate::Sample;
+
+    /// The oldest request that has no reply, and what has come of that.
+    fn unfinished(&self) -> Option<Message>;
+}
+
+/// A whole and right reply on a stream.
+#[derive(Clone, Copy)]
+pub struct Answer {
+    /// That of its request.
+    pub started_ns: u64,
+    pub status: u16,
+    pub bytes: u64,
 }
 
 /// How many bytes of a request or a reply a problem shows.

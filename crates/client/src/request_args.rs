@@ -1,8 +1,11 @@
 //! The flags that describe a user's own requests, for `http-load` and for the sweep.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{anyhow, bail, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use onecore_model::input::{read_bytes, read_text};
 use onecore_model::mix::{Bytes, ExpectBody, Header, HttpRequest, KEYS_MAX, Statuses, Tls, Trust};
 use onecore_model::units::{self, count_in};
@@ -16,10 +19,10 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 pub struct HttpArgs {
     /// A header field, or a file with one on each line; repeatable. As in curl, `Name:` removes one and `Name;` sends it empty
-    #[arg(short = 'H', long, value_name = "NAME: VALUE|@FILE", value_parser = headers)]
+    #[arg(short = 'H', long, value_name = "NAME: VALUE|@FILE", value_parser = any_bytes(headers))]
     pub header: Vec<Headers>,
     /// The request's body, up to 16MiB, which is sent as it is
-    #[arg(short = 'd', long, aliases = ["data", "data-binary"], value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = body)]
+    #[arg(short = 'd', long, aliases = ["data", "data-binary"], value_name = "TEXT|@FILE", allow_hyphen_values = true, value_parser = any_bytes(body))]
     pub body: Option<Bytes>,
     /// The right statuses, such as 200, 2xx or 200,404
     #[arg(long, value_name = "LIST")]
@@ -44,19 +47,28 @@ impl HttpArgs {
             .header
             .iter()
             .flatten()
-            .map(|it| it.name.len() + it.value.as_ref().map_or(0, String::len));
+            .map(|it| it.name.len() + it.value.as_ref().map_or(0, |value| value.0.len()));
         if target.len() + lengths.sum::<usize>() > HEAD_BYTES_MAX {
             bail!("the path and the header fields are over the limit of 64 KiB");
         }
-        Ok(HttpRequest {
-            weight: 1,
-            method: method.into(),
-            target: target.into(),
+        let statuses = self.expect_status.clone().unwrap_or(usual.0);
+        let expect_body = self.expect_body.clone().unwrap_or(usual.1);
+        let request = HttpRequest {
             headers: self.header.concat(),
             body: self.body.clone(),
-            expect_status: self.expect_status.clone().unwrap_or(usual.0),
-            expect_body: self.expect_body.clone().unwrap_or(usual.1),
-        })
+            ..HttpRequest::new(method, target, statuses, expect_body)
+        };
+        let length = crate::mix::http::body(&request).map_or(0, |body| body.len());
+        let mut given =
+            request.headers.iter().filter(|it| it.name.eq_ignore_ascii_case("content-length"));
+        let is_right = |it: &Header| {
+            it.value.as_ref().map_or(length == 0, |it| it.0 == length.to_string().as_bytes())
+        };
+        ensure!(
+            given.all(is_right),
+            "the body has {length} bytes, and Content-Length says otherwise; leave that field out"
+        );
+        Ok(request)
     }
 }
 
@@ -67,6 +79,9 @@ pub struct MixArgs {
     /// In a request, an n in braces is a random number below this, up to 1,000,000 [default: 10k]
     #[arg(long, value_name = "N", value_parser = count_in(1..=KEYS_MAX))]
     pub keys: Option<u64>,
+    /// Speak HTTP/2: with prior knowledge in the clear, and by ALPN over TLS. --pipeline is then the streams in flight
+    #[arg(long, alias = "http2-prior-knowledge")]
+    pub http2: bool,
     /// Trust these PEM certificates, and not the system's
     #[arg(long, alias = "cacert", value_name = "FILE", value_parser = ca)]
     pub ca: Option<String>,
@@ -114,13 +129,14 @@ impl MixArgs {
             address: None,
             identity,
         };
-        tls::Connector::new(&tls).map(|_| Some(tls))
+        tls::Connector::new(&tls, false).map(|_| Some(tls))
     }
 }
 
 /// The name in the `Host` field, if there is one.
 pub fn host_name<'a>(mut headers: impl Iterator<Item = &'a Header>) -> Option<&'a str> {
-    let host = headers.find(|it| it.name.eq_ignore_ascii_case("host"))?.value.as_deref()?;
+    let host = headers.find(|it| it.name.eq_ignore_ascii_case("host"))?.value.as_ref()?;
+    let host = str::from_utf8(&host.0).ok()?;
     Some(
         host.rsplit_once(':')
             .filter(|_| !host.ends_with(']'))
@@ -154,46 +170,57 @@ pub fn target(path: &str) -> anyhow::Result<String> {
     }
 }
 
-fn headers(text: &str) -> anyhow::Result<Headers> {
-    let Some(path) = text.strip_prefix('@') else { return header(text).map(|it| vec![it]) };
-    let text = read_text(path_of(path), "a file must follow the @")?;
+/// For a flag whose value need not be UTF-8, as in a browser's `$'caf\xe9'`.
+pub(crate) fn any_bytes<T: Clone + Send + Sync + 'static>(
+    parse: fn(&[u8]) -> anyhow::Result<T>,
+) -> impl TypedValueParser<Value = T> {
+    OsStringValueParser::new().try_map(move |value| parse(value.as_bytes()))
+}
+
+fn headers(text: &[u8]) -> anyhow::Result<Headers> {
+    let Some(path) = text.strip_prefix(b"@").map(path_of) else {
+        return header(text).map(|it| vec![it]);
+    };
+    let (text, path) = (read_text(path, "a file must follow the @")?, path.display());
     let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
-    let numbered =
-        |(at, line)| header(line).map_err(|it| anyhow!("{path}, field {}: {it}", at + 1));
+    let numbered = |(at, line): (_, &str)| {
+        header(line.as_bytes()).map_err(|it| anyhow!("{path}, field {}: {it}", at + 1))
+    };
     let headers = lines.enumerate().map(numbered).collect::<Result<Vec<_>, _>>()?;
     if headers.is_empty() { Err(anyhow!("{path} holds no header field")) } else { Ok(headers) }
 }
 
 /// As in curl, `-` is stdin.
-fn path_of(name: &str) -> &Path {
-    Path::new(if name == "-" { "/dev/stdin" } else { name })
+fn path_of(name: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(if name == b"-" { b"/dev/stdin" } else { name }))
 }
 
-pub(crate) fn header(text: &str) -> anyhow::Result<Header> {
-    let (name, value) = match (text.trim().split_once(':'), text.trim().strip_suffix(';')) {
-        (Some((name, value)), _) => {
-            (name.trim_end(), Some(value.trim()).filter(|it| !it.is_empty()))
+pub(crate) fn header(text: &[u8]) -> anyhow::Result<Header> {
+    let text = text.trim_ascii();
+    let (name, value) = match (memchr::memchr(b':', text), text.strip_suffix(b";")) {
+        (Some(at), _) => {
+            (&text[..at], Some(text[at + 1..].trim_ascii()).filter(|it| !it.is_empty()))
         }
-        (None, Some(name)) => (name, Some("")),
-        (None, None) => ("", None),
+        (None, Some(name)) => (name, Some(&[][..])),
+        (None, None) => (&[][..], None),
     };
-    if !is_token(name)
-        || value.is_some_and(|it| it.contains(|it: char| it.is_ascii_control() && it != '\t'))
-    {
+    let name = str::from_utf8(name).unwrap_or_default().trim();
+    let is_control = |byte: &u8| byte.is_ascii_control() && *byte != b'\t';
+    if !is_token(name) || value.is_some_and(|it| it.iter().any(is_control)) {
         bail!("write it on one line, like 'Accept: text/html'");
     }
-    if ["content-length", "transfer-encoding"].iter().any(|it| name.eq_ignore_ascii_case(it)) {
+    if name.eq_ignore_ascii_case("transfer-encoding") {
         bail!("the client frames the body itself; leave this field out");
     }
-    Ok(Header { name: name.into(), value: value.map(Into::into) })
+    Ok(Header { name: name.into(), value: value.map(|it| Bytes(it.into())) })
 }
 
-fn file(path: &str, bytes_max: u64) -> anyhow::Result<Bytes> {
+fn file(path: &[u8], bytes_max: u64) -> anyhow::Result<Bytes> {
     read_bytes(path_of(path), bytes_max, "a file must follow the @").map(Bytes)
 }
 
-pub(crate) fn body(text: &str) -> anyhow::Result<Bytes> {
-    match text.strip_prefix('@') {
+pub(crate) fn body(text: &[u8]) -> anyhow::Result<Bytes> {
+    match text.strip_prefix(b"@") {
         Some(path) => file(path, *units::MESSAGE_BYTES.end()),
         None => Ok(Bytes(text.into())),
     }
@@ -201,7 +228,7 @@ pub(crate) fn body(text: &str) -> anyhow::Result<Bytes> {
 
 /// Text with escapes, or `@FILE`.
 pub fn bytes(text: &str) -> anyhow::Result<Bytes> {
-    let bytes = if text.starts_with('@') { body(text)? } else { text.parse()? };
+    let bytes = if text.starts_with('@') { body(text.as_bytes())? } else { text.parse()? };
     if bytes.0.is_empty() { bail!("give at least one byte") } else { Ok(bytes) }
 }
 
@@ -209,7 +236,7 @@ fn expect_body(text: &str) -> anyhow::Result<ExpectBody> {
     match (text, text.strip_prefix('@'), text.strip_prefix("contains:")) {
         ("any", ..) => Ok(ExpectBody::Any),
         ("same", ..) => Ok(ExpectBody::Same),
-        (_, Some(path), _) => file(path, BODY_BYTES_MAX as u64).map(ExpectBody::Exactly),
+        (_, Some(path), _) => file(path.as_bytes(), BODY_BYTES_MAX as u64).map(ExpectBody::Exactly),
         (.., Some(part)) if !part.is_empty() => Ok(ExpectBody::Contains(Bytes(part.into()))),
         _ => bail!("write same, any, contains:TEXT or @FILE"),
     }

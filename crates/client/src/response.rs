@@ -1,7 +1,7 @@
 //! Reads HTTP/1.1 responses as RFC 9112 frames them, however their bytes are split.
 
 use anyhow::{anyhow, bail};
-pub use onecore_http_proto::reply::Head;
+pub use onecore_http_proto::reply::{Coding, Head};
 use onecore_model::message;
 use onecore_model::private::Message;
 
@@ -31,9 +31,60 @@ pub trait Expected {
 #[derive(Default)]
 pub struct Progress {
     pub seen: usize,
+    pub coding: Coding,
     /// These two are the check's own, and are cleared for each response.
     pub kept: Vec<u8>,
     pub found: bool,
+}
+
+/// The check of one body after another.
+#[derive(Default)]
+pub struct BodyCheck {
+    progress: Progress,
+    /// To show with a problem.
+    start: Vec<u8>,
+}
+
+impl BodyCheck {
+    #[inline]
+    pub fn begin(&mut self, head: &Head) {
+        self.progress.coding = head.coding;
+    }
+
+    #[inline]
+    pub fn data(&mut self, expected: &impl Expected, data: &[u8]) -> anyhow::Result<()> {
+        if self.progress.coding == Coding::Identity {
+            self.start
+                .extend_from_slice(&data[..data.len().min(SHOWN_BYTES + 1 - self.start.len())]);
+        }
+        if self.progress.seen + data.len() > BODY_BYTES_MAX {
+            bail!("the body is over the limit of 256 MiB");
+        }
+        expected.data(&mut self.progress, data).map_err(|it| with_start(it, &self.start))?;
+        self.progress.seen += data.len();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn end(&mut self, expected: &impl Expected) -> anyhow::Result<()> {
+        expected.end(&mut self.progress).map_err(|problem| with_start(problem, &self.start))
+    }
+
+    #[inline]
+    pub fn reset(&mut self) {
+        (self.progress.seen, self.progress.found) = (0, false);
+        self.progress.kept.clear();
+        self.start.clear();
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.progress.seen
+    }
+
+    pub fn start(&self) -> &[u8] {
+        &self.start
+    }
 }
 
 #[derive(Default)]
@@ -43,9 +94,7 @@ pub struct Reader {
     head: Option<Head>,
     /// An interim response has come, so the server has the request.
     interim: bool,
-    progress: Progress,
-    /// The start of the body, to show with a problem.
-    start: Vec<u8>,
+    body: BodyCheck,
 }
 
 impl Reader {
@@ -65,19 +114,13 @@ impl Reader {
                 continue;
             }
             match expected.head(&head) {
-                Ok(()) => self.head = Some(head),
+                Ok(()) => self.body.begin(self.head.insert(head)),
                 Err(_) if head.status == REQUEST_TIMEOUT && head.closes => {
                     return Ok(Checked { last: true, ..Checked::new(all.len(), false) });
                 }
                 Err(problem) => {
                     let data = head.body.map_or(Ok(bytes), |mut body| body.next(&mut bytes));
-                    let problem = with_start(problem, data.unwrap_or_default());
-                    let is_starting = matches!(head.status, 502..=504);
-                    return Err(if is_starting {
-                        NotReady(Message::of(&problem)).into()
-                    } else {
-                        problem
-                    });
+                    return Err(refusal(problem, head.status, data.unwrap_or_default()));
                 }
             }
         }
@@ -91,16 +134,10 @@ impl Reader {
                 }
                 None => std::mem::take(&mut bytes),
             };
-            self.start
-                .extend_from_slice(&data[..data.len().min(SHOWN_BYTES + 1 - self.start.len())]);
-            if self.progress.seen + data.len() > BODY_BYTES_MAX {
-                bail!("the body is over the limit of 256 MiB");
-            }
-            expected.data(&mut self.progress, data).map_err(|it| with_start(it, &self.start))?;
-            self.progress.seen += data.len();
+            self.body.data(expected, data)?;
         }
         let done = self.head.filter(|head| head.body.is_some_and(|it| it.is_done()));
-        let head = self.head.map(|head| (head.status, self.progress.seen as u32));
+        let head = self.head.map(|head| (head.status, self.body.bytes() as u32));
         if done.is_some() {
             self.finish(expected)?;
         }
@@ -120,16 +157,14 @@ impl Reader {
 
     /// The start of a body that has not ended.
     pub(crate) fn start(&self) -> &[u8] {
-        &self.start
+        self.body.start()
     }
 
     #[inline]
     fn finish(&mut self, expected: &impl Expected) -> anyhow::Result<()> {
-        expected.end(&mut self.progress).map_err(|problem| with_start(problem, &self.start))?;
-        (self.head, self.interim, self.progress.seen, self.progress.found) =
-            (None, false, 0, false);
-        self.progress.kept.clear();
-        self.start.clear();
+        self.body.end(expected)?;
+        self.body.reset();
+        (self.head, self.interim) = (None, false);
         Ok(())
     }
 
@@ -150,6 +185,22 @@ impl Reader {
         self.partial.clear();
         *bytes = &bytes[length - earlier..];
         Ok(Some(head))
+    }
+}
+
+/// A head's problem, with the start of its `body`.
+#[cold]
+pub fn refusal(problem: anyhow::Error, status: u16, body: &[u8]) -> anyhow::Error {
+    let problem = with_start(problem, body);
+    let is_starting = matches!(status, 502..=504);
+    if is_starting { NotReady(Message::of(&problem)).into() } else { problem }
+}
+
+/// A request, with the `start` of its reply if any of that has come.
+pub fn unfinished(request: Message, start: &[u8]) -> Message {
+    match start {
+        [] => request,
+        _ => message![request, ", whose reply starts ", excerpt(start), " and has not ended"],
     }
 }
 

@@ -23,6 +23,10 @@ impl Sample {
         let head_end =
             memchr::memmem::find(reply, b"\r\n\r\n").filter(|_| reply.starts_with(b"HTTP/1."));
         let (head, body) = reply.split_at(head_end.map_or(0, |at| at + 4));
+        Self::new(head.get(9..12), body)
+    }
+
+    pub(crate) fn new(status: Option<&[u8]>, body: &[u8]) -> Self {
         // A chunk's length may come first.
         let object = body.iter().take(16).position(|&byte| byte == b'{').map(|at| &body[at..]);
         let first = |text| serde_json::Deserializer::from_slice(text).into_iter().next()?.ok();
@@ -31,7 +35,7 @@ impl Sample {
             .iter()
             .flatten()
             .filter_map(|(key, _)| onecore_model::input::digest(key.as_bytes()).ok());
-        let quotation = match head.get(9..12) {
+        let quotation = match status {
             Some(status) => message!["status ", excerpt(status), " and ", excerpt(body)],
             None => excerpt(body),
         };

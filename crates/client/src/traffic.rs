@@ -13,12 +13,13 @@ use onecore_model::message;
 use onecore_model::soak::Replies;
 use onecore_model::units::show_duration;
 
-use crate::connection::{Connection, Received};
+use crate::backlog::Backlog;
+use crate::connection::Connection;
 use crate::options::{Options, Phase, Share};
 use crate::outbox::Outbox;
 use crate::outcome::Totals;
 use crate::pace::Pacer;
-use crate::protocol::{Protocol, reword};
+use crate::protocol::{Protocol, Received, reword};
 use crate::sample::Sample;
 use crate::steady::Window;
 
@@ -48,6 +49,8 @@ pub struct Traffic<P: Protocol> {
     in_flight: u64,
     pub pacer: Option<Pacer>,
     pub window: Window,
+    /// Only where the server's accept queue is short.
+    pub backlog: Option<Backlog>,
 }
 
 impl<P: Protocol> Traffic<P> {
@@ -79,6 +82,7 @@ impl<P: Protocol> Traffic<P> {
             in_flight: 0,
             pacer: None,
             window: Window::default(),
+            backlog: None,
         }
     }
 
@@ -167,6 +171,9 @@ impl<P: Protocol> Traffic<P> {
             connection.received_ns = connection.received_ns.max(started_ns);
             connection.answered_ns = connection.received_ns;
         }
+        if let Some(streams) = &mut connection.streams {
+            streams.issue(connection.issued, started_ns);
+        }
         connection.issued += 1;
         self.in_flight += 1;
     }
@@ -174,6 +181,11 @@ impl<P: Protocol> Traffic<P> {
     #[inline]
     pub fn has_unsent(&self, index: usize) -> bool {
         self.connections[index].has_unsent()
+    }
+
+    /// Whether a connection that needs a socket may open one now.
+    pub fn may_connect(&mut self, index: usize) -> bool {
+        self.backlog.as_mut().is_none_or(|backlog| backlog.may_connect(index))
     }
 
     /// Lends `send` the next unsent bytes, and moves on by as many as it returns. The result is
@@ -185,7 +197,8 @@ impl<P: Protocol> Traffic<P> {
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> anyhow::Result<bool> {
         let (connection, tls) = (&mut self.connections[index], self.share.tls.as_ref());
-        let is_batched = P::BATCHES && self.options.cell.pipeline > 1;
+        let is_batched =
+            P::BATCHES && (self.options.cell.pipeline > 1 || connection.streams.is_some());
         if connection.outbox.is_none()
             && (tls.is_some() || is_batched || self.protocol.opening(0).is_some())
         {
@@ -241,8 +254,8 @@ impl<P: Protocol> Traffic<P> {
         let last_bytes = (received.last || churns).then(|| connection.close_notify());
         if last_bytes.is_some() {
             connection.start_over(&self.protocol);
-            self.totals.retries += received.retries;
         }
+        self.totals.retries += received.retries;
         if received.replies > 0 {
             connection.answered_ns = now_ns;
             let gap_ns = now_ns.saturating_sub(std::mem::replace(&mut self.replied_ns, now_ns));
@@ -254,8 +267,10 @@ impl<P: Protocol> Traffic<P> {
         for sequence in connection.answered - received.replies..connection.answered {
             self.round_trips += 1;
             self.window.add_reply(now_ns);
+            let answer = self.connections[index].streams.as_mut().and_then(|it| it.answers().pop());
             if self.phase.record {
-                let started_ns = self.started_ns[self.place(index, sequence)];
+                let in_order_ns = self.started_ns[self.place(index, sequence)];
+                let started_ns = answer.map_or(in_order_ns, |answer| answer.started_ns);
                 record(&mut self.latency, now_ns.saturating_sub(started_ns));
             }
             self.spinner.spin(self.phase.handicap_ns);
@@ -306,7 +321,7 @@ impl<P: Protocol> Traffic<P> {
     }
 
     pub fn first_reply(&self) -> Option<Sample> {
-        Some(Sample::of(self.connections.first()?.first_reply.as_ref()?))
+        self.connections.first()?.first_reply()
     }
 
     pub fn take_tallies(&mut self) -> Replies {
@@ -318,7 +333,7 @@ impl<P: Protocol> Traffic<P> {
     }
 
     pub fn was_greeted(&self) -> bool {
-        self.connections.first().is_some_and(|it| it.was_greeted)
+        self.connections.first().is_some_and(Connection::was_greeted)
     }
 
     pub fn never_served(&self) -> u64 {

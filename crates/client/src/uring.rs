@@ -22,9 +22,8 @@ use onecore_linux::ring::{
     Completion, Feature, Ledger, Pool, Ring, Setup, Shape, Support, TaskRun, Wait,
 };
 
-use crate::connection::Received;
 use crate::dial;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, Received};
 use crate::traffic::Traffic;
 use crate::worker::{IoLoop, Sleep, Turn};
 
@@ -208,7 +207,8 @@ impl Uring {
         connection.queued = false;
         let (fd, flags) = connection.file(index);
         let Some(mut stream) = connection.stream.as_ref() else {
-            return if traffic.has_unsent(index) { self.connect(traffic, index) } else { Ok(()) };
+            let is_due = traffic.has_unsent(index) && traffic.may_connect(index);
+            return if is_due { self.connect(traffic, index) } else { Ok(()) };
         };
         if !connection.connecting && !std::mem::replace(&mut connection.receiving, true) {
             let receive = opcode::RecvMulti::new(fd, Pool::GROUP).build().flags(flags);

@@ -2,8 +2,10 @@
 
 use anyhow::anyhow;
 use base64::Engine;
-use onecore_model::mix::{KEY, SEQ};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
+/// What cannot stand in a request's line, besides bytes that are not ASCII.
+const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Url {
@@ -24,7 +26,37 @@ pub fn basic(user: &[u8]) -> String {
     format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(user))
 }
 
+/// A URL from curl's command line, where a backslash keeps a bracket or a brace from being a pattern.
+pub fn parse_typed(typed: &[u8], globs: bool) -> anyhow::Result<Url> {
+    let chunk = |it: std::str::Utf8Chunk<'_>| {
+        format!("{}{}", it.valid(), percent_encode(it.invalid(), UNSENDABLE))
+    };
+    let text = String::from_iter(typed.utf8_chunks().map(chunk));
+    let escaped = ["[", "]", "{", "}"].into_iter().filter(|_| globs);
+    parse(&escaped.fold(text, |text, sign| text.replace(&format!("\\{sign}"), sign)))
+}
+
+/// The path and the query as curl sends them: as typed, but with the path's dots resolved.
+/// A browser would also encode quotes and braces, and turn backslashes.
+fn target(url: &str) -> String {
+    let after_scheme = url.split_once(':').unwrap_or_default().1.trim_start_matches('/');
+    let sent = after_scheme.split('#').next().unwrap_or_default();
+    let (start, query) = sent.split_at(sent.find('?').unwrap_or(sent.len()));
+    let (mut kept, mut segments) = (Vec::new(), start.split('/').skip(1).peekable());
+    while let Some(segment) = segments.next() {
+        if segment == ".." {
+            kept.pop();
+        }
+        match segment {
+            "." | ".." => kept.extend(segments.peek().is_none().then_some("")),
+            _ => kept.push(segment),
+        }
+    }
+    percent_encode(format!("/{}{query}", kept.join("/")).as_bytes(), UNSENDABLE).to_string()
+}
+
 pub fn parse(text: &str) -> anyhow::Result<Url> {
+    onecore_linux::address::refuse_unix(text)?;
     let mistake = |what: &dyn std::fmt::Display| {
         anyhow!("{what}; write it like http://127.0.0.1:7777/plaintext")
     };
@@ -62,9 +94,7 @@ pub fn parse(text: &str) -> anyhow::Result<Url> {
         name: host.trim_matches(['[', ']']).into(),
         authority: url[url::Position::BeforeHost..url::Position::AfterPort].into(),
         address: format!("{resolved}:{port}"),
-        target: url[url::Position::BeforePath..url::Position::AfterQuery]
-            .replace("%7Bn%7D", KEY)
-            .replace("%7Bseq%7D", SEQ),
+        target: target(&text),
         credentials: (user != ":").then(|| basic(&Vec::from_iter(percent_decode_str(&user)))),
     })
 }
@@ -93,6 +123,8 @@ mod tests {
             parse("ann:p%40ss@localhost").unwrap().credentials.unwrap(),
             "Basic YW5uOnBAc3M="
         );
+        let typed = |globs| parse_typed(b"a/b\\c/{x}/./?f\\[k\\]='\xe9'", globs).unwrap().target;
+        assert_eq!([true, false].map(typed), [r"/b\c/{x}/?f[k]='%E9'", r"/b\c/{x}/?f\[k\]='%E9'"]);
         assert!(["ftp://a/", "http://", "a:99999"].iter().all(|it| parse(it).is_err()));
     }
 }

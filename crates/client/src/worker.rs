@@ -11,6 +11,7 @@ use onecore_linux::{cpu, interrupt, process};
 use onecore_model::cell::ClientWait;
 use onecore_model::latency::Histogram;
 
+use crate::backlog::{self, Backlog};
 use crate::dial;
 use crate::hold::Hold;
 use crate::options::Phase;
@@ -89,8 +90,8 @@ pub struct Worker<P: Protocol, L> {
 }
 
 impl<P: Protocol, L: IoLoop> Worker<P, L> {
-    pub fn connect(traffic: Traffic<P>) -> anyhow::Result<Self> {
-        let options = &traffic.options;
+    pub fn connect(mut traffic: Traffic<P>) -> anyhow::Result<Self> {
+        let (options, mut backlog) = (&traffic.options, Backlog::of(&traffic.options));
         let first = if options.cell.churn { traffic.share.active.len() } else { 0 };
         let open = |index| {
             if index < first || should_stop(&traffic) {
@@ -99,6 +100,8 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             if index % CONNECTS_IN_A_ROW == CONNECTS_IN_A_ROW - 1 {
                 std::thread::sleep(Duration::from_micros(100));
             }
+            // A server that accepts nothing more is left to fail in its own way.
+            backlog.take_if(|backlog| !backlog.await_room(options.timeout));
             let stream = dial::connect(options.target, traffic.number(index), options.timeout);
             let explain = |error| traffic.blame(index, dial::explain(options.target, &error));
             stream.map(Some).map_err(explain)
@@ -113,6 +116,7 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
         let hold = hold.map_err(|error| {
             anyhow!("cannot hold the server's CPU: {error}; use --placements split,shared")
         })?;
+        traffic.backlog = backlog;
         Ok(Self { traffic, io, hold, spent: Spent::default(), busy_from_idle })
     }
 
@@ -265,7 +269,8 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
             if let Some(pacer) = &mut traffic.pacer {
                 pacer.woke(now_ns.saturating_sub(std::mem::replace(&mut awake_by_ns, now_ns)));
             }
-            if let Some(index) = traffic.issue_due(now_ns) {
+            let due = traffic.issue_due(now_ns);
+            if let Some(index) = due.or_else(|| traffic.backlog.as_mut()?.admit()) {
                 io.send(traffic, index).map_err(|problem| traffic.blame(index, problem))?;
                 continue;
             }
@@ -281,7 +286,10 @@ impl<P: Protocol, L: IoLoop> Worker<P, L> {
                 interval_end_ns += interval_ns;
             }
             let most_ns = interval_end_ns.checked_sub(now_ns).unwrap_or(u64::MAX);
-            let most = Duration::from_nanos(most_ns.min(LOOK_AROUND_NS));
+            let mut most = Duration::from_nanos(most_ns.min(LOOK_AROUND_NS));
+            if traffic.backlog.as_ref().is_some_and(Backlog::has_waiting) {
+                most = most.min(backlog::LOOK_EVERY);
+            }
             let sleep = Sleep { now_ns, due_ns: traffic.wake_at_ns(now_ns), most };
             if !polls {
                 awake_by_ns =

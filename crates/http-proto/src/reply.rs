@@ -16,7 +16,36 @@ pub struct Head {
     /// `None` where only the end of the stream ends it.
     pub body: Option<Body>,
     pub length: Option<u64>,
+    pub coding: Coding,
     pub closes: bool,
+}
+
+/// What `Content-Encoding` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Coding {
+    #[default]
+    Identity,
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+    /// Also several, one upon another.
+    Other,
+}
+
+impl Coding {
+    /// With the value of one more such field.
+    pub fn then(self, value: &[u8]) -> Self {
+        match &value.trim_ascii().to_ascii_lowercase()[..] {
+            b"" | b"identity" => self,
+            _ if self != Self::Identity => Self::Other,
+            b"gzip" | b"x-gzip" => Self::Gzip,
+            b"deflate" => Self::Deflate,
+            b"br" => Self::Brotli,
+            b"zstd" => Self::Zstd,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl Head {
@@ -60,6 +89,7 @@ impl Head {
     #[inline]
     fn of(head: &Response<'_, '_>, head_only: bool) -> Result<Self, String> {
         let (mut length, mut chunked, mut closes, mut keeps) = (Ok(None), None, false, false);
+        let mut coding = Coding::Identity;
         for httparse::Header { name, value } in &*head.headers {
             let items = || {
                 value
@@ -74,6 +104,8 @@ impl Head {
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 chunked =
                     items().next_back().map(|it| it.eq_ignore_ascii_case(b"chunked")).or(chunked);
+            } else if name.eq_ignore_ascii_case("content-encoding") {
+                coding = coding.then(value);
             } else if name.eq_ignore_ascii_case("connection") {
                 closes |= has(b"close");
                 keeps |= has(b"keep-alive");
@@ -87,7 +119,7 @@ impl Head {
         };
         let body = length.map(Body::of_length).or((chunked == Some(true)).then(Body::chunked));
         closes |= head.version == Some(0) && (!keeps || chunked.is_some());
-        Ok(Self { status, body, length, closes })
+        Ok(Self { status, body, length, coding, closes })
     }
 }
 

@@ -7,10 +7,21 @@ use anyhow::{Context, anyhow};
 
 /// Of a name with several addresses, such as `localhost`, the first at which something listens.
 pub fn resolve(text: &str) -> anyhow::Result<SocketAddr> {
+    refuse_unix(text)?;
     let found = text
         .to_socket_addrs()
         .map_err(|error| anyhow!("{error}; write it like 127.0.0.1:7777 or [::1]:7777"))?;
     first_listening(found.collect()).context("that name has no address")
+}
+
+pub const ONLY_TCP: &str = "only TCP is measured; have the server listen on a TCP port too";
+
+/// For the usual spellings of a Unix socket's address.
+pub fn refuse_unix(text: &str) -> anyhow::Result<()> {
+    let starts = ["unix:/", "unix:.", "unix:@", "http+unix:", "http://unix:/", "/", "./"];
+    let is_unix = starts.iter().any(|start| text.trim().starts_with(start));
+    anyhow::ensure!(!is_unix, "that is a path, as of a Unix socket, and {ONLY_TCP}");
+    Ok(())
 }
 
 fn first_listening(mut found: Vec<SocketAddr>) -> Option<SocketAddr> {

@@ -14,6 +14,7 @@ cfg_if::cfg_if! {
         pub mod files;
         pub mod interrupt;
         pub mod limits;
+        pub mod listeners;
         pub mod machine;
         pub mod memory;
         pub mod net;

@@ -50,6 +50,10 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
+pub fn all() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
 /// Every process in the group that `leader` leads, and all their descendants.
 pub fn family(leader: u32) -> Vec<(u32, Stat)> {
     with_descendants(|stat| stat.group == leader)
@@ -61,7 +65,7 @@ pub fn descendants(ancestor: u32) -> Vec<(u32, Stat)> {
 }
 
 fn with_descendants(chosen: impl Fn(&Stat) -> bool) -> Vec<(u32, Stat)> {
-    let all = numbered_entries("/proc").into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?)));
+    let all = all().into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?)));
     let (mut family, mut others): (Vec<_>, Vec<_>) = all.partition(|(_, stat)| chosen(stat));
     let mut next = 0;
     while let Some(&(parent, _)) = family.get(next) {

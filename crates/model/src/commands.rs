@@ -5,22 +5,76 @@ use anyhow::{Context, bail, ensure};
 use crate::mix::{Bytes, RawRequest, Reply, filled_len};
 
 /// Commands in whose reply a null, or an empty list, means that nothing was found.
-const REDIS_LOOKUPS: [&str; 13] = [
-    "GET", "GETDEL", "GETEX", "MGET", "HGET", "HMGET", "HGETALL", "LINDEX", "LRANGE", "SMEMBERS",
-    "ZSCORE", "ZRANGE", "JSON.GET",
-];
+const REDIS_LOOKUPS: &str = "GET GETDEL GETEX DUMP RANDOMKEY KEYS SORT SORT_RO JSON.GET \
+    HGET HGETALL HKEYS HVALS HRANDFIELD LINDEX LPOS LRANGE LPOP RPOP LMPOP LMOVE RPOPLPUSH BLPOP \
+    BRPOP BLMPOP BLMOVE BRPOPLPUSH SMEMBERS SPOP SRANDMEMBER SINTER SUNION SDIFF ZSCORE ZRANK \
+    ZREVRANK ZRANGE ZREVRANGE ZRANGEBYSCORE ZREVRANGEBYSCORE ZRANGEBYLEX ZREVRANGEBYLEX ZRANDMEMBER \
+    ZINTER ZUNION ZDIFF ZPOPMIN ZPOPMAX ZMPOP BZPOPMIN BZPOPMAX BZMPOP XRANGE XREVRANGE XREAD \
+    XREADGROUP GEODIST GEOSEARCH GEORADIUS GEORADIUSBYMEMBER";
+/// Those whose reply is a list, with such a value for each key or field.
+const REDIS_LOOKUPS_OF_SEVERAL: &str = "MGET HMGET HGETDEL HGETEX ZMSCORE GEOPOS GEOHASH JSON.MGET";
 const REDIS_STREAMS: [&str; 6] =
     ["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE", "MONITOR", "SYNC", "PSYNC"];
 
-/// Words as in a shell, with the escapes of `--send`.
+fn is_among(names: &str, name: &[u8]) -> bool {
+    names.split(' ').any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+/// `sent` is a command as [`redis`] encodes it.
+pub fn looks_up_several(sent: &[u8]) -> bool {
+    let name = sent.split(|&byte| byte == b'\n').nth(2).unwrap_or_default();
+    is_among(REDIS_LOOKUPS_OF_SEVERAL, name.trim_ascii_end())
+}
+
+/// Splits a line as redis-cli does. A backslash escapes only within quotes.
+fn redis_words(mut rest: &[u8]) -> anyhow::Result<Vec<Vec<u8>>> {
+    let mut words = Vec::new();
+    while let start @ [_, ..] = rest.trim_ascii_start() {
+        let bare = start.iter().take_while(|it| !it.is_ascii_whitespace() && !b"\"'".contains(it));
+        let mut word = Vec::from_iter(bare.copied());
+        rest = &start[word.len()..];
+        if let [quote @ (b'"' | b'\''), within @ ..] = rest {
+            rest = unquote(*quote, within, &mut word)?;
+            ensure!(
+                rest.first().is_none_or(u8::is_ascii_whitespace),
+                "as in redis-cli, a space must follow a closing quote; put a value that has quotes, such as JSON, in single ones"
+            );
+        }
+        words.push(word);
+    }
+    Ok(words)
+}
+
+/// Adds the text up to the closing `quote` to `word`, and returns what follows that.
+fn unquote<'a>(quote: u8, mut rest: &'a [u8], word: &mut Vec<u8>) -> anyhow::Result<&'a [u8]> {
+    let hex = |digit: &u8| char::from(*digit).to_digit(16).map(|it| it as u8);
+    loop {
+        let (byte, after) = match (quote, rest) {
+            (_, []) => bail!("the command has a missing closing quote"),
+            (b'"', [b'\\', b'x', high, low, after @ ..]) if hex(high).and(hex(low)).is_some() => {
+                (hex(high).unwrap_or(0) << 4 | hex(low).unwrap_or(0), after)
+            }
+            (b'"', [b'\\', letter, after @ ..]) => {
+                let control = b"nrtba".iter().position(|it| it == letter);
+                (control.map_or(*letter, |at| b"\n\r\t\x08\x07"[at]), after)
+            }
+            (b'\'', [b'\\', b'\'', after @ ..]) => (quote, after),
+            (_, [byte, after @ ..]) if *byte == quote => return Ok(after),
+            (_, [byte, after @ ..]) => (*byte, after),
+        };
+        word.push(byte);
+        rest = after;
+    }
+}
+
 pub fn redis(text: &str) -> anyhow::Result<RawRequest> {
-    let text = text.trim().trim_end_matches(r"\r\n");
-    // The splitting would take the backslashes for its own.
-    let words = shell_words::split(
-        &text.replace(r"\\", r"\x5c").replace("\\\"", r"\x22").replace('\\', "\0"),
-    );
-    let words = words.map_err(|error| anyhow::anyhow!("the command has a {error}"))?;
-    let name = words.first().context("give a command, like 'GET key:{n}'")?.to_uppercase();
+    redis_line(text.trim().trim_end_matches(r"\r\n").as_bytes())
+}
+
+pub fn redis_line(line: &[u8]) -> anyhow::Result<RawRequest> {
+    let words = redis_words(line)?;
+    let name = words.first().context("give a command, like 'GET key:{n}'")?;
+    let name = String::from_utf8_lossy(name).to_uppercase();
     ensure!(
         !REDIS_STREAMS.contains(&&*name),
         "{name} has no one reply to each request, so there are no round trips to count"
@@ -28,10 +82,10 @@ pub fn redis(text: &str) -> anyhow::Result<RawRequest> {
 
     let mut send = format!("*{}\r\n", words.len()).into_bytes();
     for word in &words {
-        let Bytes(bytes) = word.replace('\0', "\\").parse()?;
-        send.extend([format!("${}\r\n", filled_len(&bytes)).as_bytes(), &bytes, b"\r\n"].concat());
+        send.extend([format!("${}\r\n", filled_len(word)).as_bytes(), word, b"\r\n"].concat());
     }
-    Ok(RawRequest::new(send, Reply::Redis { lookup: REDIS_LOOKUPS.contains(&&*name) }))
+    let lookup = is_among(REDIS_LOOKUPS, name.as_bytes()) || looks_up_several(&send);
+    Ok(RawRequest::new(send, Reply::Redis { lookup }))
 }
 
 /// A command of the text protocol, with any value after a line break.
@@ -92,6 +146,14 @@ mod tests {
             assert_eq!(sent(memcached(text)), r"set k 0 0 17\r\n{seq}!\r\n");
         }
         assert_eq!(memcached("get a b").unwrap().reply, Reply::Memcached { keys: 2 });
+    }
+
+    #[test]
+    fn a_command_is_split_as_redis_cli_splits_it() {
+        let words = redis_words(br#" #fff a\nb c"d \x41\q" '{"a":"\n\'"}' {1,2} "#).unwrap();
+        let words = Vec::from_iter(words.iter().map(|word| str::from_utf8(word).unwrap()));
+        assert_eq!(words, ["#fff", r"a\nb", "cd Aq", r#"{"a":"\n'"}"#, "{1,2}"]);
+        assert!(redis(r#"SET k {"a":1}"#).unwrap_err().to_string().contains("such as JSON"));
     }
 
     #[test]

@@ -22,10 +22,13 @@ pub fn read_bytes(path: &Path, bytes_max: u64, remedy: &str) -> anyhow::Result<V
 
 /// Up to 1 MiB. A byte-order mark may say UTF-16, as Windows tools write it.
 pub fn read_text(path: &Path, remedy: &str) -> anyhow::Result<String> {
-    match encoding_rs::UTF_8.decode(&read_bytes(path, 1 << 20, remedy)?) {
-        (text, _, false) => Ok(text.into()),
-        _ => Err(anyhow!("{}: it is not Unicode text; save it as UTF-8", path.display())),
-    }
+    decode_text(&read_bytes(path, 1 << 20, remedy)?)
+        .ok_or_else(|| anyhow!("{}: it is not Unicode text; save it as UTF-8", path.display()))
+}
+
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into())
 }
 
 /// Expands `~/` at the start of a word or value, which is how records spell the home folder.

@@ -17,6 +17,7 @@ pub mod private;
 pub mod record;
 mod slice;
 pub mod soak;
+pub mod stacks;
 pub mod stats;
 pub mod status;
 pub mod store;

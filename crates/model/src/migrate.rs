@@ -7,6 +7,7 @@ use crate::cell::ClientWait;
 use crate::private::NOT_STORED;
 use crate::record::{Run, Trial};
 use crate::stored::{HIDDEN, StoredPlan};
+use crate::trace::Trace;
 
 pub fn run(run: &mut Run) {
     let (version, plan) = (run.format_version, &mut run.plan.0);
@@ -24,6 +25,13 @@ pub fn run(run: &mut Run) {
         }
         let servers = Vec::from_iter(plan.servers.iter().map(|it| (&it.command, &it.attached)));
         plan.is_partial |= json!([servers, plan.prepare, plan.mix]).to_string().contains(HIDDEN);
+        // A trace did not tell one descriptor from another, so a proxy's writes had its upstream's among them.
+        let relayed = u64::from(plan.upstream().is_some());
+        for trace in run.servers.iter_mut().flat_map(|it| &mut it.trace).flatten() {
+            trace.socket_changes =
+                Trace::CHANGES.iter().filter_map(|it| trace.calls.get(*it)).sum();
+            trace.socket_writes = trace.socket_writes.saturating_sub(relayed * trace.requests);
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Mix {
     pub keys: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: Option<Tls>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http2: bool,
     /// What opens each connection, in order. The server's greeting is a step that sends nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub opening: Vec<RawRequest>,
@@ -46,7 +48,7 @@ pub struct Mix {
 
 impl Mix {
     pub fn of(requests: Requests) -> Self {
-        Self { requests, keys: 1, tls: None, opening: Vec::new(), ready: None }
+        Self { requests, keys: 1, tls: None, http2: false, opening: Vec::new(), ready: None }
     }
 
     /// The same requests for a server that speaks first, unless their protocol or a flag settles that.
@@ -89,13 +91,44 @@ pub struct HttpRequest {
     pub body: Option<Bytes>,
     pub expect_status: Statuses,
     pub expect_body: ExpectBody,
+    /// It is a gRPC call, and its body is JSON for this message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schema: Option<Schema>,
+}
+
+impl HttpRequest {
+    pub fn new(
+        method: &str,
+        target: &str,
+        expect_status: Statuses,
+        expect_body: ExpectBody,
+    ) -> Self {
+        let (method, target, headers) = (method.into(), target.into(), Vec::new());
+        Self {
+            weight: 1,
+            method,
+            target,
+            headers,
+            body: None,
+            expect_status,
+            expect_body,
+            schema: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schema {
+    /// An encoded `FileDescriptorSet`.
+    pub descriptors: Bytes,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub name: String,
     /// `None` removes a field that would be sent by default. Records hide the value.
-    pub value: Option<String>,
+    pub value: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,7 +156,7 @@ pub enum Reply {
     Until(Bytes),
     /// Any so many bytes.
     Length(u64),
-    /// One value of Redis's protocol. For a `lookup`, each null in it is a miss.
+    /// One value of Redis's protocol. For a `lookup`, a null or an empty list is a miss.
     Redis {
         lookup: bool,
     },
@@ -223,6 +256,10 @@ pub struct Statuses(Vec<(u16, u16)>);
 impl Statuses {
     pub fn ok() -> Self {
         Self(vec![(200, 200)])
+    }
+
+    pub fn any() -> Self {
+        Self(vec![(200, 999)])
     }
 
     pub fn successful() -> Self {

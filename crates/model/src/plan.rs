@@ -70,9 +70,7 @@ pub struct Plan {
     /// The run ends as soon as its gate has decided, and its budget is only the cap.
     #[serde(default, skip_serializing_if = "is_default")]
     pub until_decided: bool,
-    /// With `--headroom`, attached servers are traced too.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub trace_attached: bool,
+
     /// The user's own requests.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mix: Option<Mix>,

@@ -134,16 +134,18 @@ impl Secrets {
 
     /// A server may repeat a whole value, or a token in it.
     pub fn of_headers<'a>(headers: impl IntoIterator<Item = &'a Header>) -> Self {
-        let forms = |value: &str| {
+        let forms = |whole: &Bytes| {
+            let value = &*String::from_utf8_lossy(&whole.0);
             let tokens = value.split([' ', ';', '=', ',']).filter(|it| it.len() >= DISTINCT_CHARS);
             let credential = value.split_once(' ').map(|it| it.1);
             let login =
                 credential.and_then(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
             let password = login.as_deref().and_then(|it| Some(it.split_once(':')?.1));
             let texts = [value].into_iter().chain(tokens).chain(credential).chain(password);
-            Vec::from_iter(texts.flat_map(|it| [it.to_owned(), Bytes(it.into()).to_string()]))
+            let forms = texts.flat_map(|it| [it.to_owned(), Bytes(it.into()).to_string()]);
+            Vec::from_iter(forms.chain([whole.to_string()]))
         };
-        Self::new(headers.into_iter().filter_map(|it| it.value.as_deref()).flat_map(forms))
+        Self::new(headers.into_iter().filter_map(|it| it.value.as_ref()).flat_map(forms))
     }
 
     fn new(values: impl Iterator<Item = String>) -> Self {
@@ -191,7 +193,7 @@ mod tests {
         let key = "sk-Zq8xW3vK9mPr7tYb2NcJ5";
         let secrets = Secrets::of_headers(&[Header {
             name: "A".into(),
-            value: Some(format!("Bearer {key}")),
+            value: Some(Bytes(format!("Bearer {key}").into())),
         }]);
         for at in 1..=key.len() {
             let (start, end) =

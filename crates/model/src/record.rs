@@ -13,6 +13,7 @@ use crate::is_default;
 use crate::plan::Check;
 pub use crate::slice::{CLIENT_BUSY_MAX, Slice};
 use crate::soak::Soak;
+use crate::stacks::{NoStacks, Stacks};
 use crate::status::{Counters, Settings};
 use crate::stored::StoredPlan;
 use crate::trace::{NoTrace, Trace};
@@ -100,6 +101,8 @@ pub struct Server {
     pub failures: Vec<Failure>,
     pub aged: Option<Aged>,
     pub soak: Option<Soak>,
+    /// After a gate has failed on CPU, or with `--profile`.
+    pub stacks: Option<Result<Stacks, NoStacks>>,
 }
 
 impl Server {
@@ -354,6 +357,8 @@ pub enum SetAside {
     OtherWork,
     #[strum(to_string = "work on an SMT sibling")]
     SiblingWork,
+    #[strum(to_string = "a CPU clock that stood still")]
+    StoppedClock,
 }
 
 /// How well a fixed rate was kept.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::exit::usage;
 use crate::migrate;
 use crate::record::{FORMAT_VERSION, Outcome, Run, Trial};
+use crate::stacks::Stacks;
 
 pub const RUN_FILE: &str = "run.json";
 pub const TRIALS_FILE: &str = "trials.jsonl";
@@ -72,10 +73,26 @@ impl Records {
             }
             records.whole_bytes += line.len() as u64;
         }
+        records.read_stacks(folder);
         if records.run.format_version < FORMAT_VERSION {
             migrate::redact(&mut records.run, &mut records.trials);
         }
         Ok(records)
+    }
+
+    /// The figures need none of them, so a run still opens without.
+    fn read_stacks(&mut self, folder: &Path) {
+        for (place, server) in self.run.servers.iter_mut().enumerate() {
+            let Some(Ok(stacks)) = &mut server.stacks else { continue };
+            let path = folder.join(Stacks::file_name(place, &server.name));
+            let read = read_file(&path)
+                .and_then(|bytes| stacks.read(&String::from_utf8_lossy(without_bom(&bytes))));
+            if let Err(error) = read {
+                stacks.folded.clear();
+                self.warnings
+                    .push(format!("the profile in {} is left out: {error}", path.display()));
+            }
+        }
     }
 
     fn parse(&self, line: &[u8]) -> anyhow::Result<Trial> {
@@ -212,6 +229,17 @@ impl Writer {
     pub fn save(&self, run: &Run) -> anyhow::Result<()> {
         let text = serde_json::to_string_pretty(run)? + "\n";
         replace_file(&self.folder.join(RUN_FILE), text.as_bytes())
+    }
+
+    /// The same, with the files of its servers' stacks.
+    pub fn save_stacks(&self, run: &Run) -> anyhow::Result<()> {
+        for (place, server) in run.servers.iter().enumerate() {
+            if let Some(Ok(stacks)) = &server.stacks {
+                let path = self.folder.join(Stacks::file_name(place, &server.name));
+                replace_file(&path, stacks.write().as_bytes())?;
+            }
+        }
+        self.save(run)
     }
 
     /// Appends all of `trials` or none.

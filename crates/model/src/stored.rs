@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::mix::{
-    Bytes, ExpectBody, Header, HttpRequest, Mix, RawRequest, Reply, Requests, Tls, Trust,
+    Bytes, ExpectBody, Header, HttpRequest, Mix, RawRequest, Reply, Requests, Schema, Tls, Trust,
 };
 use crate::plan::{Attached, Entry, Metric, Plan};
 use crate::private::Secrets;
@@ -186,7 +186,7 @@ impl Redaction<'_> {
         Entry { name: name.clone(), command, env, dir, configs, attached, role: *role, is_outside }
     }
 
-    fn mix(&mut self, Mix { requests, keys, tls, opening, ready }: &Mix) -> Mix {
+    fn mix(&mut self, Mix { requests, keys, tls, http2, opening, ready }: &Mix) -> Mix {
         let login = |step: &RawRequest| match self.raw(step) {
             greeting if greeting.send.0.is_empty() => greeting,
             login => RawRequest { send: Bytes(self.hide().into()), ..login },
@@ -195,6 +195,7 @@ impl Redaction<'_> {
             opening: opening.iter().map(login).collect(),
             requests: self.requests(requests),
             keys: *keys,
+            http2: *http2,
             tls: tls.as_ref().map(|tls| self.tls(tls)),
             ready: ready.as_ref().map(|ready| self.requests(ready)),
         }
@@ -208,15 +209,23 @@ impl Redaction<'_> {
     }
 
     fn http(&mut self, request: &HttpRequest) -> HttpRequest {
-        let HttpRequest { weight, method, target, headers, body, expect_status, expect_body } =
-            request;
+        let HttpRequest {
+            weight,
+            method,
+            target,
+            headers,
+            body,
+            expect_status,
+            expect_body,
+            schema,
+        } = request;
         // A parameter of a path, such as `;jsessionid=…`, is as private as a query.
         let (path, query) =
             target.split_at(target.find(['?', ';', '#']).map_or(target.len(), |at| at + 1));
         let path = if self.kept.is_some() { self.text(path) } else { path.into() };
         let mut headers = Vec::from_iter(headers.iter().map(|Header { name, value }| Header {
             name: self.text(name),
-            value: value.as_ref().map(|_| self.hide()),
+            value: value.as_ref().map(|_| Bytes(self.hide().into())),
         }));
         headers.dedup();
         HttpRequest {
@@ -225,6 +234,10 @@ impl Redaction<'_> {
             target: if query.is_empty() { path } else { path + &self.text(query) },
             headers,
             body: body.as_ref().map(|it| self.bytes(it)),
+            schema: schema.as_ref().map(|Schema { descriptors, message }| Schema {
+                descriptors: self.bytes(descriptors),
+                message: self.text(message),
+            }),
             expect_status: expect_status.clone(),
             expect_body: match expect_body {
                 ExpectBody::Contains(text) => ExpectBody::Contains(self.bytes(text)),

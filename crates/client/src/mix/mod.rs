@@ -1,6 +1,7 @@
 //! The protocol for a user's own requests: which to send, with which key, and its check.
 
-mod http;
+mod draw;
+pub mod http;
 mod needle;
 mod raw;
 mod seq;
@@ -11,12 +12,14 @@ use std::sync::Arc;
 
 use onecore_model::cell::Cell;
 use onecore_model::message;
-use onecore_model::mix::{Mix, Requests};
+use onecore_model::mix::{HttpRequest, Mix, Requests};
 use onecore_model::private::Message;
 
-pub use self::http::fields;
+pub use self::draw::Draw;
+pub use self::http::{Response, fields};
 pub use self::seq::next_block as next_seq_block;
-use self::template::{Key, Template};
+pub use self::template::{Form, Key, Place, Template};
+use crate::http2::{Call, Http2};
 use crate::protocol::{Checked, Closed, MessageId, Protocol, excerpt, reword};
 use crate::tls::Connector;
 use crate::{Client, Options, Phase};
@@ -28,35 +31,41 @@ pub fn connect(
     mix: &Mix,
     host: &str,
 ) -> Result<(Client, Option<u64>), Vec<Message>> {
+    let failed = |error| vec![Message::of(&error)];
     let tls =
-        mix.tls.as_ref().map(Connector::new).transpose().map_err(|it| vec![Message::of(&it)])?;
-    let tls = tls.as_ref();
-    match &mix.requests {
+        mix.tls.as_ref().map(|tls| Connector::new(tls, mix.http2)).transpose().map_err(failed)?;
+    let requests = match &mix.requests {
+        Requests::Http(requests) => requests,
         Requests::Raw(requests) => {
             let mut mixed = Mixed::new(requests.iter().map(raw::choice), mix.keys, options);
             mixed.opening =
                 mix.opening.iter().map(|it| (it.send.0.clone(), raw::choice(it).reply)).collect();
-            Ok((Client::connect(options, &mixed, tls)?, None))
+            return Ok((Client::connect(options, &mixed, tls.as_ref())?, None));
         }
-        Requests::Http(requests) => {
-            let choices: Vec<_> = requests.iter().map(|it| http::choice(it, host)).collect();
-            for (back, choice) in (1..).zip(&choices).filter(|it| it.1.reply.needs_first_body()) {
-                let (cell, first_seq) = (
-                    Cell::new(options.cell.placement, 1, 0),
-                    options.first_seq + seq::BLOCK - back,
-                );
-                let once = Options { cell, first_seq, ..options.clone() };
-                let first = Mixed::new([choice.clone()], mix.keys, &once);
-                let problems = Client::connect(&once, &first, tls)?.run(Phase::default()).problems;
-                if !problems.is_empty() {
-                    return Err(problems);
-                }
-            }
-            let size = choices[0].reply.body_bytes().filter(|_| choices.len() == 1);
-            let mixed = Mixed::new(choices, mix.keys, options);
-            Ok((Client::connect(options, &mixed, tls)?, size))
+    };
+    let connect = |options: &Options, some: &[(&HttpRequest, Arc<Response>)]| {
+        let pairs = some.iter().cloned();
+        if !mix.http2 {
+            let choices = pairs.map(|(request, response)| http::choice(request, response, host));
+            return Client::connect(options, &Mixed::new(choices, mix.keys, options), tls.as_ref());
+        }
+        let calls =
+            pairs.map(|(request, response)| Call::new(request, response, host, tls.is_some()));
+        let calls = calls.collect::<Result<_, _>>().map_err(failed)?;
+        let draw = Draw::new(some.iter().map(|(request, _)| request.weight), mix.keys, options);
+        Client::connect(options, &Http2::new(calls, draw), tls.as_ref())
+    };
+    let all = Vec::from_iter(requests.iter().map(|it| (it, Arc::new(Response::to(it)))));
+    for (back, one) in (1..).zip(all.chunks(1)).filter(|(_, one)| one[0].1.needs_first_body()) {
+        let cell = Cell::new(options.cell.placement, 1, 0);
+        let once =
+            Options { cell, first_seq: options.first_seq + seq::BLOCK - back, ..options.clone() };
+        let problems = connect(&once, one)?.run(Phase::default()).problems;
+        if !problems.is_empty() {
+            return Err(problems);
         }
     }
+    Ok((connect(options, &all)?, all[0].1.body_bytes().filter(|_| all.len() == 1)))
 }
 
 /// What the reply to one request must be like.
@@ -91,22 +100,16 @@ impl<R> Clone for Choice<R> {
 
 struct Mixed<R> {
     choices: Vec<Choice<R>>,
-    /// The sum of the weights up to and with each choice.
-    bounds: Vec<u64>,
+    draw: Draw,
     opening: Vec<(Vec<u8>, Arc<R>)>,
-    keys: u64,
-    seed: u64,
-    first_seq: u64,
-    connections: u64,
 }
 
 impl<R> Clone for Mixed<R> {
     fn clone(&self) -> Self {
         Self {
             choices: self.choices.clone(),
-            bounds: self.bounds.clone(),
+            draw: self.draw.clone(),
             opening: self.opening.clone(),
-            ..*self
         }
     }
 }
@@ -114,28 +117,8 @@ impl<R> Clone for Mixed<R> {
 impl<R: Reply> Mixed<R> {
     fn new(choices: impl IntoIterator<Item = Choice<R>>, keys: u64, options: &Options) -> Self {
         let choices = Vec::from_iter(choices);
-        let bounds = (1..=choices.len()).map(|end| choices[..end].iter().map(|it| it.weight).sum());
-        let &Options { seed, first_seq, cell, .. } = options;
-        Self {
-            bounds: bounds.collect(),
-            choices,
-            opening: Vec::new(),
-            keys,
-            seed,
-            first_seq,
-            connections: cell.open_connections(),
-        }
-    }
-
-    /// A function of the message alone, so that nothing is kept for those in flight.
-    #[inline]
-    fn draw(&self, id: MessageId) -> (usize, Key) {
-        let identity = u64::from(id.connection) << 40 ^ id.sequence;
-        let mut rng =
-            fastrand::Rng::with_seed(identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ self.seed);
-        let point = rng.u64(..self.bounds[self.bounds.len() - 1]);
-        let seq = self.first_seq + id.sequence * self.connections + u64::from(id.connection);
-        (self.bounds.partition_point(|&bound| bound <= point), Key { n: rng.u64(..self.keys), seq })
+        let draw = Draw::new(choices.iter().map(|choice| choice.weight), keys, options);
+        Self { choices, draw, opening: Vec::new() }
     }
 
     #[cold]
@@ -144,7 +127,7 @@ impl<R: Reply> Mixed<R> {
     }
 
     fn request(&self, id: MessageId) -> Message {
-        let (at, key) = self.draw(id);
+        let (at, key) = self.draw.of(id);
         excerpt(R::shown(self.choices[at].request.clone().filled(key)))
     }
 }
@@ -174,7 +157,7 @@ impl<R: Reply> Protocol for Mixed<R> {
 
     #[inline]
     fn with_request<T>(&mut self, id: MessageId, lend: impl FnOnce(&[u8]) -> T) -> T {
-        let (at, key) = self.draw(id);
+        let (at, key) = self.draw.of(id);
         lend(self.choices[at].request.filled(key))
     }
 
@@ -185,30 +168,22 @@ impl<R: Reply> Protocol for Mixed<R> {
         id: MessageId,
         bytes: &[u8],
     ) -> anyhow::Result<Checked> {
-        let (at, key) = self.draw(id);
+        let (at, key) = self.draw.of(id);
         let checked = self.choices[at].reply.check(reader, key, bytes);
         checked.map_err(|problem| self.blame(id, problem))
     }
 
     fn closed(&self, reader: &mut R::Reader, id: MessageId) -> anyhow::Result<Closed> {
-        let closed = self.choices[self.draw(id).0].reply.closed(reader);
+        let closed = self.choices[self.draw.of(id).0].reply.closed(reader);
         closed.map_err(|problem| self.blame(id, problem))
     }
 
     fn is_idempotent(&self, id: MessageId) -> bool {
-        self.choices[self.draw(id).0].is_idempotent
+        self.choices[self.draw.of(id).0].is_idempotent
     }
 
     fn unfinished(&self, reader: &R::Reader, id: MessageId) -> Option<Message> {
-        Some(match R::start(reader) {
-            [] => self.request(id),
-            start => message![
-                self.request(id),
-                ", whose reply starts ",
-                excerpt(start),
-                " and has not ended"
-            ],
-        })
+        Some(crate::response::unfinished(self.request(id), R::start(reader)))
     }
 }
 

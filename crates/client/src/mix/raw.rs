@@ -1,8 +1,8 @@
 //! Requests and replies in any protocol, as plain bytes.
 
 use anyhow::bail;
-use onecore_model::message;
 use onecore_model::mix::{self, RawRequest};
+use onecore_model::{commands, message};
 
 use super::needle::Needle;
 use super::store::{self, Store};
@@ -20,16 +20,19 @@ pub enum Raw {
 
 pub(super) fn choice(request: &RawRequest) -> Choice<Raw> {
     let reply = match &request.reply {
-        mix::Reply::Exactly(bytes) => Raw::Exactly(Template::with_keys(&bytes.0)),
+        mix::Reply::Exactly(bytes) => Raw::Exactly(Template::with_json(&bytes.0)),
         mix::Reply::Until(bytes) => Raw::Until(Needle::new(&bytes.0).into()),
         mix::Reply::Length(length) => Raw::Length(*length as usize),
-        &mix::Reply::Redis { lookup } => Raw::Store(Store::Redis { lookup }),
+        &mix::Reply::Redis { lookup } => Raw::Store(Store::Redis {
+            lookup,
+            has_several: commands::looks_up_several(&request.send.0),
+        }),
         &mix::Reply::Memcached { keys } => Raw::Store(Store::Memcached { keys }),
     };
     Choice {
         weight: request.weight,
         is_idempotent: false,
-        request: Template::with_keys(&request.send.0),
+        request: Template::with_json(&request.send.0),
         reply: reply.into(),
     }
 }

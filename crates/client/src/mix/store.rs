@@ -2,6 +2,8 @@
 //! of which announce a value. A parser from a crate would want each reply whole in memory, and
 //! would build values that nobody reads.
 
+use std::mem::take;
+
 use anyhow::{anyhow, ensure};
 use onecore_model::message;
 use onecore_model::mix::ERROR_REPLY;
@@ -10,11 +12,18 @@ use crate::protocol::{Checked, NotReady, excerpt};
 use crate::response::BODY_BYTES_MAX;
 
 const LINE_BYTES_MAX: usize = 64 << 10;
+const DEPTH_MAX: usize = 128;
 
 #[derive(Clone, Copy)]
 pub enum Store {
-    Redis { lookup: bool },
-    Memcached { keys: u32 },
+    /// With `has_several`, each element of the reply is a lookup of its own.
+    Redis {
+        lookup: bool,
+        has_several: bool,
+    },
+    Memcached {
+        keys: u32,
+    },
 }
 
 #[derive(Default)]
@@ -28,8 +37,10 @@ pub struct Reader {
 struct Position {
     /// What is left of a value, with its line end.
     skip: usize,
-    /// The elements of Redis's lists that are still to come.
-    elements: u64,
+    /// For each of Redis's aggregates that has begun, the elements that are still to come.
+    open: Vec<u64>,
+    /// How many of those lie outside a push or an attribute that has begun, and is no part of the reply.
+    aside: Option<usize>,
     is_last_line: bool,
     found: u32,
     not_found: u32,
@@ -47,7 +58,7 @@ impl Store {
             let skipped = position.skip.min(bytes.len());
             (position.skip, bytes) = (position.skip - skipped, &bytes[skipped..]);
             if position.skip == 0 && position.is_last_line {
-                return Ok(self.finish(std::mem::take(position), all.len() - bytes.len()));
+                return Ok(self.finish(position, all.len() - bytes.len()));
             }
             let Some(end) = memchr::memchr(b'\n', bytes) else {
                 partial.extend_from_slice(bytes);
@@ -63,7 +74,9 @@ impl Store {
                 line = partial;
             }
             match self {
-                Self::Redis { .. } => position.redis(line.trim_ascii_end())?,
+                Self::Redis { has_several, .. } => {
+                    position.redis(line.trim_ascii_end(), has_several.into())?
+                }
                 Self::Memcached { .. } => position.memcached(line.trim_ascii_end())?,
             }
             partial.clear();
@@ -72,10 +85,12 @@ impl Store {
     }
 
     #[inline]
-    fn finish(self, Position { found, not_found, .. }: Position, used: usize) -> Checked {
+    fn finish(self, position: &mut Position, used: usize) -> Checked {
+        let (found, not_found) = (take(&mut position.found), take(&mut position.not_found));
+        position.is_last_line = false;
         let (lookups, misses) = match self {
-            Self::Redis { lookup: true } => (found + not_found, not_found),
-            Self::Redis { lookup: false } => (0, 0),
+            Self::Redis { lookup: true, .. } => (found + not_found, not_found),
+            Self::Redis { lookup: false, .. } => (0, 0),
             Self::Memcached { keys } => (keys, keys.saturating_sub(found)),
         };
         Checked { lookups, misses, ..Checked::new(used, true) }
@@ -83,25 +98,38 @@ impl Store {
 }
 
 impl Position {
-    /// RESP2 or RESP3.
+    /// RESP2 or RESP3. The values that count as found or not lie within `depth` aggregates.
     #[inline]
-    fn redis(&mut self, line: &[u8]) -> anyhow::Result<()> {
+    fn redis(&mut self, line: &[u8], depth: usize) -> anyhow::Result<()> {
         let unknown = || anyhow!(message![excerpt(line), " is not Redis's protocol"]);
-        match line {
-            [b'-' | b'!', ..] => return Err(error_reply(line)),
-            [b'_'] | [b'$' | b'*', b'-', b'1'] | [b'*' | b'~' | b'%', b'0'] => self.not_found += 1,
-            [b'+' | b':' | b',' | b'#' | b'(', ..] => self.found += 1,
-            [b'$' | b'=', length @ ..] => self.value(number(length).ok_or_else(unknown)?)?,
-            [b'*' | b'~', count @ ..] => {
-                self.elements += u64::from(number(count).ok_or_else(unknown)?)
+        let count = |digits| number(digits).map(u64::from).ok_or_else(unknown);
+        let (elements, is_null) = match line {
+            [b'-' | b'!', ..] if self.aside.is_none() => return Err(error_reply(line)),
+            [b'_'] | [b'$' | b'*', b'-', b'1'] | [b'*' | b'~' | b'%', b'0'] => (0, true),
+            [b'+' | b'-' | b':' | b',' | b'#' | b'(', ..] => (0, false),
+            [b'$' | b'=' | b'!', length @ ..] => {
+                self.skip_value(count(length)? as u32).map(|()| (0, false))?
             }
-            [b'%', count @ ..] => {
-                self.elements += 2 * u64::from(number(count).ok_or_else(unknown)?)
-            }
+            [b'*' | b'~' | b'>', elements @ ..] => (count(elements)?, false),
+            [b'%' | b'|', pairs @ ..] => (2 * count(pairs)?, false),
             _ => return Err(unknown()),
+        };
+        if matches!(line[0], b'>' | b'|') {
+            // It is no element of what surrounds it, so it must not use one up.
+            self.aside.get_or_insert(self.open.len());
+            self.open.last_mut().into_iter().for_each(|left| *left += 1);
+        } else if self.aside.is_none() && self.open.len() == depth {
+            *(if is_null { &mut self.not_found } else { &mut self.found }) += 1;
         }
-        self.is_last_line = self.elements == 0;
-        self.elements = self.elements.saturating_sub(1);
+        self.open.last_mut().into_iter().for_each(|left| *left -= 1);
+        self.open.push(elements);
+        ensure!(self.open.len() <= DEPTH_MAX, "the reply is nested more than {DEPTH_MAX} deep");
+        while self.open.pop_if(|left| *left == 0).is_some() {
+            if self.aside.take_if(|outside| *outside == self.open.len()).is_some() {
+                return Ok(());
+            }
+        }
+        self.is_last_line = self.open.is_empty();
         Ok(())
     }
 
@@ -124,8 +152,14 @@ impl Position {
 
     #[inline]
     fn value(&mut self, bytes: u32) -> anyhow::Result<()> {
+        self.found += 1;
+        self.skip_value(bytes)
+    }
+
+    #[inline]
+    fn skip_value(&mut self, bytes: u32) -> anyhow::Result<()> {
         ensure!(bytes as usize <= BODY_BYTES_MAX, "a value is over the limit of 256 MiB");
-        (self.skip, self.found) = (bytes as usize + 2, self.found + 1);
+        self.skip = bytes as usize + 2;
         Ok(())
     }
 }
@@ -169,14 +203,20 @@ mod tests {
 
     #[test]
     fn replies_are_framed_and_their_misses_counted_under_any_split() {
-        let (get, two_keys) = (Store::Redis { lookup: true }, Store::Memcached { keys: 2 });
+        let [get, mget] =
+            [false, true].map(|has_several| Store::Redis { lookup: true, has_several });
+        let two_keys = Store::Memcached { keys: 2 };
         let cases = [
-            (Store::Redis { lookup: false }, "+OK\r\n", (0, 0)),
+            (Store::Redis { lookup: false, has_several: false }, "+OK\r\n", (0, 0)),
             (get, "$7\r\n-ERR\r\n!\r\n", (1, 0)),
             (get, "$0\r\n\r\n", (1, 0)),
             (get, "$-1\r\n", (1, 1)),
             (get, "*0\r\n", (1, 1)),
-            (get, "*3\r\n$1\r\na\r\n*2\r\n:1\r\n_\r\n%1\r\n+k\r\n,1.5\r\n", (5, 1)),
+            (get, "*3\r\n$1\r\na\r\n*2\r\n:1\r\n_\r\n%1\r\n+k\r\n,1.5\r\n", (1, 0)),
+            (mget, "*3\r\n$1\r\na\r\n*2\r\n:1\r\n_\r\n_\r\n", (3, 1)),
+            (get, ">2\r\n$4\r\ngone\r\n*1\r\n_\r\n>0\r\n$1\r\na\r\n", (1, 0)),
+            (get, "|1\r\n+ttl\r\n%1\r\n+a\r\n:1\r\n_\r\n", (1, 1)),
+            (mget, "*2\r\n_\r\n|1\r\n+ttl\r\n:9\r\n:1\r\n", (2, 1)),
             (two_keys, "VALUE a 0 5 9\r\nEND\r\n\r\nEND\r\n", (2, 1)),
             (two_keys, "END\r\n", (2, 2)),
             (Store::Memcached { keys: 1 }, "VA 2 f0\r\nhi\r\n", (1, 0)),
@@ -203,7 +243,8 @@ mod tests {
         let check = |store: Store, reply: &str| {
             store.check(&mut Reader::default(), reply.as_bytes()).unwrap_err()
         };
-        let (redis, memcached) = (Store::Redis { lookup: false }, Store::Memcached { keys: 0 });
+        let (redis, memcached) =
+            (Store::Redis { lookup: false, has_several: false }, Store::Memcached { keys: 0 });
         let error = onecore_model::private::Message::of(&check(redis, "*2\r\n+OK\r\n-ERR no\r\n"));
         assert!(error.reveal(&Default::default()).contains("`-ERR no`"));
         assert!(check(redis, "-LOADING data\r\n").is::<NotReady>());

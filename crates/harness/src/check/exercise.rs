@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use onecore_linux::listeners::AcceptQueues;
 use onecore_model::private::Message;
 use onecore_model::units::show_duration;
 use socket2::Socket;
@@ -58,7 +59,8 @@ impl Exercise {
 
     /// `usual_cause` is the hint for a failure that nothing else explains.
     pub fn finish(mut self, result: anyhow::Result<()>, usual_cause: &'static str) -> Finding {
-        let backlog = onecore_linux::net::backlog_of(self.server.address.port());
+        let backlog = AcceptQueues::new().ok().and_then(|it| it.at(self.server.address));
+        let backlog = backlog.map(|it| it.backlog);
         let backlog = backlog.filter(|&it| it < BACKLOG_MIN && it < self.peers_made);
         let hint = match backlog {
             Some(_) => BACKLOG_HINT,

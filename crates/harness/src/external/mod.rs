@@ -4,6 +4,7 @@
 pub mod ageing;
 mod profile;
 pub mod ready;
+pub mod stacks;
 pub mod study;
 pub mod trace;
 pub mod warmup;

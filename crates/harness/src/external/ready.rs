@@ -11,7 +11,7 @@ use onecore_model::record::Profile;
 use onecore_model::units::show_duration;
 use onecore_model::workload::Exchange;
 
-use crate::hosts::calls::{Prepare, Spawn};
+use crate::hosts::calls::{OtherProtocol, Prepare, Spawn};
 use crate::hosts::{Context, Halt, ServerProcess, unless_problems};
 use crate::process::Launch;
 
@@ -73,10 +73,23 @@ fn first_reply(
     grace: Option<Duration>,
 ) -> Result<Option<Sample>, Halt> {
     let (began, timeout) = (Instant::now(), cx.plan.start_timeout());
+    let mut is_diagnosed = false;
     loop {
         let Outcome { mut problems, is_starting, first_reply, .. } =
             process.probe(cx, exchange.clone(), None)?;
         let limit = if is_starting { timeout } else { grace.unwrap_or(GRACE).min(timeout) };
+        // A server that hangs up on a protocol which it does not speak looks like one that is starting.
+        let is_due = began.elapsed() > GRACE.min(limit) && !problems.is_empty();
+        if let Exchange::Own(mix) = exchange
+            && is_due
+            && !std::mem::replace(&mut is_diagnosed, true)
+            && let Some(cause) = cx
+                .testbed
+                .server
+                .call(OtherProtocol { address: process.address, mix: mix.clone() })?
+        {
+            return unless_problems(vec![cause.into()]).map(|()| None);
+        }
         if problems.is_empty() || began.elapsed() > limit || process.has_ended(cx)? {
             if is_starting && began.elapsed() > limit {
                 problems.push(

@@ -11,6 +11,7 @@ use onecore_linux::cgroup::Quota;
 use crate::hosts::fixtures::Fixtures;
 use crate::hosts::stalls::StallWatch;
 use crate::process::Server;
+use crate::process::sampler::Sampler;
 use crate::process::tracer::Tracer;
 
 /// A number names a server, and the client that drives it. Dropping this stops the clients and
@@ -23,6 +24,7 @@ pub struct Agent {
     pub(crate) child_watch: Option<(Sender<()>, JoinHandle<bool>)>,
     pub(crate) stall_watch: Option<StallWatch>,
     pub(crate) tracer: Option<Tracer>,
+    pub(crate) samplers: HashMap<usize, Sampler>,
     pub(crate) fixtures: Fixtures,
     pub(crate) quota: Option<Quota>,
 }
@@ -38,6 +40,7 @@ impl Agent {
             child_watch: None,
             stall_watch: None,
             tracer: None,
+            samplers: HashMap::new(),
             fixtures: Fixtures::default(),
             quota: Quota::find(),
         }

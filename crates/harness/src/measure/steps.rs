@@ -6,10 +6,12 @@ use onecore_client::Phase;
 use onecore_model::cell::Placement;
 use onecore_model::plan::{Entry, Metric};
 use onecore_model::private::Message;
-use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup, SlowedSlice, Warmup};
+use onecore_model::record::{
+    Outcome, Profile, Sampling, Scheduled, SetAside, Setup, SlowedSlice, Warmup,
+};
 
 use super::totals::Totals;
-use crate::hosts::calls::{Read, SetBatch};
+use crate::hosts::calls::{HoldsPort, Read, SetBatch};
 use crate::hosts::{Context, Halt, ServerProcess, unless_problems};
 use crate::process::{Problem, Reading};
 use crate::schedule::round_trips_each;
@@ -164,10 +166,13 @@ impl ServerTrial<'_> {
         if self.profile.is_some() {
             process.confirm(cx)?;
             let total = self.totals.trial.total();
-            let used_none = total.server_cpu_ns * 1000 < total.client_cpu_ns;
-            unless_problems(Vec::from_iter(
-                used_none.then(|| Problem::UsedNoCpu.to_string().into()),
-            ))?;
+            if total.server_cpu_ns * 1000 < total.client_cpu_ns {
+                // If nothing else can have answered, the fault lies with the reading.
+                let is_alone = cx.testbed.server.call(HoldsPort { id: self.id })?;
+                let problem = (!is_alone).then(|| Problem::UsedNoCpu.to_string().into());
+                unless_problems(Vec::from_iter(problem))?;
+                self.totals.trial.set_aside = Some(SetAside::StoppedClock.to_string());
+            }
         }
         Ok(process.set_frozen(cx, true)?)
     }

@@ -81,7 +81,11 @@ impl Totals {
                 .upstream_ns
                 .map(|(cpu_ns, wall_ns)| cpu_ns as f64 / wall_ns.max(1) as f64),
             disturbance: self.watch.disturbance(),
-            set_aside: self.watch.reason_to_set_aside().map(|it| it.to_string()),
+            set_aside: self
+                .watch
+                .reason_to_set_aside()
+                .map(|it| it.to_string())
+                .or(self.trial.set_aside),
             ..self.trial
         }
     }

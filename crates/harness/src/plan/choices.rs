@@ -180,6 +180,12 @@ pub struct Choices {
     /// Leave these out of --fail-if-worse
     #[arg(long, value_name = "CHECK,…", value_delimiter = ',', help_heading = "Verdicts")]
     pub skip_checks: Option<Vec<Check>>,
+    /// Afterwards, sample a further process of each server with perf, and name what differs. A gate that fails on CPU does so anyway
+    #[arg(long, help_heading = "Verdicts")]
+    pub profile: bool,
+    /// Make no profile, even after a gate has failed
+    #[arg(long, conflicts_with = "profile", help_heading = "Verdicts")]
+    pub no_profile: bool,
     /// Exit with 0 where --fail-if-worse cannot tell
     #[arg(long, help_heading = "Verdicts")]
     pub allow_inconclusive: bool,
@@ -226,13 +232,16 @@ impl Choices {
             preset, servers, baseline, budget, runs, duration, warmup, start_timeout, client_engine,
             client_wait, port, skip_checks, timeout, slo, arrivals, metric, server_cpus, client_cpus, client_threads, seed,
             fail_if_worse, out, scratch, disk_file_size;
-            server, allow_inconclusive, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
+            server, profile, no_profile, allow_inconclusive, no_check, counters, record_commands, resume, dry_run, verbose, axes, requests, service, remote
         });
         overlay!(Remote, self.remote, remote, {
             server_host, client_host, server_address, ssh, remote_onecore
         });
         self.server.extend(server.iter().cloned());
         self.allow_inconclusive |= allow_inconclusive;
+        if *profile || *no_profile {
+            (self.profile, self.no_profile) = (*profile, *no_profile);
+        }
         self.no_check |= no_check;
         self.counters |= counters;
         self.record_commands |= record_commands;
@@ -249,7 +258,7 @@ impl Choices {
         let mut rest = self.clone();
         (rest.record_commands, rest.resume, rest.dry_run, rest.verbose) = Default::default();
         (rest.fail_if_worse, rest.allow_inconclusive, rest.skip_checks) = Default::default();
-        (rest.out, rest.scratch, rest.remote) = Default::default();
+        (rest.out, rest.scratch, rest.remote, rest.profile, rest.no_profile) = Default::default();
         rest != Self::default()
     }
 }

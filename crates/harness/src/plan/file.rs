@@ -169,7 +169,7 @@ fn flags<T: Args>(
         Some(path) if FILE_KEYS.contains(&name.as_str()) => {
             format!("@{}", folder.join(path).display())
         }
-        _ if ["ca", "cert", "key"].contains(&name.as_str()) => {
+        _ if ["ca", "cert", "key", "proto", "proto-path"].contains(&name.as_str()) => {
             folder.join(text).display().to_string()
         }
         _ => text,

@@ -258,7 +258,7 @@ fn assemble(
         warmup_ns: warmup.map(|it| it.as_nanos() as u64),
         start_timeout_ns: ns(choices.start_timeout, (5 * timeout_ns / 1_000_000).max(30_000)),
         until_decided: false,
-        trace_attached: service.trace,
+
         no_check: choices.no_check,
         counters: choices.counters,
         mix: None,

@@ -1,10 +1,12 @@
 //! From the flags and the `[[request]]` tables that describe a user's own requests to a [`Mix`].
 
 use anyhow::{anyhow, bail, ensure};
+use onecore_client::grpc_args::GrpcArgs;
 use onecore_client::request_args::{self, HttpArgs, MixArgs};
 use onecore_model::commands;
 use onecore_model::mix::{
-    Bytes, ExpectBody, Header, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests, Statuses,
+    Bytes, ExpectBody, Header, HttpRequest, KEYS_DEFAULT, Mix, RawRequest, Reply, Requests,
+    Statuses,
 };
 use onecore_model::units::{self, count_in};
 
@@ -31,6 +33,8 @@ pub struct RequestArgs {
     pub request: Option<(String, String)>,
     #[command(flatten)]
     pub http: HttpArgs,
+    #[command(flatten)]
+    pub grpc: GrpcArgs,
     /// Send these bytes, up to 16MiB, written with \r, \n, \t, \\ and \xNN
     #[arg(long, value_name = "BYTES|@FILE", allow_hyphen_values = true, value_parser = request_args::bytes)]
     pub send: Option<Bytes>,
@@ -43,7 +47,7 @@ pub struct RequestArgs {
     /// The reply is any so many bytes
     #[arg(long, value_name = "SIZE", value_parser = units::message_size)]
     pub reply_bytes: Option<u64>,
-    /// Send this Redis command; repeatable, for an even mix. Error replies fail, and misses are counted
+    /// Send this Redis command, as typed in redis-cli; repeatable, for an even mix. Error replies fail, and misses are counted
     #[arg(long, value_name = "COMMAND", value_parser = commands::redis)]
     pub redis: Vec<RawRequest>,
     /// The same for memcached. A value follows its command after \r\n
@@ -99,7 +103,9 @@ impl RequestArgs {
         if over.replies().next().is_some() {
             (self.reply, self.reply_until, self.reply_bytes) = (None, None, None);
         }
-        overlay!(Self, self, over, { request, send, reply, reply_until, reply_bytes; http, redis, memcached });
+        overlay!(Self, self, over, { request, send, reply, reply_until, reply_bytes; http, grpc, redis, memcached });
+        overlay!(GrpcArgs, self.grpc, grpc, { grpc, proto; proto_path });
+        self.grpc.proto_path.extend(proto_path.iter().cloned());
         self.redis.extend(redis.iter().cloned());
         self.memcached.extend(memcached.iter().cloned());
         overlay!(HttpArgs, self.http, http, { body, expect_status, expect_body; header });
@@ -120,7 +126,8 @@ impl RequestArgs {
     }
 
     fn is_request(&self) -> bool {
-        self.request.is_some() || self.send.is_some() || self.commands().next().is_some()
+        let named = [self.request.is_some(), self.send.is_some(), self.grpc.grpc.is_some()];
+        named.contains(&true) || self.commands().next().is_some()
     }
 
     fn commands(&self) -> impl Iterator<Item = &RawRequest> {
@@ -149,7 +156,8 @@ impl OwnRequests {
         self.one.overlay(one);
         self.tables.extend(tables.iter().cloned());
         self.tls |= tls;
-        overlay!(MixArgs, self.mix, mix, { keys, ca, cert, key, server_name; insecure });
+        overlay!(MixArgs, self.mix, mix, { keys, ca, cert, key, server_name; insecure, http2 });
+        self.mix.http2 |= http2;
         self.mix.insecure |= insecure;
     }
 
@@ -171,13 +179,25 @@ impl OwnRequests {
             args.overlay(&table.args);
             let kinds = [
                 args.request.is_some() || args.send.is_some(),
+                args.grpc.grpc.is_some(),
                 !args.redis.is_empty(),
                 !args.memcached.is_empty(),
             ];
             ensure!(
                 kinds.iter().filter(|it| **it).count() < 2,
-                "--redis and --memcached go with no other request; keep to one kind"
+                "--grpc, --redis and --memcached go with no other request; keep to one kind"
             );
+            // The file may be common to tables of which only some are calls.
+            let is_due =
+                args.grpc.grpc.is_some() || tables.iter().all(|it| it.args.grpc.grpc.is_none());
+            if is_due && let Some(call) = args.grpc.request(&args.http)? {
+                ensure!(
+                    args.replies().next().is_none(),
+                    "--reply… goes with --send; use --expect-body"
+                );
+                http.push(HttpRequest { weight, ..call });
+                continue;
+            }
             match (&args.request, &args.send, &Vec::from_iter(args.replies())[..]) {
                 (Some((method, target)), None, []) => {
                     let mut request = args.http.request(
@@ -196,7 +216,7 @@ impl OwnRequests {
                 }
                 (None, None, _) if !args.is_request() => {
                     bail!(
-                        "say what to send, with --request 'GET /path', --redis, --memcached or --send BYTES"
+                        "say what to send, with --request 'GET /path', --grpc, --redis, --memcached or --send BYTES"
                     );
                 }
                 (None, Some(_), [] | [_, _, ..]) => {
@@ -214,12 +234,21 @@ impl OwnRequests {
             request_args::host_name(http.iter().flat_map(|it| &it.headers)).unwrap_or("localhost");
         let (opening, ready) = (self.opening(raw.first())?, self.ready(raw.first())?);
         let tls = self.mix.tls(self.tls.then_some(name), "add --tls")?;
+        let http2 = self.mix.http2 || http.iter().any(|request| request.schema.is_some());
+        ensure!(!self.mix.http2 || raw.is_empty(), "--http2 is for --request; leave it out");
         let requests = match (http.is_empty(), raw.is_empty()) {
             (false, false) => bail!("a mix is all `request` or all `send`"),
             (false, true) => Requests::Http(http),
             (true, _) => Requests::Raw(raw),
         };
-        Ok(Some(Mix { requests, keys: self.mix.keys.unwrap_or(KEYS_DEFAULT), tls, opening, ready }))
+        Ok(Some(Mix {
+            requests,
+            keys: self.mix.keys.unwrap_or(KEYS_DEFAULT),
+            tls,
+            http2,
+            opening,
+            ready,
+        }))
     }
 
     /// `first` is the first request, unless they are HTTP.
@@ -236,9 +265,7 @@ impl OwnRequests {
             return Ok(Vec::new());
         };
         let step = |bytes: &Bytes| match first.reply {
-            Reply::Redis { .. } if !bytes.0.starts_with(b"*") => {
-                commands::redis(&Bytes(bytes.0.trim_ascii().into()).to_string())
-            }
+            Reply::Redis { .. } if !bytes.0.starts_with(b"*") => commands::redis_line(&bytes.0),
             Reply::Redis { .. } => {
                 Ok(RawRequest::new(bytes.0.clone(), Reply::Redis { lookup: false }))
             }

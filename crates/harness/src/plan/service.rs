@@ -25,9 +25,6 @@ pub struct Service {
     /// Say what a move to io_uring would save each server, and what can be saved without it
     #[arg(long)]
     pub headroom: bool,
-    /// With --headroom, count the system calls of attached servers too, which slows them for a second
-    #[arg(long)]
-    pub trace: bool,
 }
 
 /// An alias, so that clap takes it for one value.
@@ -64,6 +61,7 @@ fn upstream(text: &str) -> anyhow::Result<Upstream> {
 }
 
 fn attached(text: &str) -> anyhow::Result<Entry> {
+    onecore_linux::address::refuse_unix(split_name(text).map_or(text, |it| it.1))?;
     let parts = split_name(text).and_then(|(name, rest)| {
         let (address, pid) = rest.split_once(',')?;
         let pid =
@@ -79,10 +77,9 @@ fn attached(text: &str) -> anyhow::Result<Entry> {
 
 impl Service {
     pub fn overlay(&mut self, over: &Self) {
-        overlay!(Self, self, over, { prepare, upstream; attach, headroom, trace });
+        overlay!(Self, self, over, { prepare, upstream; attach, headroom });
         self.attach.extend(attach.iter().cloned());
         self.headroom |= headroom;
-        self.trace |= trace;
     }
 
     /// The preset for this job, where the user names none.
@@ -153,7 +150,7 @@ impl Service {
                 "server `{name}` is never told of the upstream; put {UPSTREAM_PORT} in its command or its {{config:FILE}}"
             );
         }
-        ensure!(self.headroom || !self.trace, "--trace goes with --headroom; add that");
+
         let has_floor = !has(Placement::Alone) && cells.iter().any(floor::applies);
         ensure!(
             has_floor || !self.headroom,

@@ -37,6 +37,11 @@ pub fn warnings(user: &Choices, plan: &Plan) -> anyhow::Result<Vec<String>> {
             "--client-cpus",
             "a client on CPUs of its own",
         ),
+        (
+            user.no_profile && user.fail_if_worse.is_none() && !user.resume,
+            "--no-profile",
+            "--fail-if-worse",
+        ),
         (user.no_check && !is_checkable, "--no-check", "echo traffic"),
         (
             user.scratch.is_some() && !any(&|cell| recipe(cell).fixture.is_some()),

@@ -21,6 +21,9 @@ pub fn attach(
     server.look_for_children();
     match server.processes.listen_on(address.port()) {
         Some(false) => Err(Problem::NotItsPort { pid, port: address.port() }.into()),
+        _ if server.processes.share_port(address.port()) => {
+            Err(Problem::SharesItsPort(address.port()).into())
+        }
         known => {
             server.may_be_forwarded = known.is_none();
             Ok(server)

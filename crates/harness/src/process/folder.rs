@@ -29,6 +29,10 @@ impl Folder {
         Ok(Self { root, _lock: lock })
     }
 
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
     pub fn tmp(&self) -> PathBuf {
         self.root.path().join("tmp")
     }

@@ -13,6 +13,9 @@ use super::{Launch, Problem, Refusal, Server};
 /// How long after its first port a server may take to open the others.
 const FURTHER_PORTS_WAIT: Duration = Duration::from_millis(200);
 
+/// A server that was told no port and has been idle for so long on a Unix socket will open no other.
+const UNIX_SOCKET_WAIT: Duration = Duration::from_secs(3);
+
 /// With nobody listening, a socket can end up connected to itself.
 fn listens(address: SocketAddr) -> bool {
     let probe = TcpStream::connect_timeout(&address, Duration::from_millis(200));
@@ -23,10 +26,24 @@ impl Server {
     /// Returns once it accepts connections.
     pub fn await_listening(&mut self, launch: &Launch) -> Result<(), Refusal> {
         let deadline = Instant::now() + launch.start_timeout;
+        let (mut looked_at, mut cpu_ns) = (Instant::now(), 0);
         while !self.processes.are_attached() && !self.is_listening(launch)? {
+            self.note_leftovers();
+            let is_late = Instant::now() > deadline;
+            if is_late || looked_at.elapsed() > UNIX_SOCKET_WAIT {
+                let before_ns = std::mem::replace(&mut cpu_ns, self.cpu_time().server_ns);
+                let is_idle = cpu_ns.saturating_sub(before_ns) < 30_000_000;
+                if (is_late || (is_idle && launch.entry.chooses_its_port()))
+                    && self.ports().is_empty()
+                    && self.processes.listen_on_unix_socket()
+                {
+                    return Err(Problem::OnlyUnixSocket.into());
+                }
+                looked_at = Instant::now();
+            }
             if let Some(status) = self.exit_status() {
                 return Err(early_end(launch, status, &self.stderr));
-            } else if Instant::now() > deadline || interrupt::requested() {
+            } else if is_late || interrupt::requested() {
                 let wanted = launch.port.or(Some(self.address.port()).filter(|it| *it != 0));
                 let problem = Problem::NotListening {
                     wanted,
@@ -38,6 +55,12 @@ impl Server {
             sleep(POLL_EVERY);
         }
         self.look_for_children();
+        self.note_leftovers();
+        // With a port of its own choice, it may have joined a copy that was running already.
+        let port = self.address.port();
+        if launch.entry.chooses_its_port() && self.processes.share_port(port) {
+            return Err(Problem::SharesItsPort(port).into());
+        }
         Ok(())
     }
 

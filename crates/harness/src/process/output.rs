@@ -12,7 +12,10 @@ use onecore_model::status::Status;
 
 const TAIL_BYTES: usize = 600;
 
-/// The end of what a server has written to stderr.
+/// Reading each line of a log as it comes would make the server pay for waking us.
+const PAUSE: Duration = Duration::from_millis(2);
+
+/// The end of what a server has written to stderr and, unless it reports there, to stdout.
 pub struct Tail {
     bytes: Arc<Mutex<VecDeque<u8>>>,
     /// Disconnects at the end of the stream.
@@ -32,6 +35,10 @@ impl Tail {
                 tail.extend(&buffer[read.saturating_sub(TAIL_BYTES)..read]);
                 let excess = tail.len().saturating_sub(TAIL_BYTES);
                 tail.drain(..excess);
+                drop(tail);
+                if read < buffer.len() / 4 {
+                    thread::sleep(PAUSE);
+                }
             }
         })?;
         Ok(Self { bytes, ended })
@@ -45,7 +52,7 @@ impl Tail {
     pub fn last_words(&self) -> Option<Message> {
         Some(self.text())
             .filter(|it| !it.is_empty())
-            .map(|it| Message::from("its stderr ends: ").and(quote(it)))
+            .map(|it| Message::from("its output ends: ").and(quote(it)))
     }
 
     /// As one line without control characters. A dying server gets a moment for its last words.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
+use onecore_linux::address::ONLY_TCP;
 use onecore_model::private::Message;
 use onecore_model::record::Outcome;
 use onecore_model::units::{CpuList, show_duration};
@@ -26,6 +27,8 @@ pub enum Problem {
         timeout: Duration,
     },
     SeveralPorts(Vec<u16>),
+    OnlyUnixSocket,
+    SharesItsPort(u16),
     LeftItsCpus {
         cpus: CpuList,
         given: CpuList,
@@ -79,6 +82,8 @@ impl fmt::Display for Problem {
                 }
             }
             Self::SeveralPorts(ports) => write!(f, "it listens on the ports {ports:?}; pick one with --port"),
+            Self::OnlyUnixSocket => write!(f, "it listens on a Unix socket alone, and {ONLY_TCP}"),
+            Self::SharesItsPort(port) => write!(f, "other processes answer on port {port} too, and their CPU would not be counted; give --attach the pid of a parent of them all, or run one alone"),
             Self::LeftItsCpus { cpus, given } => {
                 write!(f, "a thread may run on CPUs {cpus}, but it was given {given}; it must keep its affinity")
             }

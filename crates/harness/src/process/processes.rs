@@ -7,9 +7,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use onecore_linux::child::{self, Confinement, Group, Signal};
+use onecore_linux::listeners::{self, Listener};
 use onecore_linux::process::{self, Stat};
 
-use crate::process::supervisor::Supervisor;
+use crate::process::supervisor::{Stdin, Supervisor};
 
 /// Dropping it kills them all, unless they were attached to.
 pub struct Processes {
@@ -34,12 +35,13 @@ impl Processes {
         mut command: Command,
         confinement: Confinement,
         reports: bool,
+        stdin: Stdin,
     ) -> io::Result<Self> {
         command.stdin(Stdio::null()).stderr(Stdio::piped());
         command.stdout(if reports { Stdio::piped() } else { Stdio::null() });
         let parent = match reports {
             true => Parent::Ours(Group::spawn(command, confinement)?),
-            false => Parent::Supervised(Supervisor::spawn(&command, confinement)?),
+            false => Parent::Supervised(Supervisor::spawn(&command, confinement, stdin)?),
         };
         let mut processes = Self { parent, members: Vec::new(), seen_at: None };
         processes.members.push(processes.leader());
@@ -117,10 +119,39 @@ impl Processes {
 
     /// Those that they listen on, in rising order.
     pub fn ports(&self) -> Vec<u16> {
-        let held = Vec::from_iter(self.members.iter().flat_map(|&pid| process::descriptors(pid)));
-        let listeners =
-            onecore_linux::net::listeners().into_iter().filter(|(_, socket)| held.contains(socket));
-        Vec::from_iter(BTreeSet::from_iter(listeners.map(|(port, _)| port)))
+        let held = self.descriptors();
+        let own = listeners::tcp().into_iter().filter(|it| held.contains(&it.socket));
+        Vec::from_iter(BTreeSet::from_iter(own.map(|it| it.port)))
+    }
+
+    pub fn listen_on_unix_socket(&self) -> bool {
+        let held = self.descriptors();
+        listeners::unix().iter().any(|socket| held.contains(socket))
+    }
+
+    /// Whether other processes accept connections at their address too: with `SO_REUSEPORT`, or
+    /// from the same socket. An ancestor that has handed the socket down does not count.
+    pub fn share_port(&self, port: u16) -> bool {
+        let held = self.descriptors();
+        let on_port = listeners::tcp().into_iter().filter(|it| it.port == port);
+        let (own, others): (Vec<Listener>, Vec<_>) =
+            on_port.partition(|it| held.contains(&it.socket));
+        let parent = |pid: &u32| Stat::read(*pid).map(|it| it.parent);
+        let ancestors = Vec::from_iter(std::iter::successors(Some(self.leader()), parent));
+        let sockets = Vec::from_iter(own.iter().map(|it| it.socket.clone()));
+        let mut strangers = process::all().into_iter();
+        others.iter().any(|other| own.iter().any(|it| it.local == other.local))
+            || strangers.any(|pid| {
+                !self.members.contains(&pid)
+                    && !ancestors.contains(&pid)
+                    && process::descriptors(pid).iter().any(|it| sockets.contains(it))
+                    // It may have been started since the members were listed.
+                    && !self.find().contains(&pid)
+            })
+    }
+
+    pub fn descriptors(&self) -> Vec<String> {
+        self.members.iter().flat_map(|&pid| process::descriptors(pid)).collect()
     }
 
     /// Watches until `stop` disconnects, and returns whether children ended without being waited for.

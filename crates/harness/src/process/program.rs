@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use super::folder::Folder;
 use super::paths::sibling;
+use super::sampler::runtime::switch_on;
 use super::tracer::strace;
 use anyhow::{Context, anyhow, bail};
 use onecore_model::cell::{Cell, Placement};
@@ -51,6 +52,8 @@ pub struct Launch {
     pub prepare: Option<Entry>,
     /// Run it under strace, which writes to this file.
     pub trace_to: Option<PathBuf>,
+    /// Its runtime is to name its functions for perf.
+    pub is_sampled: bool,
 }
 
 impl Launch {
@@ -70,6 +73,7 @@ impl Launch {
             upstream: None,
             prepare: None,
             trace_to: None,
+            is_sampled: false,
         }
     }
 
@@ -105,7 +109,8 @@ impl Launch {
     /// Also returns the folder that holds its copies of files, which must outlive it.
     pub(crate) fn command(&self, ports: Ports) -> anyhow::Result<(Command, Option<Folder>)> {
         let cannot_write = |error| anyhow!("cannot write a temporary file: {error}; set TMPDIR");
-        let needs_folder = self.entry.mentions("{tmp}") || !self.entry.configs.is_empty();
+        let needs_folder =
+            self.is_sampled || self.entry.mentions("{tmp}") || !self.entry.configs.is_empty();
         let folder = needs_folder.then(Folder::new).transpose().map_err(cannot_write)?;
         let tmp = folder.as_ref().map(Folder::tmp).unwrap_or_default();
 
@@ -139,6 +144,9 @@ impl Launch {
         }
         command.args(self.entry.command[1..].iter().map(fill));
         command.envs(self.entry.env.iter().map(|(name, value)| (name, fill(value))));
+        if let Some(folder) = folder.as_ref().filter(|_| self.is_sampled) {
+            switch_on(&mut command, folder.root()).map_err(cannot_write)?;
+        }
         if let Some(dir) = &self.entry.dir {
             command.current_dir(from_home(dir));
         }

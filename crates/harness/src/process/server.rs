@@ -1,6 +1,6 @@
 //! A running server. Dropping it kills all its processes.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::sync::mpsc::Receiver;
@@ -18,16 +18,20 @@ use onecore_model::{exit, message};
 use crate::process::attach::attach;
 use crate::process::folder::Folder;
 use crate::process::output::{self, Tail};
+use crate::process::port::Port;
 use crate::process::problem::{Problem, Refusal};
 use crate::process::processes::Processes;
 use crate::process::program::{Launch, Ports};
+use crate::process::sampler::runtime::Leftovers;
+use crate::process::supervisor::Stdin;
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(1);
 
 /// Runs a built-in program that ends by itself, with further `arguments`, and returns its output.
 /// An invalid result, with exit code 1, is output too.
 pub fn run_to_end(launch: &Launch, arguments: &[&str]) -> Result<String, Refusal> {
-    let (mut processes, stderr, _folder) = spawn(launch, Ports::default(), arguments)?;
+    let (mut processes, stderr, _folder) =
+        spawn(launch, Ports::default(), arguments, Stdin::Empty)?;
     let stdout = processes.child().stdout.take().expect("stdout is piped");
     while net::wait_readable([stdout.as_fd()], Some(100 * POLL_EVERY))? == [false] {
         if interrupt::requested() {
@@ -42,6 +46,7 @@ fn spawn(
     launch: &Launch,
     ports: Ports,
     arguments: &[&str],
+    stdin: Stdin,
 ) -> Result<(Processes, Tail, Option<Folder>), Refusal> {
     if let Some(problem) = launch.impossibility() {
         return Err(problem.into());
@@ -50,7 +55,7 @@ fn spawn(
     command.args(arguments);
     let Launch { batch, descriptors, .. } = *launch;
     let confinement = Confinement { cpus: launch.allowed_cpus().0, batch, descriptors };
-    let mut processes = Processes::spawn(command, confinement, launch.reports())?;
+    let mut processes = Processes::spawn(command, confinement, launch.reports(), stdin)?;
     let stderr = Tail::follow(processes.child().stderr.take().expect("stderr is piped"))?;
     Ok((processes, stderr, folder))
 }
@@ -59,8 +64,9 @@ fn spawn(
 pub fn prepare(launch: &Launch, port: u16) -> Result<(), Refusal> {
     let Some(entry) = launch.prepare.clone() else { return Ok(()) };
     let helper = Launch { ip: launch.ip, ..Launch::new(entry, launch.cpus.clone()) };
-    let (mut processes, stderr, _folder) = spawn(&helper, Ports { own: port, upstream: None }, &[])
-        .map_err(|refusal| message!["--prepare: ", refusal.problem])?;
+    let (mut processes, stderr, _folder) =
+        spawn(&helper, Ports { own: port, upstream: None }, &[], Stdin::Empty)
+            .map_err(|refusal| message!["--prepare: ", refusal.problem])?;
     let deadline = Instant::now() + launch.start_timeout;
     let problem = loop {
         match processes.exit_status() {
@@ -106,32 +112,33 @@ pub struct Server {
     /// These go after the processes that use them.
     pub(crate) upstream: Option<Box<Server>>,
     folder: Option<Folder>,
+    port: Option<Port>,
+    leftovers: Option<Leftovers>,
 }
 
 impl Server {
     /// Returns once the server accepts connections.
     pub fn start(launch: &Launch) -> Result<Self, Refusal> {
-        let mut server = Self::spawn(launch, &[])?;
+        let mut server = Self::spawn(launch)?;
         server.await_listening(launch).map(|()| server)
     }
 
-    /// It is given a port that is free, and not among those `taken`.
-    pub fn spawn(launch: &Launch, taken: &[u16]) -> Result<Self, Refusal> {
+    pub fn spawn(launch: &Launch) -> Result<Self, Refusal> {
         if let Some(attached) = &launch.entry.attached {
             return attach(launch, attached);
         }
         let upstream = launch.upstream.as_deref().map(Self::start).transpose();
         let upstream = upstream
             .map_err(|it| Refusal { problem: message!["its upstream: ", it.problem], ..it })?;
-        let mut own = 0;
-        while launch.entry.mentions("{port}") && (own == 0 || taken.contains(&own)) {
-            own = TcpListener::bind((launch.ip, 0))?.local_addr()?.port();
-        }
+        let port = launch.entry.mentions("{port}").then(|| Port::reserve(launch.ip)).transpose()?;
+        let own = port.as_ref().map_or(0, |it| it.number);
         let ports = Ports { own, upstream: upstream.as_ref().map(|it| it.address.port()) };
-        let (mut processes, stderr, folder) = spawn(launch, ports, &[])?;
+        let (mut processes, stderr, folder) = spawn(launch, ports, &[], Stdin::Open)?;
         let status = processes.child().stdout.take().map(output::status_lines).transpose()?;
         let mut server = Self::new(launch, SocketAddr::new(launch.ip, own), processes, stderr);
         (server.status, server.upstream, server.folder) = (status, upstream.map(Box::new), folder);
+        server.port = port;
+        server.leftovers = launch.is_sampled.then(|| Leftovers::new(launch.entry.working_folder()));
 
         Ok(server)
     }
@@ -157,6 +164,8 @@ impl Server {
             stderr,
             upstream: None,
             folder: None,
+            port: None,
+            leftovers: None,
         }
     }
 
@@ -176,6 +185,14 @@ impl Server {
             self.look_for_children();
             // The only failure is that a thread has ended.
             self.processes.threads().for_each(|(_, tid)| drop(cpu::set_batch(tid, is_batch)));
+        }
+    }
+
+    /// Looks for processes that may leave files for perf. One that a script starts may soon be gone.
+    pub(super) fn note_leftovers(&mut self) {
+        if let Some(leftovers) = &mut self.leftovers {
+            self.processes.look();
+            leftovers.note(&self.processes.members);
         }
     }
 
@@ -225,6 +242,7 @@ impl Server {
         let mut status = self.exit_status();
         if status.is_none() {
             self.look_for_children();
+            self.note_leftovers();
             self.processes.signal(Signal::TERM);
             self.thaw();
         }
@@ -278,8 +296,7 @@ impl Server {
     }
 
     fn holds_ring_and_epoll(&self) -> (bool, bool) {
-        let descriptors: Vec<_> =
-            self.processes.members.iter().flat_map(|&pid| process::descriptors(pid)).collect();
+        let descriptors = self.processes.descriptors();
         let holds = |kind: &str| descriptors.contains(&format!("anon_inode:[{kind}]"));
         (holds("io_uring"), holds("eventpoll"))
     }

@@ -16,18 +16,28 @@ use onecore_linux::{interrupt, process};
 
 use crate::process::paths::sibling;
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Stdin {
+    /// It never ends, since some servers stop when it does.
+    Open,
+    Empty,
+}
+
 /// Runs `command`, and returns when it and all its descendants have ended. It prints the
 /// command's process id, or minus the errno, and at the end its raw wait status.
-pub fn supervise(command: &[OsString]) -> io::Result<()> {
+pub fn supervise(command: &[OsString], stdin: Stdin) -> io::Result<()> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     child::adopt_orphans()?;
     // A signal to all of a user's processes must not leave the server without its supervisor.
     interrupt::catch()?;
     let say = |number: i32| drop(writeln!(io::stdout(), "{number}"));
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
-    let leader = match command.spawn() {
-        Ok(leader) => leader.id(),
+    command.args(arguments).stdout(io::stderr()).process_group(0).stdin(match stdin {
+        Stdin::Open => Stdio::piped(),
+        Stdin::Empty => Stdio::null(),
+    });
+    let (leader, _stdin) = match command.spawn() {
+        Ok(leader) => (leader.id(), leader.stdin),
         Err(error) => {
             say(-error.raw_os_error().unwrap_or(0));
             return Ok(());
@@ -69,10 +79,11 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn spawn(server: &Command, confinement: Confinement) -> io::Result<Self> {
+    pub fn spawn(server: &Command, confinement: Confinement, stdin: Stdin) -> io::Result<Self> {
         let mut command =
             Command::new(sibling("onecore").ok_or(io::Error::other("onecore has been removed"))?);
-        command.args(["supervise", "--"]).arg(server.get_program()).args(server.get_args());
+        let stdin = format!("{stdin:?}").to_lowercase();
+        command.args(["supervise", &stdin, "--"]).arg(server.get_program()).args(server.get_args());
         command.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
         if let Some(dir) = server.get_current_dir() {
             command.current_dir(dir);

@@ -90,7 +90,7 @@ impl Sweep {
             || (self.run.fail_if_worse.is_some() && self.plan.servers[at].role == Role::Ranked)
     }
 
-    fn takes_turns(&self) -> bool {
+    pub fn takes_turns(&self) -> bool {
         self.run.servers.iter().flat_map(|it| it.profile).any(|it| it.runs_alone)
     }
 
@@ -248,7 +248,7 @@ impl Sweep {
                     Some(subject.soak.clone()),
                 );
             }
-            if !(self.gate.wants_longer_soak)(&self.run) {
+            if !(self.analysis.wants_longer_soak)(&self.run) {
                 break;
             }
             study.soak(&mut cx, study.elapsed + SOAK_FURTHER)?;

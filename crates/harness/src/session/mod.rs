@@ -10,6 +10,7 @@ mod progress;
 mod rates;
 mod restarts;
 mod resume;
+mod stacks;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -34,10 +35,15 @@ use crate::schedule::{self, Drafter};
 
 /// What a sweep asks of the report, which alone knows a gate's rules.
 #[derive(Clone, Copy)]
-pub struct Gate {
+pub struct Analysis {
     pub wants_longer_soak: fn(&Run) -> bool,
     pub is_settled: fn(&Records) -> bool,
+    /// It is also told whether the user has asked for a profile.
+    pub to_profile: fn(&Records, bool) -> Option<Subjects>,
 }
+
+/// A cell, and the names of some servers.
+pub type Subjects = (Scheduled, Vec<String>);
 
 pub struct Finished {
     pub folder: PathBuf,
@@ -50,7 +56,7 @@ struct Sweep {
     plan: Plan,
     run: Run,
     writer: Writer,
-    gate: Gate,
+    analysis: Analysis,
     privacy: Privacy,
     quotations: Quotations,
     baseline_reply: Option<Sample>,
@@ -63,7 +69,7 @@ struct Sweep {
 }
 
 /// Runs a sweep. A dry run comes to nothing.
-pub fn run(request: plan::Request, gate: Gate) -> anyhow::Result<Option<Finished>> {
+pub fn run(request: plan::Request, analysis: Analysis) -> anyhow::Result<Option<Finished>> {
     let began = Instant::now();
     let plan::Request { mut plan, choices, placements_fixed, warnings } = request;
     warnings.iter().for_each(note);
@@ -84,6 +90,7 @@ pub fn run(request: plan::Request, gate: Gate) -> anyhow::Result<Option<Finished
     }
     refuse_unsupported(&mut testbed, &plan, &draft)?;
 
+    let is_profiled = (choices.profile || choices.no_profile).then_some(choices.profile);
     let folder = choices.out.clone().unwrap_or_else(new_folder);
     let (writer, mut run, done) = open(&folder, run, &plan, &described, &choices)?;
     if !choices.resume {
@@ -105,7 +112,7 @@ pub fn run(request: plan::Request, gate: Gate) -> anyhow::Result<Option<Finished
         plan,
         run,
         writer,
-        gate,
+        analysis,
         privacy,
         quotations,
         baseline_reply,
@@ -114,7 +121,10 @@ pub fn run(request: plan::Request, gate: Gate) -> anyhow::Result<Option<Finished
         began,
         estimate,
     };
-    let finished = sweep.prepare(draft).and_then(|()| sweep.measure(&done, &folder));
+    let finished = sweep
+        .prepare(draft)
+        .and_then(|()| sweep.measure(&done, &folder))
+        .and_then(|()| sweep.sample_stacks(&folder, is_profiled));
     if finished.is_err() {
         let folder = shell_words::quote(&folder.to_string_lossy()).into_owned();
         note(format_args!("The finished trials are kept; to go on, add: --resume --out {folder}"));

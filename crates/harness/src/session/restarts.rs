@@ -66,7 +66,7 @@ impl Sweep {
         let mut is_cut = false;
         for (at, step) in steps.iter().enumerate() {
             let is_new = at > 0 && steps[at - 1].number != step.number;
-            if plan.until_decided && is_new && (self.gate.is_settled)(&Records::read(folder)?) {
+            if plan.until_decided && is_new && (self.analysis.is_settled)(&Records::read(folder)?) {
                 is_cut = true;
                 break;
             }

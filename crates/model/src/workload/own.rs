@@ -40,17 +40,22 @@ pub(crate) fn client_command(mix: &Mix, address: &str) -> Option<String> {
     let Requests::Http(requests) = &mix.requests else { return None };
     let [request] = &requests[..] else { return None };
     let text = |bytes: &[u8]| String::from_utf8(bytes.into()).ok();
-    let url = format!(
-        "{}://{address}{}",
-        if mix.tls.is_some() { "https" } else { "http" },
-        request.target
-    );
-    let mut flags = vec![("-X", request.method.clone())];
+    let mut url = format!("{}://{address}", if mix.tls.is_some() { "https" } else { "http" });
+    let mut flags = match request.schema {
+        Some(_) => vec![("--grpc", request.target[1..].into()), ("--proto", "FILE".into())],
+        None => {
+            url += &request.target;
+            vec![
+                ("-X", request.method.clone()),
+                ("--expect-status", request.expect_status.to_string()),
+            ]
+        }
+    };
     flags.extend(
         request
             .headers
             .iter()
-            .map(|it| ("-H", format!("{}: {}", it.name, it.value.as_deref().unwrap_or("")))),
+            .map(|it| ("-H", format!("{}: {}", it.name, it.value.clone().unwrap_or_default()))),
     );
     flags.extend(
         request
@@ -58,7 +63,7 @@ pub(crate) fn client_command(mix: &Mix, address: &str) -> Option<String> {
             .iter()
             .map(|it| text(&it.0).map_or(("--body", "@FILE".into()), |it| ("--data-raw", it))),
     );
-    flags.push(("--expect-status", request.expect_status.to_string()));
+
     flags.push((
         "--expect-body",
         match &request.expect_body {
@@ -76,5 +81,6 @@ pub(crate) fn client_command(mix: &Mix, address: &str) -> Option<String> {
         _ => &[],
     };
     let flags = flags.iter().flat_map(|(flag, value)| [*flag, value]).chain(trust.iter().copied());
+    let flags = flags.chain(mix.http2.then_some("--http2"));
     Some(shell_words::join(["http-load", &url].into_iter().chain(flags)))
 }

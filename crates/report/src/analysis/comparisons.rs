@@ -286,6 +286,8 @@ impl Comparisons<'_> {
         }
         let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
         row.cpu_ratio = cpu.map(|it| it.value);
+        let on_cpu = judge(self.evidence(series, baseline, Metric::ServerCpu), &row.doubts).0;
+        row.cpu_differs = matches!(on_cpu, Verdict::Better | Verdict::Worse);
         let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));
         let over = cpu.zip(baseline_us).map(|(ratio, us)| us / ratio.value - us);
         row.service.cpu_us_over_baseline = over.filter(|it| it.is_finite());

@@ -11,6 +11,8 @@ pub mod gate;
 pub mod judge;
 
 pub mod metrics;
+pub mod parts;
+pub mod profile;
 pub mod row;
 mod series;
 pub mod service;
@@ -18,14 +20,15 @@ pub mod time;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use onecore_model::cell::Cell;
-use onecore_model::plan::CONTROL;
+use onecore_model::cell::{Cell, Placement};
+use onecore_model::plan::{CONTROL, Check};
 use onecore_model::record::{Run, Scheduled, Trial, Warmup};
 use onecore_model::stats::Decision;
 use onecore_model::store::Records;
 use onecore_model::workload::recipe;
 
 use self::gate::Gate;
+use self::profile::{Comparison, Sampled};
 use crate::analysis::comparisons::Analysis;
 use crate::analysis::row::Row;
 
@@ -71,8 +74,10 @@ impl Report {
         };
         let cells = rows.chunks(ranked.count().max(1));
         let unfinished = schedule.is_empty() || schedule.iter().zip(cells).any(short);
+        let gate = Gate::judge(&records.run, baseline, &mut rows, unfinished);
+        profile::explain(&records.run, baseline, &mut rows);
         Self {
-            gate: Gate::judge(&records.run, baseline, &mut rows, unfinished),
+            gate,
             run: records.run.clone(),
             baseline: baseline.into(),
             set_aside_for: records.trials.iter().filter_map(|it| it.set_aside.clone()).collect(),
@@ -82,6 +87,36 @@ impl Report {
             rows,
             references,
         }
+    }
+
+    /// The cell and the servers to profile: after a gate has failed on CPU those that show it, and
+    /// otherwise all of them, if that `is_asked` for.
+    pub fn to_profile(&self, is_asked: bool) -> Option<(Scheduled, Vec<String>)> {
+        let outcomes = self.gate.iter().flat_map(|gate| &gate.outcomes);
+        let failed = Vec::from_iter(
+            outcomes.filter(|it| (it.check, it.decision) == (Check::Cpu, Decision::Fail)),
+        );
+        let typical = self.typical_cell().first().filter(|_| is_asked).map(|row| row.cell);
+        let cell = failed.first().and_then(|outcome| outcome.cell).or(typical)?;
+        let is_wanted = |row: &&Row| {
+            let is_named = is_asked
+                || row.server == self.baseline
+                || failed.iter().any(|it| it.server == row.server);
+            row.cell == cell && row.server != CONTROL && !row.has_problem() && is_named
+        };
+        let servers =
+            Vec::from_iter(self.rows.iter().filter(is_wanted).map(|row| row.server.clone()));
+        let scheduled = self.run.schedule.iter().find(|it| it.cell == cell)?;
+        (cell.placement != Placement::Alone && !servers.is_empty())
+            .then(|| (scheduled.clone(), servers))
+    }
+
+    /// Each profiled contender's stacks, beside the baseline's.
+    pub(crate) fn profiles(&self) -> impl Iterator<Item = (&Row, Comparison<'_>)> {
+        self.rows.iter().filter(|row| self.is_contender(row)).filter_map(|row| {
+            let theirs = Sampled::of(&self.run, self.row(row.cell, &self.baseline)?)?;
+            Some((row, Comparison::new(theirs, Sampled::of(&self.run, row)?)))
+        })
     }
 
     /// `None` where the run has no limit.

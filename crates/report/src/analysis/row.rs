@@ -14,6 +14,7 @@ use super::evidence::cpu_us;
 use super::figures::{Causes, Speed, Time, finite, merged};
 use super::judge::{Bound, Evidence};
 use super::metrics::{Spec, spec};
+use super::parts::{Part, PartsUs};
 use super::service::Service;
 
 /// What was not measured is `None`, never 0.
@@ -86,6 +87,12 @@ pub struct Row {
     pub time_us: Option<Time>,
     pub call_ns_to_lead: Option<f64>,
     pub checks: Option<BTreeMap<Check, Decision>>,
+    /// From a profile: where it differs most from the baseline, and for one of our own servers all its parts.
+    pub profile: Option<Vec<Part>>,
+    pub parts_us: Option<PartsUs>,
+    /// Its CPU is clearly not the baseline's.
+    #[serde(skip)]
+    pub cpu_differs: bool,
     /// The same as `ratio` and `paired_value`, for CPU.
     #[serde(skip)]
     pub cpu_ratio: Option<f64>,

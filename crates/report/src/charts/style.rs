@@ -14,6 +14,7 @@ impl Colour {
     pub const SWITCHES: Self = Self(0xcc, 0x79, 0xa7);
     pub const USER: Self = Self(0x56, 0xb4, 0xe9);
     pub const KERNEL: Self = Self(0x8c, 0x8c, 0x8c);
+    pub const TCP: [Self; 3] = [Self(0x5a, 0x5a, 0x5a), Self::KERNEL, Self(0xc0, 0xc0, 0xc0)];
     pub const SAVED: Self = Self(0x00, 0x9e, 0x73);
 
     pub fn hex(self) -> String {

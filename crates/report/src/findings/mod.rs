@@ -8,12 +8,14 @@ mod comparison;
 mod gate;
 mod headline;
 mod limits;
+mod profile;
 mod service;
 mod trends;
 mod words;
 
 use onecore_model::cell::{ClientEngine, Placement};
 use onecore_model::record::{Profile, Server};
+use onecore_model::stacks::NoStacks;
 use onecore_model::stats::{Decision, Verdict};
 use onecore_model::trace::{NoTrace, Trace};
 
@@ -24,6 +26,7 @@ use crate::analysis::capacity::Capacity;
 use crate::analysis::doubt::Doubt;
 use crate::analysis::figures::Time;
 use crate::analysis::gate::outcome::Outcome;
+use crate::analysis::parts::Part;
 use crate::analysis::row::Row;
 use crate::analysis::service::NoBound;
 
@@ -85,6 +88,11 @@ pub enum Finding<'a> {
         own: Time,
         theirs: Time,
     },
+    /// One that a profile has found to differ from the baseline's.
+    Function(&'a Row, &'a Part),
+    KernelParts(&'a Row, &'a [Part]),
+    NothingNamed(&'a Row),
+    NoProfile(NoStacks),
     PlainRingKeepingUp,
     ClientBound {
         count: usize,
@@ -187,6 +195,7 @@ impl<'a> Findings<'a> {
             (Role::Conclusion, conclusions),
             (Role::Withheld, limits::withheld(report)),
             (Role::Cause, causes::all(report)),
+            (Role::Cause, profile::all(report)),
             (Role::Warning, limits::warnings(report)),
             (Role::Limit, limits::limits(report)),
             (Role::Treatment, limits::treatment(report)),

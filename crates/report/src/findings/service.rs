@@ -47,9 +47,7 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
                 Some(reason) => Some(Finding::NoHeadroom(row, reason)),
                 None => row.service.io_uring_saving_max.map(|_| Finding::Headroom(row)),
             }));
-            found.extend(
-                report.run.server(&rows[0].server).map(|it| calls(report, it)).unwrap_or_default(),
-            );
+            found.extend(report.run.server(&rows[0].server).map(calls).unwrap_or_default());
         }
         found.extend(report.has_headroom_answer().then_some(Finding::HeadroomAssumptions));
     }
@@ -71,18 +69,15 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
     found
 }
 
-fn calls<'a>(report: &Report, server: &'a Server) -> Vec<Finding<'a>> {
+fn calls(server: &Server) -> Vec<Finding<'_>> {
     let trace = match &server.trace {
         Some(Ok(trace)) => trace,
         Some(Err(reason)) => return vec![Finding::NoCalls(&server.name, *reason)],
         None => return Vec::new(),
     };
-    let switches =
-        ["fcntl", "ioctl", "epoll_ctl"].iter().filter_map(|it| trace.calls.get(*it)).sum();
-    let writes_needed = if report.run.plan.upstream().is_some() { 2 } else { 1 };
     let counts = [
-        (Remedy::SeveralWrites, trace.socket_writes.saturating_sub(writes_needed * trace.requests)),
-        (Remedy::SwitchedDescriptors, switches),
+        (Remedy::SeveralWrites, trace.socket_writes.saturating_sub(trace.requests)),
+        (Remedy::SwitchedDescriptors, trace.socket_changes),
         (Remedy::Wakeups, trace.wakeups),
         (Remedy::EmptyReads, trace.empty_reads),
         (Remedy::NoNodelay, if trace.sets_nodelay == Some(false) { trace.requests } else { 0 }),

@@ -95,6 +95,7 @@ impl Report {
             "headline": Findings::of(self).headline(),
             "gate": self.gate(),
             "checks": self.gate.as_ref().map(|it| it.checks()),
+            "profile": self.rows.iter().find_map(|row| row.profile.as_ref()),
             "answer": self.sentences(ANSWER),
             "notes": self.sentences(NOTES),
             "finished": !self.unfinished,

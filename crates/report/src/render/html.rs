@@ -11,7 +11,7 @@ use crate::charts::{self, Chart, Topic};
 use crate::findings::{ANSWER, Findings, Role};
 use crate::render::sections::{self, Section};
 use crate::render::table::{Heading, Table, escape_html as escape};
-use crate::render::{repeat, summary};
+use crate::render::{flame, repeat, summary};
 use crate::show::shortened;
 
 const STYLE: &str = include_str!("page.css");
@@ -43,6 +43,7 @@ pub fn page(report: &Report) -> anyhow::Result<String> {
         ),
         ("Pauses and memory", on(Topic::Soak)?),
         ("Why", on(Topic::Time)? + &said(&[Role::Cause])),
+        ("The profile", flame::graphs(report)),
         ("What it comes to", said(&[Role::Conclusion])),
         ("Workload by workload", on(Topic::Map)?),
         ("The rates as served", served(report)),

@@ -1,6 +1,7 @@
 //! Rows and findings in each format: a terminal, Markdown, CSV, JSON and the page.
 
 pub mod compare;
+mod flame;
 pub mod formats;
 mod html;
 mod repeat;

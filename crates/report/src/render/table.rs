@@ -234,7 +234,7 @@ pub fn csv(objects: &serde_json::Value) -> anyhow::Result<String> {
                 format!("'{text}")
             }
             serde_json::Value::String(text) => printable(text),
-            serde_json::Value::Array(words) => {
+            serde_json::Value::Array(words) if words.iter().all(|it| it.is_string()) => {
                 Vec::from_iter(words.iter().filter_map(|it| it.as_str())).join(" ")
             }
             other => other.to_string(),

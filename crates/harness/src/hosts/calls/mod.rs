@@ -25,11 +25,13 @@ macro_rules! call {
 }
 
 mod machine;
+mod samples;
 mod servers;
 mod slices;
 mod traces;
 
 pub use self::machine::*;
+pub use self::samples::*;
 pub use self::servers::*;
 pub use self::slices::*;
 pub use self::traces::*;
@@ -63,9 +65,9 @@ macro_rules! requests {
 
 requests! {
     Survey, BootId, UringClient, Scratch, Provide, Redact,
-    Describe, Check, Spawn, AwaitListening, Prepare, HasEnded, Stop, PostMortem, Confirm, Interface,
+    Describe, Check, Spawn, AwaitListening, Prepare, HasEnded, Stop, PostMortem, Confirm, HoldsPort, Interface,
     Read, Memory, CpuOf, Holdings, Move, SetBatch, WatchStalls, TakeStall,
     Freeze, WatchIdle, AwaitQuiet, WatchChildren, LostChildren,
-    BeginTrace, AttachTracer, ReadTrace, EndTrace,
-    Connect, Disconnect, BeginSlice, Drive, DriveTogether, EndSlice, RunSlice, RunToEnd
+    BeginTrace, ReadTrace, EndTrace, CanSample, BeginSampling, EndSampling,
+    OtherProtocol, Connect, Disconnect, BeginSlice, Drive, DriveTogether, EndSlice, RunSlice, RunToEnd
 }

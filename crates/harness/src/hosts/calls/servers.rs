@@ -40,9 +40,7 @@ call! {
 
 call! {
     Spawn { id: usize, launch: Launch } -> Result<(), Refusal>, |agent| {
-        // One that has yet to listen has been promised its port.
-        let taken = Vec::from_iter(agent.servers.values().map(|it| it.address.port()));
-        let server = agent.fixtures.provide(launch).and_then(|it| Server::spawn(&it, &taken));
+        let server = agent.fixtures.provide(launch).and_then(|it| Server::spawn(&it));
         Ok(server.map(|server| drop(agent.servers.insert(id, server))))
     }
 }
@@ -99,6 +97,7 @@ call! {
 call! {
     Stop { id: usize } -> (), |agent| {
         agent.frozen.remove(&id);
+        agent.samplers.remove(&id);
         if let Some(mut server) = agent.servers.remove(&id) {
             server.terminate(Duration::from_millis(300));
         }
@@ -117,6 +116,16 @@ call! {
     /// Checks the server's affinity and its interface, with `connections` open.
     Confirm { id: usize, connections: u64 } -> Result<(), Message>, |agent| {
         Ok(agent.server(id)?.confirm(connections))
+    }
+}
+
+call! {
+    /// Whether the server's own processes, and no others, are seen to listen on its port.
+    HoldsPort { id: usize } -> bool, |agent| {
+        let server = agent.server(id)?;
+        let port = server.address.port();
+        server.look_for_children();
+        Ok(server.processes.listen_on(port) == Some(true) && !server.processes.share_port(port))
     }
 }
 

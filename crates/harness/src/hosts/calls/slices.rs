@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use onecore_client::{Client, Options, Outcome, Phase};
 use onecore_linux::process;
+use onecore_model::mix::Mix;
 use onecore_model::private::Message;
 use onecore_model::record::{Slice, Stalls};
 use onecore_model::workload::{Exchange, Fixture};
@@ -87,6 +88,13 @@ call! {
     Connect { id: usize, options: Options, exchange: Exchange } -> Result<(), Vec<Message>>, |agent| {
         let client = onecore_client::connect(&options, &exchange);
         Ok(client.map(|client| drop(agent.clients.insert(id, client))))
+    }
+}
+
+call! {
+    /// The flag that the server at `address` would answer with, if one was forgotten.
+    OtherProtocol { address: std::net::SocketAddr, mix: Mix } -> Option<String>, |_| {
+        Ok(onecore_client::other_protocol(address, &mix, "add --tls"))
     }
 }
 

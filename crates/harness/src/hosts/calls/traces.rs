@@ -16,14 +16,9 @@ call! {
 }
 
 call! {
-    AttachTracer { id: usize } -> (), |agent| {
-        let pids = agent.server(id)?.processes.members.clone();
-        Ok(agent.tracer.as_mut().context("no trace has begun")?.attach(&pids)?)
+    ReadTrace { port: u16 } -> Trace, |agent| {
+        Ok(agent.tracer.as_mut().context("no trace has begun")?.read(port)?)
     }
-}
-
-call! {
-    ReadTrace {} -> Trace, |agent| { Ok(agent.tracer.as_mut().context("no trace has begun")?.read()?) }
 }
 
 call! {

@@ -2,6 +2,7 @@
 
 use onecore_model::exit;
 use onecore_model::host::Host;
+use onecore_model::stacks::NoStacks;
 use onecore_model::units::{counted, grouped, show_size};
 use serde::Serialize;
 
@@ -30,17 +31,22 @@ struct Problem {
 struct Findings {
     #[serde(flatten)]
     host: Host,
+    /// Whether `sweep --profile` will work.
+    profiles: bool,
     problems: Vec<Problem>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let host = onecore_harness::hosts::survey::survey()?;
-    let findings = Findings { problems: problems(&host), host };
+    let obstacle = onecore_harness::process::sampler::can_sample().err();
+    let problems = problems(&host).into_iter().chain(obstacle.map(no_profiles)).collect();
+    let findings = Findings { problems, profiles: obstacle.is_none(), host };
     if args.json {
         return exit::print(serde_json::to_string_pretty(&findings)?);
     }
     let facts = facts(&findings.host)
         .into_iter()
+        .chain([("profiles", if findings.profiles { "yes, with perf" } else { "no" }.into())])
         .map(|(name, value)| hanging(&format!("{name:<19}"), &value));
     let advice = findings.problems.iter().map(|it| {
         format!("\n{}\n{}", hanging("problem: ", &it.problem), hanging("remedy:  ", &it.remedy))
@@ -132,6 +138,14 @@ fn facts(host: &Host) -> Vec<(&'static str, String)> {
         facts.extend([("  has", features(true)), ("  lacks", features(false))]);
     }
     facts
+}
+
+fn no_profiles(obstacle: NoStacks) -> Problem {
+    let (cause, remedy) = obstacle.cause_and_remedy();
+    Problem {
+        problem: format!("{cause}, so no profile can name what got slower"),
+        remedy: remedy.into(),
+    }
 }
 
 fn problems(host: &Host) -> Vec<Problem> {

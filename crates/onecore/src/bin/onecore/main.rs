@@ -8,6 +8,7 @@ mod reports;
 use std::process::ExitCode;
 
 use clap::Parser;
+use onecore_harness::process::supervisor;
 use onecore_model::exit;
 
 /// Threads, epoll or io_uring? Measure it on one core of your own machine
@@ -43,6 +44,7 @@ enum Command {
     /// The parent of a server that is not ours, which finds and stops all its processes
     #[command(hide = true)]
     Supervise {
+        stdin: supervisor::Stdin,
         #[arg(required = true, last = true)]
         command: Vec<std::ffi::OsString>,
     },
@@ -58,8 +60,8 @@ fn main() -> ExitCode {
         Command::Completions(args) => manuals::completions(&args),
         Command::Man(args) => manuals::man(&args),
         Command::Agent => onecore_harness::hosts::serve_agent(),
-        Command::Supervise { command } => {
-            onecore_harness::process::supervisor::supervise(&command).map_err(Into::into)
+        Command::Supervise { stdin, command } => {
+            supervisor::supervise(&command, stdin).map_err(Into::into)
         }
     })
 }

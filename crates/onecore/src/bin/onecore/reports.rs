@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use onecore_harness::session::{self, Finished, Gate};
+use onecore_harness::session::{self, Analysis, Finished};
 use onecore_model::exit::{self, note};
 use onecore_model::plan::{Check, Metric};
 use onecore_model::stats::{Decision, Verdict};
@@ -66,9 +66,14 @@ fn read(folder: &Path) -> anyhow::Result<Records> {
 pub fn sweep(args: &onecore_harness::plan::Args) -> anyhow::Result<()> {
     let request = args.request()?;
     let verbose = request.choices.verbose;
-    let gate =
-        Gate { wants_longer_soak, is_settled: |records| Report::new(records).is_gate_settled() };
-    let Some(Finished { folder, quotations }) = session::run(request, gate)? else { return Ok(()) };
+    let analysis = Analysis {
+        wants_longer_soak,
+        is_settled: |records| Report::new(records).is_gate_settled(),
+        to_profile: |records, is_asked| Report::new(records).to_profile(is_asked),
+    };
+    let Some(Finished { folder, quotations }) = session::run(request, analysis)? else {
+        return Ok(());
+    };
     let (mut records, page) = (read(&folder)?, folder.join("report.html"));
     let saved = replace_file(&page, Report::new(&records).render(Format::Html)?.as_bytes());
     quotations.restore(&mut records);

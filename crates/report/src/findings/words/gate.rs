@@ -249,7 +249,10 @@ pub fn next_step(report: &Report, outcome @ Outcome { server, check, .. }: &Outc
             return "Gate again with a larger --budget, or more --runs".into();
         }
         (_, Seen::Change(Loss { metric: Metric::ServerCpu, .. })) => {
-            "Find what the change spends its CPU on"
+            match report.rows.iter().any(|row| row.profile.iter().flatten().next().is_some()) {
+                true => "Start with what the profile names",
+                false => "Find what the change spends its CPU on",
+            }
         }
         (_, Seen::Change(Loss { metric: Metric::Memory, .. }) | Seen::Held { .. }) => {
             "Find what the change keeps in memory"

@@ -2,6 +2,7 @@
 
 mod choice;
 mod gate;
+mod profile;
 mod service;
 
 use std::collections::BTreeSet;
@@ -133,6 +134,10 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::TimeOf(row, time) => choice::time_of(report, row, *time),
         Finding::CallCostToLead(rows) => choice::call_cost_to_lead(report, rows),
         Finding::Switches { row, own, theirs } => choice::switches(report, row, *own, *theirs),
+        Finding::Function(row, part) => profile::function(row, part),
+        Finding::KernelParts(row, parts) => profile::kernel_parts(report, row, parts),
+        Finding::NothingNamed(row) => profile::nothing_named(report, row),
+        Finding::NoProfile(reason) => profile::none(*reason),
         Finding::PlainRingKeepingUp => "Plain io_uring costs more when it keeps up with its client; --preset load shows how much".into(),
         Finding::ClientBound { count, of } => {
             let remedy = match report.rows.iter().any(|row| row.placement.is_capacity()) {

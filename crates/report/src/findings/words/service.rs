@@ -131,12 +131,12 @@ pub fn calls(server: &Server, trace: &Trace) -> String {
 
 pub fn no_calls(server: &str, reason: NoTrace) -> String {
     let reason = match reason {
-        NoTrace::NotAsked => {
-            "tracing slows a running server; add --trace to allow that for a second"
+        NoTrace::Attached => {
+            "tracing could harm a running server; give its command to --server, to trace a copy"
         }
         NoTrace::NotInstalled => "strace is not installed; install it",
         NoTrace::Failed => {
-            "strace may not attach to it, or it did not work under strace; see \
+            "strace may not trace it, or it did not work under strace; see \
              kernel.yama.ptrace_scope, or give a container SYS_PTRACE"
         }
     };

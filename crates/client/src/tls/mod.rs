@@ -1,9 +1,11 @@
 //! TLS on rustls, with no I/O: ciphertext goes in and comes out as bytes.
 
+mod errors;
+
 use std::io::{BufRead, ErrorKind, Write};
 use std::sync::Arc;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use onecore_model::mix::{Tls, Trust};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -11,10 +13,14 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore,
-    SignatureScheme,
+    ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
+
+use self::errors::{KEYS, NO_HTTP2, explain, is_out_of_date};
+
+const H2: &[u8] = b"h2";
 
 #[derive(Clone)]
 pub struct Connector {
@@ -23,12 +29,11 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(tls: &Tls) -> anyhow::Result<Self> {
+    pub fn new(tls: &Tls, http2: bool) -> anyhow::Result<Self> {
         let name = ServerName::try_from(tls.server_name.clone()).map_err(|_| {
             anyhow!("the server's name for TLS must be a host name or an IP address")
         })?;
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds")]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = provider();
         let trusted = match &tls.trust {
             Trust::System => rustls_native_certs::load_native_certs().certs,
             Trust::Pem(pem) => certificates(pem)?,
@@ -44,28 +49,43 @@ impl Connector {
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(explain)?
+            .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &tls.identity {
-            Some(pem) => {
-                let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| anyhow!("--cert has no key, or an encrypted one; give an unencrypted PEM file to --key"))?;
-                builder.with_client_auth_cert(certificates(pem)?, key).map_err(|error| anyhow!("--cert and its key cannot be used: {error}; give a pair that matches, of X.509 version 3"))?
-            }
+            Some(pem) => builder.with_client_cert_resolver(Arc::new(identity(pem)?)),
             None => builder.with_no_client_auth(),
         };
+        config.alpn_protocols.extend(http2.then(|| H2.into()));
         // Every connection is a new user, so churn measures full handshakes.
         config.resumption = Resumption::disabled();
         Ok(Self { config: config.into(), name })
     }
 
     pub fn session(&self) -> anyhow::Result<Stream> {
-        let mut session =
-            ClientConnection::new(self.config.clone(), self.name.clone()).map_err(explain)?;
+        let mut session = ClientConnection::new(self.config.clone(), self.name.clone())?;
         session.set_buffer_limit(None);
-        Ok(Stream(session))
+        Ok(Stream { session, needs_http2: !self.config.alpn_protocols.is_empty() })
     }
+}
+
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn identity(pem: &str) -> anyhow::Result<SingleCertAndKey> {
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| {
+        anyhow!("--cert has no key, or an encrypted one; give an unencrypted PEM file to --key")
+    })?;
+    let key = provider().key_provider.load_private_key(key).map_err(|_| {
+        anyhow!("the key for --cert is of a kind that cannot sign here, such as P-521; use {KEYS}")
+    })?;
+    // One that cannot be read, as of X.509 version 1, is for the server to judge.
+    let pair = CertifiedKey::new(certificates(pem)?, key);
+    let differs = pair.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into());
+    ensure!(!differs, "--cert is for another key; give a pair that matches");
+    Ok(pair.into())
 }
 
 pub fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
@@ -75,32 +95,35 @@ pub fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     }
 }
 
-pub struct Stream(ClientConnection);
+pub struct Stream {
+    session: ClientConnection,
+    needs_http2: bool,
+}
 
 impl Stream {
     pub fn is_handshaking(&self) -> bool {
-        self.0.is_handshaking()
+        self.session.is_handshaking()
     }
 
     pub fn has_output(&self) -> bool {
-        self.0.wants_write()
+        self.session.wants_write()
     }
 
     /// Replaces plaintext with all that the session has to send.
     pub fn encrypt(&mut self, bytes: &mut Vec<u8>) -> std::io::Result<()> {
-        self.0.writer().write_all(bytes)?;
+        self.session.writer().write_all(bytes)?;
         bytes.clear();
-        while self.0.wants_write() {
-            self.0.write_tls(bytes)?;
+        while self.session.wants_write() {
+            self.session.write_tls(bytes)?;
         }
         Ok(())
     }
 
     /// Returns the `close_notify` to send.
     pub fn close(&mut self) -> Vec<u8> {
-        self.0.send_close_notify();
+        self.session.send_close_notify();
         let mut bytes = Vec::new();
-        self.0.write_tls(&mut bytes).map_or(Vec::new(), |_| bytes)
+        self.session.write_tls(&mut bytes).map_or(Vec::new(), |_| bytes)
     }
 
     /// Hands each run of plaintext to `take`. Returns whether the server has closed the session.
@@ -110,9 +133,13 @@ impl Stream {
         mut take: impl FnMut(&[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
         while !bytes.is_empty() {
-            self.0.read_tls(&mut bytes).map_err(|error| anyhow!("TLS failed: {error}"))?;
-            self.0.process_new_packets().map_err(explain)?;
-            let mut reader = self.0.reader();
+            self.session.read_tls(&mut bytes).map_err(|error| anyhow!("TLS failed: {error}"))?;
+            if let Err(error) = self.session.process_new_packets() {
+                return Err(explain(error, self.session.peer_certificates().is_some()));
+            }
+            let lacks_http2 = self.needs_http2 && self.session.alpn_protocol() != Some(H2);
+            ensure!(!lacks_http2 || self.is_handshaking(), NO_HTTP2);
+            let mut reader = self.session.reader();
             loop {
                 let used = match reader.fill_buf() {
                     Ok([]) => return Ok(true),
@@ -125,51 +152,6 @@ impl Stream {
         }
         Ok(false)
     }
-}
-
-#[cold]
-fn explain(error: Error) -> anyhow::Error {
-    use CertificateError::{NotValidForName, NotValidForNameContext, Other};
-    use rustls::AlertDescription::{
-        BadCertificate, CertificateRequired, HandshakeFailure, UnknownCA,
-    };
-    let remedy = match error {
-        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "give one of its subjectAltNames with --server-name, or use --insecure"
-        }
-        Error::InvalidCertificate(Other(ref cause))
-            if format!("{cause:?}").contains("UnsupportedCertVersion") =>
-        {
-            return anyhow!(
-                "TLS failed: the server's certificate is of X.509 version 1, which can hold no subjectAltName; issue it again with that extension, or use --insecure"
-            );
-        }
-        _ if is_out_of_date(&error) => "renew the certificate, or use --insecure",
-        Error::AlertReceived(
-            CertificateRequired | BadCertificate | UnknownCA | HandshakeFailure,
-        ) => "if the server wants a client certificate, give one that it trusts with --cert",
-        // Such as a self-signed one that calls itself an authority.
-        Error::InvalidCertificate(Other(_) | CertificateError::UnknownIssuer) => {
-            return anyhow!(
-                "TLS failed: the server's certificate is not trusted; give it or its issuer with --ca FILE, or use --insecure"
-            );
-        }
-        Error::InvalidCertificate(_) => "correct the certificate, or use --insecure",
-        _ => "check that the server speaks TLS 1.2 or 1.3 on this port",
-    };
-    // It may list the names in the certificate.
-    onecore_model::message!["TLS failed: ", onecore_model::private::quote(error), "; ", remedy]
-        .into()
-}
-
-fn is_out_of_date(error: &Error) -> bool {
-    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
-    matches!(
-        error,
-        Error::InvalidCertificate(
-            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }
-        )
-    )
 }
 
 /// The usual rules, but like curl it also accepts a trusted certificate as the server's own.
@@ -201,9 +183,10 @@ impl ServerCertVerifier for Verifier {
                 self.algorithms.all,
             ) {
                 // Its dates are checked before its issuer.
-                Err(error) if is_out_of_date(&error) || !self.trusted.contains(own) => {
-                    return Err(error);
+                Err(Error::InvalidCertificate(fault)) if is_out_of_date(&fault) => {
+                    return Err(fault.into());
                 }
+                Err(error) if !self.trusted.contains(own) => return Err(error),
                 _ => {}
             }
             if self.address.as_ref().is_none_or(|it| verify_server_name(&parsed, it).is_err()) {
@@ -238,6 +221,8 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        let unchecked = [SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ED448];
+        let unchecked = unchecked.into_iter().filter(|_| self.trusts_anyone);
+        self.algorithms.supported_schemes().into_iter().chain(unchecked).collect()
     }
 }

@@ -1,0 +1,59 @@
+//! Splits the time of one of our own servers by the part of the kernel that each stack passes through.
+
+use onecore_model::stacks::KERNEL;
+
+use super::{Counts, PARTS_MAX, Sampled, Scale};
+use crate::analysis::parts::{KERNEL_PARTS, Part, PartsUs};
+
+/// A smaller share of the whole is the difference between any two processes.
+const SHARE_MIN: f64 = 0.02;
+
+/// The starts of the functions of each of [`KERNEL_PARTS`] but the last. A stack belongs to the first that it has.
+const FUNCTIONS: [&[&str]; OWN] = [
+    &["sock_def_readable", "try_to_wake_up"],
+    &["_copy_to_iter", "_copy_from_iter", "rep_movs", "copy_user"],
+    &["net_rx_action", "__release_sock"],
+    &["tcp_sendmsg", "tcp_sendpage"],
+    &["tcp_recvmsg", "tcp_splice_read"],
+    &["__schedule", "schedule", "finish_task_switch"],
+    &[""],
+];
+const OWN: usize = KERNEL_PARTS.len() - 1;
+
+/// `None` where the kernel's functions have no names.
+fn samples(sampled: Sampled<'_>) -> Option<[u64; KERNEL_PARTS.len()]> {
+    let mut counts = [0; KERNEL_PARTS.len()];
+    for (stack, samples) in &sampled.stacks.folded {
+        let kernel = Vec::from_iter(stack.split(';').filter(|frame| frame.ends_with(KERNEL)));
+        let has = |starts: &[&str]| {
+            kernel.iter().any(|frame| starts.iter().any(|it| frame.starts_with(it)))
+        };
+        counts[FUNCTIONS.into_iter().position(has).unwrap_or(OWN)] += samples;
+    }
+    counts[..OWN - 1].iter().any(|&count| count > 0).then_some(counts)
+}
+
+pub(super) fn parts_us(sampled: Sampled<'_>) -> Option<PartsUs> {
+    let mut us = samples(sampled)?.map(|count| count as f64 * sampled.sample_us());
+    // Padding is its own code too, and has been taken off the whole.
+    us[OWN] = (sampled.cpu_us - us[..OWN].iter().sum::<f64>()).max(0.0);
+    let total: f64 = us.iter().sum();
+    Some(PartsUs(us.map(|part| part * sampled.cpu_us / total)))
+}
+
+pub(super) fn differences(both @ [theirs, own]: [Sampled<'_>; 2]) -> Option<Vec<Part>> {
+    let (counts, scale) = ([samples(theirs)?, samples(own)?], Scale(both.map(Sampled::sample_us)));
+    let [PartsUs(baseline_us), PartsUs(us)] = [parts_us(theirs)?, parts_us(own)?];
+    let size = |at: usize| (us[at] - baseline_us[at]).abs();
+    let mut differing = Vec::from_iter((0..KERNEL_PARTS.len()).filter(|&at| {
+        scale.stands_out(Counts(counts.map(|all| all[at]))) && size(at) > SHARE_MIN * theirs.cpu_us
+    }));
+    differing.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+    let part = |at: usize| Part {
+        name: KERNEL_PARTS[at].1.into(),
+        baseline_us: baseline_us[at],
+        us: us[at],
+        ..Part::default()
+    };
+    Some(differing.into_iter().take(PARTS_MAX).map(part).collect())
+}
