@@ -9,12 +9,16 @@
 //! | `login` | Answers `-NOAUTH` until it has been sent a line with `s3cret-word` |
 //! | `loading` | Answers `-LOADING` for its first 4 s |
 //! | `unique` | Answers `-ERR` to a line that it has seen before |
+//! | `reads-stdin` | Ends when its stdin does |
+//! | `unix` | Listens on a Unix socket alone |
 //! | `warming` | Speaks HTTP, and answers 503 for its first 4 s |
 //! | `unhealthy` | Speaks HTTP, and for its first second answers `/health` with 404 and dies of anything else |
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -22,6 +26,12 @@ fn main() -> anyhow::Result<()> {
     let args: Vec<_> = std::env::args().collect();
     let [_, manner, port] = &args[..] else { anyhow::bail!("usage: line-server MANNER PORT") };
     let (manner, started) = (&*manner.clone().leak(), Instant::now());
+    if manner == "reads-stdin" {
+        std::thread::spawn(|| std::process::exit(io::read_to_string(io::stdin()).is_err().into()));
+    } else if manner == "unix" {
+        let name = SocketAddr::from_abstract_name(format!("line-server-{}", std::process::id()))?;
+        UnixListener::bind_addr(&name)?.accept()?;
+    }
     for stream in TcpListener::bind(("127.0.0.1", port.parse()?))?.incoming().flatten() {
         std::thread::spawn(move || serve(manner, started, &stream));
     }

@@ -17,7 +17,7 @@ fn gate(old: &str, faults: &[&str], flags: &str) -> (Sweep, Ran) {
         Vec::from_iter(faults.iter().map(|it| server(it.split(' ').next().unwrap(), it))).join(" ");
     let sweep = Sweep::new();
     let ran = sweep.run(&format!(
-        "--request '/users/{{n}}' --connections 4 --warmup 20ms --timeout 30s --fail-if-worse 10% {} {builds} {flags}",
+        "--request '/users/{{n}}' --connections 4 --warmup 20ms --timeout 30s --fail-if-worse 10% --no-profile {} {builds} {flags}",
         server("old", old)
     ));
     (sweep, ran)

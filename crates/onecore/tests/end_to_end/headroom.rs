@@ -120,23 +120,38 @@ fn the_needless_calls_of_a_jvm_service_are_named() {
 }
 
 #[test]
-#[ignore = "needs strace, and the right to attach"]
-fn a_running_server_is_traced_only_when_asked() {
-    let running = Running::start("http-serve --backend epoll");
+fn a_running_server_is_never_traced() {
+    let (running, sweep) = (Running::start("http-serve --backend epoll"), Sweep::new());
     let flags = format!(
         "--attach it={},pid={} --request /plaintext --headroom --rates 1000 --duration 50ms --warmup 10ms --timeout 30s",
         running.address,
         running.pid()
     );
-    let (untraced, traced) = (Sweep::new(), Sweep::new());
-    traced_only(&untraced, &flags).says("add --trace");
-    assert!(untraced.row("it")["calls_per_request"].is_null());
-    let ran = traced_only(&traced, &format!("{flags} --trace"));
-    let calls = &traced.row("it")["calls_per_request"];
-    assert!(
-        ["recvfrom", "sendto"].iter().all(|it| (0.9..1.1).contains(&number(&calls[it]))),
-        "{calls}"
-    );
-    assert!(!ran.stdout.contains("TCP_NODELAY") && !ran.stdout.contains("several writes"));
+    traced_only(&sweep, &flags).says("tracing could harm a running server");
+    assert!(sweep.row("it")["calls_per_request"].is_null());
     running.stop();
+}
+
+#[test]
+#[ignore = "needs strace and Node"]
+fn a_log_and_an_upstream_bring_no_remedy() {
+    let upstream = Running::start("echo-epoll");
+    let script = "const behind = net.connect(+process.argv[2], '127.0.0.1'), waiting = [];
+        behind.on('data', (bytes) => bytes.forEach(() => waiting.shift().write('ok\\n')));
+        net.createServer((peer) => peer.on('error', () => {}).on('data', () => {
+            console.log('asked'); waiting.push(peer); behind.write('?');
+        })).listen(+process.argv[1], '127.0.0.1')";
+    let server = entry(
+        "it",
+        &shell_words::join(["node", "-e", script, "{port}", &upstream.address.port().to_string()]),
+    );
+    let ran = traced_only(
+        &Sweep::new(),
+        &format!("{BRIEF} --servers none --send a --reply 'ok\\n' {server}"),
+    )
+    .says("3.0 write");
+    assert!(
+        !ran.stdout.contains("several writes") && !ran.stdout.contains("wakes another"),
+        "{ran:?}"
+    );
 }

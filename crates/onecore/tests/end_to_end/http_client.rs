@@ -227,9 +227,9 @@ User-Agent: Fox|Accept-Encoding: deflate, gzip, br, zstd|Cookie: a=1; b=2||@x"
             .ends_with("Content-Type: application/json|Accept: application/json||{}")
     );
     for (flags, advice) in [
-        ("-L", "give the final URL"),
+        
         ("-F a=b", "--data-binary"),
-        ("--http2", "leave it out"),
+        ("--http3", "leave it out"),
         ("-b jar.txt", "a=1; b=2"),
         ("-d a --data-raw b", "--body"),
     ] {

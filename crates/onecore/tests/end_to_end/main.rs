@@ -2,6 +2,7 @@
 //! with the reason, and run by `.ci/run`.
 
 mod allocations;
+mod as_they_are;
 mod bursts;
 mod certificates;
 mod commands;
@@ -11,6 +12,8 @@ mod gate;
 mod gate_rules;
 mod headroom;
 mod http;
+mod http2;
+mod http2_servers;
 mod http_limits;
 mod kernels;
 mod padding;
@@ -26,6 +29,7 @@ mod remote;
 mod reports;
 mod servers;
 mod service;
+mod stacks;
 mod support;
 mod sweep;
 mod synthetic;

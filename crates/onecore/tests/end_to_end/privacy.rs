@@ -74,6 +74,10 @@ fn a_marker_in_every_place_for_text_reaches_no_file_of_the_run() {
     write("MARK.sh", "echo MARK >&2; exec SERVE --backend epoll --listen 127.0.0.1:$1");
     write("MARK.ssh", "shift $(($# - 1)); exec sh -c \"$1\"");
     write("MARK.conf", "MARK");
+    write(
+        "MARK.proto",
+        "syntax = 'proto3'; service S { rpc Get(MARK) returns (MARK); } message MARK { string MARK = 1; }",
+    );
     write("MARK.txt", "\u{feff}X-MARK: MARK\r\n");
     write("MARK.pem", &format!("MARK\n{}", include_str!("../identity.pem")));
     std::os::unix::fs::symlink(binary("onecore"), folder.join(MARKER)).unwrap();
@@ -94,6 +98,7 @@ fn a_marker_in_every_place_for_text_reaches_no_file_of_the_run() {
         (0, format!("{echo} --send 'MARK\\n' --reply 'MARK\\n' --on-connect 'AUTH MARK\\n'")),
         (1, format!("{echo} --send MARK --reply-until 'MARK!' --timeout 300ms")),
         (1, format!("{echo} --send MARK --reply MARK --greeting-until MARK --timeout 300ms --start-timeout 1s")),
+        (1, format!(r#"{http} --grpc S/Get --proto MARK.proto --proto-path ../MARK --body '{{"MARK": "MARK"}}'"#)),
         (1, format!("{http} --redis 'GET MARK' --timeout 300ms")),
         (1, format!("{http} --memcached 'get MARK' --timeout 300ms")),
         (1, "--request / --upstream 'sh MARK.sh {port} MARK' --server 'a=false {port} {upstream_port}'".into()),

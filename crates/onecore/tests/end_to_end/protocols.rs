@@ -3,10 +3,10 @@
 use crate::support::*;
 use crate::sweep::Sweep;
 
-const BRIEF: &str = "--connections 2 --placements shared --runs 1 --duration 200ms --warmup 10ms --timeout 30s --servers none";
-const LINES: &str = r"--send 'a {seq}\r\n' --reply-until '\r\n'";
+pub const BRIEF: &str = "--connections 2 --placements shared --runs 1 --duration 200ms --warmup 10ms --timeout 30s --servers none";
+pub const LINES: &str = r"--send 'a {seq}\r\n' --reply-until '\r\n'";
 
-fn swept(manner: &str, flags: &str) -> (Sweep, Ran) {
+pub fn swept(manner: &str, flags: &str) -> (Sweep, Ran) {
     let sweep = Sweep::new();
     let ran =
         sweep.run(&format!("{BRIEF} {} {flags}", entry("it", &example("line-server", manner))));
@@ -97,6 +97,18 @@ fn redis_replies_are_framed_and_its_misses_and_errors_are_shown() {
         .exits(0)
         .says("50% of the lookups found nothing");
     assert_eq!(sweep.row("it")["miss_share"], 0.5);
+    let fill = "--prepare 'redis-cli -p {port} -a s3cret-word hset h:000000 a 1 b 2 c 3 d 4'";
+    let hashes = format!("{fill} --on-connect 'HELLO 3' --keys 2 --redis 'HGETALL h:{{n}}'");
+    for (flags, misses) in
+        [("--redis 'LPOP jobs' --redis 'SET k #fff'", 1.0..=1.0), (&hashes, 0.3..=0.7)]
+    {
+        let sweep = Sweep::new();
+        sweep
+            .run(&format!("{BRIEF} {server} {login} {flags} --pipeline 64"))
+            .exits(0)
+            .says("found nothing");
+        assert!(misses.contains(&number(&sweep.row("it")["miss_share"])));
+    }
     Sweep::new().run(&format!("{BRIEF} {server} --redis 'GET k'")).exits(1).says("-NOAUTH");
     Sweep::new()
         .run(&format!("{BRIEF} {server} {login} {prepare} --redis 'INCR k:000000'"))

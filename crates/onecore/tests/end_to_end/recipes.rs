@@ -27,7 +27,7 @@ fn shell(heading: &str, history: &str) -> (TempDir, Ran) {
     let root = tempfile::tempdir().unwrap();
     let brief = format!(
         r#"case $* in
-            sweep*--fail-if-worse*) set -- "$@" --warmup 50ms --timeout 30s {NO_SOAK} ;;
+            sweep*--fail-if-worse*) set -- "$@" --warmup 50ms --timeout 30s --no-profile {NO_SOAK} ;;
             sweep*) set -- "$@" --warmup 50ms --timeout 30s --budget 3s ;;
         esac"#
     );
@@ -93,7 +93,7 @@ macro_rules! recipes {
     ($($name:ident: $heading:literal, $code:literal, $rows:literal, $says:literal;)*) => {
         $(
             #[test]
-            #[ignore = "needs Go, Node, strace, Redis, memcached, nginx, HAProxy, openssl, curl and git"]
+            #[ignore = "needs Go, Node, npm, strace, Redis, memcached, nginx, HAProxy, openssl, curl and git"]
             fn $name() {
                 follow($heading, $code, $rows).says($says);
             }
@@ -115,6 +115,7 @@ recipes! {
     redis: "What does a Redis setting cost?", 0, 6, "0% of the lookups";
     memcached: "Or a memcached setting?", 0, 6, "four-threads";
     tls: "The same over TLS", 0, 6, "churn";
+    grpc: "HTTP/2 and gRPC", 0, 6, "pipeline";
     proxy: "What does my proxy cost?", 0, 6, "direct";
     attach: "Measure what is already running", 0, 1, "blocks of time";
 }

@@ -3,11 +3,13 @@
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Duration;
 
+use anyhow::Context;
 use onecore_linux::net;
 use onecore_model::exit;
 use onecore_model::status::{Counter, Counters, Status};
@@ -17,6 +19,7 @@ use signal_hook::consts::{SIGCONT, SIGINT, SIGTERM, SIGUSR1};
 pub struct Control {
     worker: usize,
     reader: UnixStream,
+    writer: UnixStream,
     stop: Arc<AtomicBool>,
     report: Arc<AtomicBool>,
 }
@@ -25,7 +28,13 @@ impl Control {
     pub(crate) fn new(worker: usize) -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
         reader.set_nonblocking(true)?;
-        let control = Self { worker, reader, stop: Arc::default(), report: Arc::default() };
+        let control = Self {
+            worker,
+            reader,
+            writer: writer.try_clone()?,
+            stop: Arc::default(),
+            report: Arc::default(),
+        };
         let (stop, report) = (&control.stop, &control.report);
         for (signal, flag) in [(SIGINT, stop), (SIGTERM, stop), (SIGUSR1, report)] {
             // Actions run in this order, so the flag is set before the byte is written.
@@ -35,6 +44,22 @@ impl Control {
         // It only wakes the loop, which may have to make up for the stop before it.
         signal_hook::low_level::pipe::register(SIGCONT, writer)?;
         Ok(control)
+    }
+
+    /// From now on the descriptor also becomes readable after a cgroup's freezer or a debugger has
+    /// held the process. The kernel treats those as pending signals, but delivers none.
+    pub fn watch_freezes(&self) -> anyhow::Result<()> {
+        let start = || {
+            // Unlike most calls, a receive with a timeout is not restarted afterwards.
+            let (mut writer, silent) = (self.writer.try_clone()?, UnixDatagram::unbound()?);
+            silent.set_read_timeout(Some(Duration::from_secs(86_400)))?;
+            thread::Builder::new().spawn(move || {
+                while silent.recv(&mut [0]).is_err() && writer.write(&[0]).is_ok() {}
+            })
+        };
+        start().map(drop).context(
+            "cannot start a thread to watch for freezes; raise `ulimit -u` and `ulimit -n`",
+        )
     }
 
     /// To be called when the descriptor is readable. Breaks when it is time to stop.

@@ -26,6 +26,8 @@ struct Connection {
     /// A short read usually proves the socket empty, which saves a call. It does not once the end of
     /// the stream, an error or urgent data is queued, because no further edge will tell of those.
     reads_until_eagain: bool,
+    /// It is on the list for this turn.
+    is_ready: bool,
 }
 
 fn main() -> io::Result<()> {
@@ -44,25 +46,26 @@ fn main() -> io::Result<()> {
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             other => other?,
         }
-        let unfinished = ready.len();
+
         for event in &events {
             let Token(fd) = event.token();
             must_accept |= event.token() == LISTENER;
-            if let Some(Some(it)) = connections.get_mut(fd) {
-                it.reads_until_eagain |=
+            if let Some(Some(connection)) = connections.get_mut(fd) {
+                connection.reads_until_eagain |=
                     event.is_read_closed() || event.is_error() || event.is_priority();
-                if !ready[..unfinished].contains(&fd) {
+                if !std::mem::replace(&mut connection.is_ready, true) {
                     ready.push(fd);
                 }
             }
         }
-        ready.retain(|&fd| match connections[fd].as_mut().map(|it| it.echo(&mut buffer)) {
-            Some(Ok(is_unfinished)) => is_unfinished,
-            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => false,
-            _ => {
-                connections[fd] = None;
-                false
+        ready.retain(|&fd| {
+            let connection = connections[fd].as_mut().expect("only a turn closes a connection");
+            match connection.echo(&mut buffer) {
+                Ok(is_unfinished) => connection.is_ready = is_unfinished,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => connection.is_ready = false,
+                Err(_) => connections[fd] = None,
             }
+            connections[fd].as_ref().is_some_and(|connection| connection.is_ready)
         });
         if must_accept {
             // After EMFILE clients are still waiting, and no new edge will come for them.
@@ -89,8 +92,12 @@ fn accept(
         );
         poll.registry().register(&mut stream, Token(fd), all)?;
         connections.resize_with(connections.len().max(fd + 1), || None);
-        connections[fd] =
-            Some(Connection { stream, unsent: Vec::new(), reads_until_eagain: false });
+        connections[fd] = Some(Connection {
+            stream,
+            unsent: Vec::new(),
+            reads_until_eagain: false,
+            is_ready: false,
+        });
     }
 }
 

@@ -11,87 +11,129 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use io_uring::types::{BufRingEntry, Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 
-/// What a completion answers: the top half of its user data. The descriptor is the bottom half.
-const ACCEPT: u64 = 0;
-const ACCEPT_AGAIN: u64 = 1 << 32;
-const RECEIVE: u64 = 2 << 32;
-const SEND: u64 = 3 << 32;
-const CANCEL: u64 = 4 << 32;
-
 const BUFFERS: u16 = 256;
 const BUFFER_BYTES: usize = 16 << 10;
 /// A connection that holds this much receives no more, so a slow peer stalls only itself.
 const WAITING_BYTES_MAX: usize = 64 << 10;
-static ACCEPT_DELAY: Timespec = Timespec::new().nsec(50_000_000);
+static DELAY: Timespec = Timespec::new().nsec(50_000_000);
 
-#[derive(Default)]
-struct Echo {
-    /// One send is in flight at most, or a short one could be overtaken. It has these bytes.
-    sending: Vec<u8>,
-    is_sending: bool,
-    waiting: Vec<u8>,
-    is_receiving: bool,
-    has_ended: bool,
+/// What a completion answers. It travels in the entry's 64 bits of user data.
+#[derive(Clone, Copy)]
+enum Token {
+    Accept,
+    AcceptDelay,
+    Receive(RawFd),
+    Send(RawFd),
+    Room(RawFd),
+    Cancel,
+}
+
+impl Token {
+    fn pack(self) -> u64 {
+        match self {
+            Self::Accept => 0,
+            Self::AcceptDelay => 1 << 32,
+            Self::Receive(fd) => 2 << 32 | fd as u64,
+            Self::Send(fd) => 3 << 32 | fd as u64,
+            Self::Room(fd) => 4 << 32 | fd as u64,
+            Self::Cancel => 5 << 32,
+        }
+    }
+
+    fn unpack(bits: u64) -> Self {
+        match bits >> 32 {
+            0 => Self::Accept,
+            1 => Self::AcceptDelay,
+            2 => Self::Receive(bits as RawFd),
+            3 => Self::Send(bits as RawFd),
+            4 => Self::Room(bits as RawFd),
+            5 => Self::Cancel,
+            kind => unreachable!("no token is of kind {kind}"),
+        }
+    }
 }
 
 fn main() -> io::Result<()> {
     let listener = listen()?;
-    let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).build().user_data(ACCEPT);
+    let accept =
+        opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).build().user_data(Token::Accept.pack());
     let mut ring: IoUring =
         IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(4096)?;
     let (mut buffers, mut queued) = (Buffers::register(&ring)?, VecDeque::from([accept.clone()]));
     // By descriptor.
-    let mut connections = Vec::<Option<(TcpStream, Echo)>>::new();
+    let mut connections = Vec::<Option<Connection>>::new();
     loop {
         submit_and_wait(&mut ring, &mut queued);
         for completion in ring.completion() {
-            let (fd, result) = (completion.user_data() as u32 as usize, completion.result());
-            match (completion.user_data() - fd as u64, connections.get_mut(fd)) {
-                (ACCEPT, _) => {
+            let (token, result) = (Token::unpack(completion.user_data()), completion.result());
+            let fd = match token {
+                Token::Accept => {
                     // Without F_MORE the request has ended. After EMFILE a new one would fail at once.
                     if !cqueue::more(completion.flags()) {
-                        queued.push_back(
-                            opcode::Timeout::new(&ACCEPT_DELAY).build().user_data(ACCEPT_AGAIN),
-                        );
+                        let delay = opcode::Timeout::new(&DELAY).build();
+                        queued.push_back(delay.user_data(Token::AcceptDelay.pack()));
                     }
-                    let Ok(fd) = usize::try_from(result) else { continue };
+                    if result < 0 {
+                        continue;
+                    }
                     // SAFETY: the kernel has just made this descriptor for us.
                     let stream = unsafe { TcpStream::from_raw_fd(result) };
-                    // Otherwise a reply in two parts waits 40 ms for a delayed acknowledgement.
-                    let _ = stream.set_nodelay(true);
-                    connections.resize_with(connections.len().max(fd + 1), || None);
-                    connections[fd]
-                        .insert((stream, Echo::default()))
-                        .1
-                        .advance(result, &mut queued);
+                    connections.resize_with(connections.len().max(result as usize + 1), || None);
+                    connections[result as usize] = Some(Connection::new(stream));
+                    result
                 }
-                (ACCEPT_AGAIN, _) => queued.push_back(accept.clone()),
-                (request @ (RECEIVE | SEND), Some(Some((_, echo)))) => {
-                    if request == SEND {
-                        echo.sent(result)
-                    } else {
-                        echo.received(&completion, &mut buffers)
-                    }
-                    echo.advance(fd as i32, &mut queued);
-                    // After a half-close this is only once all has been sent.
-                    if !echo.is_receiving && !echo.is_sending {
-                        connections[fd] = None;
-                    }
+                Token::AcceptDelay => {
+                    queued.push_back(accept.clone());
+                    continue;
                 }
-                _ => {}
+                Token::Cancel => continue,
+                Token::Receive(fd) | Token::Send(fd) | Token::Room(fd) => fd,
+            };
+            let place = &mut connections[fd as usize];
+            let connection = place.as_mut().expect("it stays while a request is in flight");
+            match token {
+                Token::Receive(_) => connection.received(&completion, &mut buffers),
+                Token::Send(_) => connection.sent(result, &mut queued),
+                Token::Room(_) => connection.is_sending = false,
+                Token::Accept | Token::AcceptDelay | Token::Cancel => {}
+            }
+            connection.advance(&mut queued);
+            // After a half-close this is only once all has been sent.
+            if !connection.is_receiving && !connection.is_sending {
+                *place = None;
             }
         }
     }
 }
 
-impl Echo {
+struct Connection {
+    stream: TcpStream,
+    /// One send is in flight at most, or a short one could be overtaken. It has these bytes.
+    sending: Vec<u8>,
+    waiting: Vec<u8>,
+    /// A send is in flight, or the wait for room before the next.
+    is_sending: bool,
+    has_polled: bool,
+    is_receiving: bool,
+    has_ended: bool,
+}
+
+impl Connection {
+    fn new(stream: TcpStream) -> Self {
+        // Otherwise a reply in two parts waits 40 ms for a delayed acknowledgement.
+        let _ = stream.set_nodelay(true);
+        let (sending, waiting, is_sending, has_polled, is_receiving, has_ended) =
+            Default::default();
+        Self { stream, sending, waiting, is_sending, has_polled, is_receiving, has_ended }
+    }
+
     fn received(&mut self, completion: &cqueue::Entry, buffers: &mut Buffers) {
         let (result, flags) = (completion.result(), completion.flags());
         if let Some(id) = cqueue::buffer_select(flags) {
@@ -103,35 +145,49 @@ impl Echo {
             result <= 0 && !matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR);
     }
 
-    fn sent(&mut self, result: i32) {
+    fn sent(&mut self, result: i32, queued: &mut VecDeque<squeue::Entry>) {
+        if result == -libc::EAGAIN {
+            return queued.push_back(await_room(self.stream.as_raw_fd(), &mut self.has_polled));
+        }
         // A send may be short. After an error the bytes are dropped, and the receive ends too.
         self.sending.drain(..usize::try_from(result).unwrap_or(self.sending.len()));
-        self.is_sending = false;
+        (self.is_sending, self.has_polled) = (false, false);
         self.has_ended |= result < 0;
     }
 
-    fn advance(&mut self, fd: i32, queued: &mut VecDeque<squeue::Entry>) {
+    fn advance(&mut self, queued: &mut VecDeque<squeue::Entry>) {
+        let fd = self.stream.as_raw_fd();
         if self.sending.is_empty() {
             std::mem::swap(&mut self.sending, &mut self.waiting);
         }
         if !self.is_sending && !self.sending.is_empty() {
             let send = opcode::Send::new(Fd(fd), self.sending.as_ptr(), self.sending.len() as u32);
-            queued.push_back(send.build().user_data(SEND | fd as u64));
+            queued.push_back(
+                send.flags(libc::MSG_DONTWAIT).build().user_data(Token::Send(fd).pack()),
+            );
             self.is_sending = true;
         }
-        let (receive, wanted) =
-            (RECEIVE | fd as u64, !self.has_ended && self.waiting.len() < WAITING_BYTES_MAX);
-        match (self.is_receiving, wanted) {
-            (false, true) => {
-                queued.push_back(opcode::RecvMulti::new(Fd(fd), 0).build().user_data(receive))
-            }
-            (true, false) => {
-                queued.push_back(opcode::AsyncCancel::new(receive).build().user_data(CANCEL))
-            }
-            _ => {}
+        let (receive, is_wanted) =
+            (Token::Receive(fd).pack(), !self.has_ended && self.waiting.len() < WAITING_BYTES_MAX);
+        if is_wanted && !self.is_receiving {
+            queued.push_back(opcode::RecvMulti::new(Fd(fd), 0).build().user_data(receive));
+            self.is_receiving = true;
+        } else if !is_wanted && self.is_receiving {
+            queued.push_back(
+                opcode::AsyncCancel::new(receive).build().user_data(Token::Cancel.pack()),
+            );
         }
-        self.is_receiving |= wanted;
     }
+}
+
+/// No send may wait: a ring's poll returns at once for a peer that has half-closed, so the send would
+/// end up blocked on a worker thread. We poll once ourselves, and if that has not helped use a timer.
+fn await_room(fd: RawFd, has_polled: &mut bool) -> squeue::Entry {
+    let wait = match std::mem::replace(has_polled, true) {
+        false => opcode::PollAdd::new(Fd(fd), libc::POLLOUT as u32).build(),
+        true => opcode::Timeout::new(&DELAY).build(),
+    };
+    wait.user_data(Token::Room(fd).pack())
 }
 
 /// Buffer group 0. Its memory is never freed.

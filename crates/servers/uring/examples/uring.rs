@@ -9,79 +9,124 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use io_uring::types::{Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 
-/// What a completion answers: the top half of its user data. The descriptor is the bottom half.
-const ACCEPT: u64 = 0;
-const ACCEPT_AGAIN: u64 = 1 << 32;
-const RECEIVE: u64 = 2 << 32;
-const SEND: u64 = 3 << 32;
+static DELAY: Timespec = Timespec::new().nsec(50_000_000);
 
-static ACCEPT_DELAY: Timespec = Timespec::new().nsec(50_000_000);
+/// What a completion answers. It travels in the entry's 64 bits of user data.
+#[derive(Clone, Copy)]
+enum Token {
+    Accept,
+    AcceptDelay,
+    Receive(RawFd),
+    Send(RawFd),
+    Room(RawFd),
+}
 
-struct Connection {
-    stream: TcpStream,
-    /// The bytes of the last receive. Its capacity is the room for the next.
-    buffer: Vec<u8>,
-    sent: usize,
+impl Token {
+    fn pack(self) -> u64 {
+        match self {
+            Self::Accept => 0,
+            Self::AcceptDelay => 1 << 32,
+            Self::Receive(fd) => 2 << 32 | fd as u64,
+            Self::Send(fd) => 3 << 32 | fd as u64,
+            Self::Room(fd) => 4 << 32 | fd as u64,
+        }
+    }
+
+    fn unpack(bits: u64) -> Self {
+        match bits >> 32 {
+            0 => Self::Accept,
+            1 => Self::AcceptDelay,
+            2 => Self::Receive(bits as RawFd),
+            3 => Self::Send(bits as RawFd),
+            4 => Self::Room(bits as RawFd),
+            kind => unreachable!("no token is of kind {kind}"),
+        }
+    }
 }
 
 fn main() -> io::Result<()> {
     let listener = listen()?;
-    let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).build().user_data(ACCEPT);
+    let accept =
+        opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).build().user_data(Token::Accept.pack());
     let (mut ring, mut queued) = (IoUring::new(4096)?, VecDeque::from([accept.clone()]));
     // By descriptor.
     let mut connections = Vec::<Option<Connection>>::new();
     loop {
         submit_and_wait(&mut ring, &mut queued);
         for completion in ring.completion() {
-            let (fd, result) = (completion.user_data() as u32 as usize, completion.result());
-            match completion.user_data() - fd as u64 {
-                ACCEPT => {
+            let (token, result) = (Token::unpack(completion.user_data()), completion.result());
+            let fd = match token {
+                Token::Accept => {
                     // Without F_MORE the request has ended. After EMFILE a new one would fail at once.
                     if !cqueue::more(completion.flags()) {
-                        queued.push_back(
-                            opcode::Timeout::new(&ACCEPT_DELAY).build().user_data(ACCEPT_AGAIN),
-                        );
+                        let delay = opcode::Timeout::new(&DELAY).build();
+                        queued.push_back(delay.user_data(Token::AcceptDelay.pack()));
                     }
-                    let Ok(fd) = usize::try_from(result) else { continue };
+                    if result < 0 {
+                        continue;
+                    }
                     // SAFETY: the kernel has just made this descriptor for us.
                     let stream = unsafe { TcpStream::from_raw_fd(result) };
-                    // Otherwise a reply in two parts waits 40 ms for a delayed acknowledgement.
-                    let _ = stream.set_nodelay(true);
-                    connections.resize_with(connections.len().max(fd + 1), || None);
-                    let connection =
-                        Connection { stream, buffer: Vec::with_capacity(64 << 10), sent: 0 };
-                    queued.push_back(connections[fd].insert(connection).next_request());
+                    connections.resize_with(connections.len().max(result as usize + 1), || None);
+                    connections[result as usize] = Some(Connection::new(stream));
+                    result
                 }
-                ACCEPT_AGAIN => queued.push_back(accept.clone()),
-                // A receive is made only when all has been sent, so a half-close loses nothing. No
-                // other request is in flight, so the buffer and the descriptor can go.
-                _ if result <= 0 && result != -libc::EINTR => connections[fd] = None,
-                request => {
-                    let connection = connections[fd].as_mut().expect("it has a request in flight");
-                    connection.completed(request, result.max(0) as usize);
-                    queued.push_back(connection.next_request());
+                Token::AcceptDelay => {
+                    queued.push_back(accept.clone());
+                    continue;
                 }
+                Token::Receive(fd) | Token::Send(fd) | Token::Room(fd) => fd,
+            };
+            let place = &mut connections[fd as usize];
+            match place.as_mut().and_then(|connection| connection.completed(token, result)) {
+                Some(request) => queued.push_back(request),
+                // No other request is in flight, so the buffer and the descriptor can go.
+                None => *place = None,
             }
         }
     }
 }
 
+struct Connection {
+    stream: TcpStream,
+    /// The bytes of the last receive. Its capacity is the room for the next.
+    buffer: Vec<u8>,
+    sent: usize,
+    has_polled: bool,
+}
+
 impl Connection {
-    fn completed(&mut self, request: u64, bytes: usize) {
-        if request == SEND {
-            self.sent += bytes;
-        } else {
-            // SAFETY: the kernel has written that many bytes, within the capacity.
-            unsafe { self.buffer.set_len(bytes) };
-            self.sent = 0;
+    fn new(stream: TcpStream) -> Self {
+        // Otherwise a reply in two parts waits 40 ms for a delayed acknowledgement.
+        let _ = stream.set_nodelay(true);
+        Self { stream, buffer: Vec::with_capacity(64 << 10), sent: 0, has_polled: false }
+    }
+
+    /// Returns the next request, or `None` at the end. A receive is made only when all has been
+    /// sent, so a half-close loses nothing.
+    fn completed(&mut self, token: Token, result: i32) -> Option<squeue::Entry> {
+        match token {
+            Token::Send(fd) if result == -libc::EAGAIN => {
+                return Some(await_room(fd, &mut self.has_polled));
+            }
+            Token::Receive(_) if result == -libc::EINTR => {}
+            Token::Receive(_) | Token::Send(_) if result <= 0 => return None,
+            Token::Receive(_) => {
+                // SAFETY: the kernel has written that many bytes, within the capacity.
+                unsafe { self.buffer.set_len(result as usize) };
+                self.sent = 0;
+            }
+            Token::Send(_) => (self.sent, self.has_polled) = (self.sent + result as usize, false),
+            Token::Accept | Token::AcceptDelay | Token::Room(_) => {}
         }
+        Some(self.next_request())
     }
 
     /// A send may be short, and then the rest goes first.
@@ -90,13 +135,22 @@ impl Connection {
         if unsent.is_empty() {
             let receive =
                 opcode::Recv::new(Fd(fd), self.buffer.as_mut_ptr(), self.buffer.capacity() as u32);
-            receive.build().user_data(RECEIVE | fd as u64)
+            receive.build().user_data(Token::Receive(fd).pack())
         } else {
-            opcode::Send::new(Fd(fd), unsent.as_ptr(), unsent.len() as u32)
-                .build()
-                .user_data(SEND | fd as u64)
+            let send = opcode::Send::new(Fd(fd), unsent.as_ptr(), unsent.len() as u32);
+            send.flags(libc::MSG_DONTWAIT).build().user_data(Token::Send(fd).pack())
         }
     }
+}
+
+/// No send may wait: a ring's poll returns at once for a peer that has half-closed, so the send would
+/// end up blocked on a worker thread. We poll once ourselves, and if that has not helped use a timer.
+fn await_room(fd: RawFd, has_polled: &mut bool) -> squeue::Entry {
+    let wait = match std::mem::replace(has_polled, true) {
+        false => opcode::PollAdd::new(Fd(fd), libc::POLLOUT as u32).build(),
+        true => opcode::Timeout::new(&DELAY).build(),
+    };
+    wait.user_data(Token::Room(fd).pack())
 }
 
 /// The submission queue may be too short for a turn's entries. The rest wait for the next turn.

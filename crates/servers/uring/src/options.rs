@@ -48,6 +48,9 @@ pub struct Switches {
     /// Arm each connection's receive once [default: on]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     multishot: Option<Switch>,
+    /// Give connections that always have a request waiting single receives, in turn [default: on, with --multishot and --skip-send-completions]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
+    busy_receives: Option<Switch>,
     /// Pack successive receives into one buffer [default: on, unless --multishot off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
     incremental_buffers: Option<Switch>,
@@ -84,6 +87,7 @@ pub struct Switches {
 #[derive(Clone, Copy, Debug)]
 pub struct Receive {
     pub multishot: bool,
+    pub tries_busy: bool,
     pub bundles: bool,
     pub poll_first: bool,
 }
@@ -184,6 +188,13 @@ impl Switches {
         let multishot = kernel.choose(self.multishot, true, Feature::MultishotReceive)?;
         let incremental =
             kernel.choose(self.incremental_buffers, multishot, Feature::IncrementalBuffers)?;
+        let can_try = multishot && forward == Forward::SkipSuccess;
+        if self.busy_receives == Some(Switch::On) && !can_try {
+            kernel.require(Feature::SkipCompletions)?;
+            return Err(usage(
+                "--busy-receives needs --multishot and --skip-send-completions; leave out the switch that turns one of them off",
+            ));
+        }
         Ok(Options {
             setup: Setup {
                 // Small queues stay in the cache, and a turn rarely needs more.
@@ -200,6 +211,7 @@ impl Switches {
             shape: self.shape(incremental, zero_copy)?,
             receive: Receive {
                 multishot,
+                tries_busy: can_try && self.busy_receives != Some(Switch::Off),
                 bundles: kernel.choose(self.bundles, false, Feature::Bundles)?,
                 poll_first: kernel.choose(self.poll_first, false, Feature::PollFirst)?,
             },
@@ -314,7 +326,8 @@ impl Options {
             (self.forward == Forward::ZeroCopy, Feature::ZeroCopySend),
             (matches!(self.idle, Idle::Batch(_)), Feature::BatchedWait),
         ];
-        let on: Vec<_> = features.iter().filter(|(on, _)| *on).map(|(_, it)| it.name()).collect();
+        let on = features.iter().filter(|(on, _)| *on).map(|(_, it)| it.name());
+        let on = Vec::from_iter(on.chain(self.receive.tries_busy.then_some("busy receives")));
         let lacking =
             self.lacking.iter().map(|it| format!("{} (Linux {})", it.name(), it.kernel()));
         let settings = [

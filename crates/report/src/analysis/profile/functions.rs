@@ -130,7 +130,10 @@ impl<'a> Comparison<'a> {
             let is_it = |frame: &&str| *frame == name;
             let (first, last) = (frames.iter().position(is_it), frames.iter().rposition(is_it));
             let (above, below) = (&frames[..first.unwrap_or(0)], &frames[last.unwrap_or(0) + 1..]);
-            let caller = above.iter().rfind(|frame| self.own.contains(*frame)).or(above.last());
+            let caller = above
+                .iter()
+                .rfind(|frame| self.own.contains(*frame))
+                .or(above.last().filter(|_| !self.own.contains(name)));
             let callee = below.iter().find(|frame| !is_glue(frame));
             caller.into_iter().for_each(|frame| *callers.entry(*frame).or_default() += *counts);
             callee.into_iter().for_each(|frame| *callees.entry(*frame).or_default() += *counts);

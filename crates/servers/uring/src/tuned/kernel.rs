@@ -8,6 +8,11 @@ use super::backlog::Chunk;
 pub trait Kernel {
     fn receive(&mut self, slot: u32, size: ReceiveSize);
     fn cancel_receive(&mut self, slot: u32);
+    /// Receives into one of the [`BUSY_BUFFERS`], without waiting.
+    fn try_receive(&mut self, slot: u32, buffer: u16);
+    fn await_readable(&mut self, slot: u32);
+    /// Sends from such a buffer, without waiting.
+    fn forward_own(&mut self, slot: u32, own: Own);
     /// Sends from the pool without waiting; without copying, too, if the buffers are on `loan`.
     fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>);
     /// Sends from a backlog, waiting for room. The chunk comes back with the completion.
@@ -16,6 +21,17 @@ pub trait Kernel {
     fn offer(&mut self, buffer: u16);
 
     fn copy(&self, span: Span, out: &mut Vec<u8>);
+    fn copy_own(&self, own: Own, from: usize, out: &mut Vec<u8>);
+}
+
+/// Buffers outside the pool, for connections that are busy.
+pub const BUSY_BUFFERS: u16 = 64;
+
+/// The bytes at the start of one of those.
+#[derive(Clone, Copy, Debug)]
+pub struct Own {
+    pub buffer: u16,
+    pub len: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

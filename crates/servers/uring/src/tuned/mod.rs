@@ -2,7 +2,7 @@
 //!
 //! This file turns completions into calls on [`Echo`], which decides and does no I/O. `requests`
 //! turns its decisions into ring entries. Each mechanism has a file, which says what it buys:
-//! `echo::receives`, `echo::sends`, `backlog`, `limit`, and `wait_queue`.
+//! `echo::receives`, `echo::busy`, `echo::sends`, `backlog`, `limit`, and `wait_queue`.
 
 mod backlog;
 mod echo;
@@ -58,6 +58,11 @@ impl EventLoop for Server {
                         }
                     }
                     Token::Receive(slot) => self.received(slot, &completion),
+                    Token::Try(slot, buffer) => {
+                        self.work.charge(result.max(0) as usize);
+                        self.echo.tried(slot, buffer, result);
+                    }
+                    Token::Readable(slot) => self.echo.readable(slot),
                     Token::Forward(slot, loan) => {
                         if !cqueue::notif(flags) {
                             self.echo.forwarded(slot, result, &self.requests);
@@ -95,9 +100,11 @@ impl Server {
     pub fn new(worker: Worker, work: Work, options: &Options) -> anyhow::Result<Self> {
         let policy = Policy {
             multishot: options.receive.multishot,
+            tries_busy: options.receive.tries_busy,
             forward: options.forward,
             unsent_bytes_max: UnsentBytes::TOTAL_BYTES,
         };
+        worker.control.watch_freezes()?;
         Ok(Self {
             requests: Requests::new(worker.listener, worker.backlog, options)?,
             echo: Echo::new(options.shape, policy),

@@ -8,11 +8,12 @@ use std::ptr;
 use io_uring::opcode;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::Fd;
+use onecore_linux::memory::Mapping;
 use onecore_linux::ring::{Buffers, Completion, Pool, Ring, RoomWait, Sockets, Span, net_flags};
 use onecore_server_common::UnsentBytes;
 
 use super::backlog::Chunk;
-use super::kernel::{Kernel, ReceiveSize};
+use super::kernel::{BUSY_BUFFERS, Kernel, Own, ReceiveSize};
 use super::token::Token;
 use crate::options::{Forward, Options};
 
@@ -23,11 +24,18 @@ fn send_flags(forward: Forward) -> i32 {
     libc::MSG_DONTWAIT | if forward == Forward::SkipSuccess { libc::MSG_WAITALL } else { 0 }
 }
 
+/// Only the part that messages fill becomes resident.
+const BUSY_BUFFER_BYTES: usize = 128 << 10;
+
+/// Buffers that all began on a page would compete for the same few sets of the cache.
+const BUSY_BUFFER_STRIDE: usize = BUSY_BUFFER_BYTES + onecore_linux::buffer::ALIGNMENT;
+
 pub struct Requests {
     /// First, so that its requests are cancelled before the buffers below are freed.
     pub ring: Ring,
     pub sockets: Sockets,
     pool: Pool,
+    busy_buffers: Mapping,
     /// By slot: what a send from a backlog owns.
     sending: Vec<Option<(Chunk, RoomWait)>>,
     /// By slot: the buffer of a small receive.
@@ -68,6 +76,7 @@ impl Requests {
             ring,
             sockets,
             pool,
+            busy_buffers: Mapping::new(usize::from(BUSY_BUFFERS) * BUSY_BUFFER_STRIDE)?,
             sending: Vec::new(),
             small: HashMap::new(),
             send_flags: send_flags(options.forward),
@@ -132,6 +141,12 @@ impl Requests {
         unsafe { self.push(receive.build(), Token::Receive(slot)) };
     }
 
+    #[inline]
+    fn busy_buffer(&self, buffer: u16) -> *mut u8 {
+        assert!(buffer < BUSY_BUFFERS, "there is no such buffer");
+        self.busy_buffers.start().wrapping_add(usize::from(buffer) * BUSY_BUFFER_STRIDE)
+    }
+
     /// # Safety
     ///
     /// As for [`Ring::push`].
@@ -159,6 +174,29 @@ impl Kernel for Requests {
 
     fn cancel_receive(&mut self, slot: u32) {
         self.ring.cancel(Token::Receive(slot).pack(), Token::Ignored.pack());
+    }
+
+    #[inline]
+    fn try_receive(&mut self, slot: u32, buffer: u16) {
+        let receive =
+            opcode::Recv::new(Fd(slot as i32), self.busy_buffer(buffer), BUSY_BUFFER_BYTES as u32);
+        // SAFETY: the buffer lasts as long as the ring, and is read only after this has completed.
+        unsafe { self.push(receive.flags(libc::MSG_DONTWAIT).build(), Token::Try(slot, buffer)) };
+    }
+
+    fn await_readable(&mut self, slot: u32) {
+        let poll = opcode::PollAdd::new(Fd(slot as i32), libc::POLLIN as u32);
+        // SAFETY: a poll points to no memory.
+        unsafe { self.push(poll.build(), Token::Readable(slot)) };
+    }
+
+    #[inline]
+    fn forward_own(&mut self, slot: u32, own: Own) {
+        assert!(own.len as usize <= BUSY_BUFFER_BYTES);
+        let send = opcode::Send::new(Fd(slot as i32), self.busy_buffer(own.buffer), own.len);
+        let entry = send.flags(self.send_flags).build().flags(self.forward_flags);
+        // SAFETY: it only reads from a buffer that lasts as long as the ring.
+        unsafe { self.push(entry, Token::Forward(slot, Buffers::default())) };
     }
 
     #[inline]
@@ -195,6 +233,11 @@ impl Kernel for Requests {
 
     fn copy(&self, span: Span, out: &mut Vec<u8>) {
         self.pool.copy(span, out);
+    }
+
+    fn copy_own(&self, own: Own, from: usize, out: &mut Vec<u8>) {
+        let start = usize::from(own.buffer) * BUSY_BUFFER_STRIDE;
+        out.extend_from_slice(self.busy_buffers.slice(start + from..start + own.len as usize));
     }
 }
 

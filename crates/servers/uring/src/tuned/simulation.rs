@@ -9,11 +9,12 @@ use onecore_linux::ring::{Buffers, Shape, Span};
 
 use super::backlog::Chunk;
 use super::echo::{Echo, Policy};
-use super::kernel::{Kernel, Next, ReceiveSize, Received};
+use super::kernel::{Kernel, Next, Own, ReceiveSize, Received};
 use super::limit::PAUSE_BYTES;
 use crate::options::Forward;
 
 const SMALL_BYTES: usize = 256;
+const BUSY_BYTES: usize = 512;
 
 #[derive(Default)]
 struct Socket {
@@ -30,12 +31,28 @@ struct Socket {
     fresh: bool,
     cancelled: bool,
     forward: Option<(Span, Option<Buffers>)>,
+    forward_own: Option<Own>,
     send: Option<Chunk>,
+    /// The buffer of a receive that may not wait.
+    tried: Option<u16>,
+    is_polled: bool,
+}
+
+impl Socket {
+    fn is_receiving(&self) -> bool {
+        self.receive.is_some() || self.tried.is_some() || self.is_polled
+    }
+
+    fn is_sending(&self) -> bool {
+        self.forward.is_some() || self.forward_own.is_some() || self.send.is_some()
+    }
 }
 
 enum Completion {
     /// With the bytes of a small receive.
     Received(u32, Received, Vec<u8>),
+    Tried(u32, u16, i32),
+    Readable(u32),
     Forwarded(u32, i32),
     Sent(u32, Chunk, i32),
     LoanEnded(Buffers),
@@ -47,6 +64,8 @@ struct Simulated {
     policy: Policy,
     bundles: bool,
     memory: Vec<u8>,
+    busy_buffers: Vec<Vec<u8>>,
+    tries: usize,
     /// Offered buffers in ring order, and how much of the first is filled.
     offered: VecDeque<u16>,
     filled: usize,
@@ -67,8 +86,30 @@ struct Simulated {
 impl Kernel for Simulated {
     fn receive(&mut self, slot: u32, size: ReceiveSize) {
         let socket = &mut self.sockets[slot as usize];
-        assert!(socket.open && socket.receive.replace(size).is_none(), "two receives");
-        socket.fresh = true;
+        assert!(socket.open && !socket.is_receiving(), "two receives");
+        (socket.receive, socket.fresh) = (Some(size), true);
+    }
+
+    fn try_receive(&mut self, slot: u32, buffer: u16) {
+        let socket = &mut self.sockets[slot as usize];
+        assert!(socket.open && !socket.is_receiving(), "two receives");
+        socket.tried = Some(buffer);
+    }
+
+    fn await_readable(&mut self, slot: u32) {
+        let socket = &mut self.sockets[slot as usize];
+        assert!(socket.open && !socket.is_receiving(), "two receives");
+        socket.is_polled = true;
+    }
+
+    fn forward_own(&mut self, slot: u32, own: Own) {
+        let socket = &mut self.sockets[slot as usize];
+        assert!(!socket.is_sending(), "two sends");
+        socket.forward_own = Some(own);
+    }
+
+    fn copy_own(&self, own: Own, from: usize, out: &mut Vec<u8>) {
+        out.extend(&self.busy_buffers[usize::from(own.buffer)][from..own.len as usize]);
     }
 
     fn cancel_receive(&mut self, slot: u32) {
@@ -78,25 +119,19 @@ impl Kernel for Simulated {
 
     fn forward(&mut self, slot: u32, span: Span, loan: Option<Buffers>) {
         let socket = &mut self.sockets[slot as usize];
-        assert!(
-            socket.send.is_none() && socket.forward.replace((span, loan)).is_none(),
-            "two sends"
-        );
+        assert!(!socket.is_sending(), "two sends");
+        socket.forward = Some((span, loan));
     }
 
     fn send(&mut self, slot: u32, chunk: Chunk) {
         let socket = &mut self.sockets[slot as usize];
-        assert!(socket.forward.is_none() && socket.send.replace(chunk).is_none(), "two sends");
+        assert!(!socket.is_sending(), "two sends");
+        socket.send = Some(chunk);
     }
 
     fn close(&mut self, slot: u32) {
         let socket = std::mem::take(&mut self.sockets[slot as usize]);
-        assert!(
-            socket.open
-                && socket.receive.is_none()
-                && socket.forward.is_none()
-                && socket.send.is_none()
-        );
+        assert!(socket.open && !socket.is_receiving() && !socket.is_sending());
         assert!(socket.input.starts_with(&socket.output), "wrong bytes");
         assert!(socket.reset || socket.output.len() == socket.input.len(), "lost bytes");
         self.finished += 1;
@@ -141,6 +176,13 @@ impl Simulated {
                 self.completions.push_back(Completion::Forwarded(slot as u32, result));
             }
             self.loans.extend(loan.map(|loan| (loan, span, bytes)));
+        } else if let Some(own) = self.sockets[slot].forward_own.take() {
+            let mut bytes = Vec::new();
+            self.copy_own(own, 0, &mut bytes);
+            let result = self.deliver(slot, &bytes);
+            self.completions.extend(
+                (result != own.len as i32).then_some(Completion::Forwarded(slot as u32, result)),
+            );
         } else if let Some(chunk) = self.sockets[slot].send.take() {
             match self.deliver(slot, chunk.unsent()) {
                 result if result == -libc::EAGAIN => self.sockets[slot].send = Some(chunk),
@@ -172,6 +214,27 @@ impl Simulated {
             kernel_keeps_buffer: self.filled > 0,
             still_armed: false,
         }
+    }
+
+    fn run_busy(&mut self, slot: usize) {
+        let socket = &mut self.sockets[slot];
+        if socket.is_polled && self.rng.bool() {
+            socket.is_polled = false;
+            self.completions.push_back(Completion::Readable(slot as u32));
+        }
+        let Some(buffer) = socket.tried.take() else { return };
+        let result = match (socket.input.len() - socket.taken).min(self.rng.usize(1..=BUSY_BYTES)) {
+            _ if socket.reset => -libc::ECONNRESET,
+            _ if self.rng.u8(..6) == 0 => -libc::EAGAIN,
+            bytes => {
+                self.busy_buffers[usize::from(buffer)] =
+                    socket.input[socket.taken..][..bytes].into();
+                socket.taken += bytes;
+                bytes as i32
+            }
+        };
+        self.tries += 1;
+        self.overtaken.push(Completion::Tried(slot as u32, buffer, result));
     }
 
     fn run_receive(&mut self, slot: usize) {
@@ -231,6 +294,7 @@ impl Simulated {
                 (0..self.sockets.len()).for_each(|slot| self.run_sends(slot));
             } else {
                 for slot in 0..self.sockets.len() {
+                    self.run_busy(slot);
                     if self.sockets[slot].fresh && self.rng.u8(..8) > 0 {
                         self.run_receive(slot);
                     }
@@ -262,6 +326,8 @@ impl Simulated {
                     echo.received_small(slot, &own, self);
                     echo.received(slot, received, self);
                 }
+                Some(Completion::Tried(slot, buffer, result)) => echo.tried(slot, buffer, result),
+                Some(Completion::Readable(slot)) => echo.readable(slot),
                 Some(Completion::Forwarded(slot, result)) => echo.forwarded(slot, result, self),
                 Some(Completion::Sent(slot, chunk, result)) => echo.sent(slot, chunk, result),
                 Some(Completion::LoanEnded(loan)) => echo.loan_ended(loan),
@@ -292,7 +358,9 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
     };
     let forward = [Forward::SkipSuccess, Forward::Confirmed, Forward::ZeroCopy][rng.usize(..3)];
 
-    let policy = Policy { multishot: rng.u8(..4) > 0, forward, unsent_bytes_max };
+    let multishot = rng.u8(..4) > 0;
+    let tries_busy = multishot && forward == Forward::SkipSuccess && rng.u8(..4) > 0;
+    let policy = Policy { multishot, tries_busy, forward, unsent_bytes_max };
     let kernel = Simulated {
         bundles: rng.bool(),
         queue_entries: [2, 8, 1024][rng.usize(..3)],
@@ -303,6 +371,8 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
         shape,
         policy,
         memory: vec![0; shape.bytes() as usize],
+        busy_buffers: vec![Vec::new(); super::kernel::BUSY_BUFFERS.into()],
+        tries: 0,
         offered: VecDeque::new(),
         filled: 0,
         loans: Vec::new(),
@@ -316,7 +386,7 @@ fn simulated(seed: u64, sockets: usize, unsent_bytes_max: usize) -> (Simulated, 
 #[test]
 fn every_connection_gets_its_own_bytes_and_everything_is_given_back() {
     const CONNECTIONS: usize = 20;
-    let mut overflows = 0;
+    let (mut overflows, mut tries) = (0, 0);
     for seed in 0..300 {
         let (mut kernel, mut echo) = simulated(seed, 6, [2000, usize::MAX][seed as usize % 2]);
         let mut opened = 0;
@@ -339,8 +409,9 @@ fn every_connection_gets_its_own_bytes_and_everything_is_given_back() {
             }
         }
         assert!(echo.is_clear(), "seed {seed} leaks");
-        overflows += kernel.overflows;
+        (overflows, tries) = (overflows + kernel.overflows, tries + kernel.tries);
     }
+    assert!(tries > 1000, "busy connections had only {tries} receives");
     assert!(overflows > 1000, "the queue overflowed only {overflows} times");
 }
 

@@ -14,6 +14,9 @@ pub enum Token {
     /// A close or a cancellation that failed, which changes nothing.
     Ignored,
     Receive(u32),
+    /// A receive that may not wait, with its buffer; and the poll after one that found nothing.
+    Try(u32, u16),
+    Readable(u32),
     /// A send from the connection's own memory, and the wait for room before it is tried again.
     Send(u32),
     Room(u32),
@@ -22,7 +25,7 @@ pub enum Token {
 }
 
 impl Token {
-    /// From the low bits up: slot (32), first buffer (14), buffer count (15), kind (3).
+    /// From the low bits up: slot (31), first buffer (14), buffer count (15), kind (4).
     #[inline]
     pub fn pack(self) -> u64 {
         let (kind, slot, loan) = match self {
@@ -34,16 +37,18 @@ impl Token {
             Self::Forward(slot, loan) => (5, slot, loan),
             Self::Room(slot) => (6, slot, Buffers::default()),
             Self::Signal => (7, 0, Buffers::default()),
+            Self::Try(slot, first) => (8, slot, Buffers { first, count: 0 }),
+            Self::Readable(slot) => (9, slot, Buffers::default()),
         };
-        kind << 61 | u64::from(loan.count) << 46 | u64::from(loan.first) << 32 | u64::from(slot)
+        kind << 60 | u64::from(loan.count) << 45 | u64::from(loan.first) << 31 | u64::from(slot)
     }
 
     #[inline]
     pub fn unpack(bits: u64) -> Self {
-        let slot = bits as u32;
+        let slot = bits as u32 & 0x7fff_ffff;
         let loan =
-            Buffers { first: (bits >> 32) as u16 & 0x3fff, count: (bits >> 46) as u16 & 0x7fff };
-        match bits >> 61 {
+            Buffers { first: (bits >> 31) as u16 & 0x3fff, count: (bits >> 45) as u16 & 0x7fff };
+        match bits >> 60 {
             0 => Self::Accept,
             1 => Self::Control,
             3 => Self::Receive(slot),
@@ -51,6 +56,8 @@ impl Token {
             5 => Self::Forward(slot, loan),
             6 => Self::Room(slot),
             7 => Self::Signal,
+            8 => Self::Try(slot, loan.first),
+            9 => Self::Readable(slot),
             _ => Self::Ignored,
         }
     }
@@ -70,9 +77,11 @@ mod tests {
             Control,
             Ignored,
             Room(1),
-            Receive(u32::MAX),
+            Receive(i32::MAX as u32),
+            Try(i32::MAX as u32, 63),
+            Readable(2),
             Send(0),
-            Forward(u32::MAX, loan),
+            Forward(i32::MAX as u32, loan),
         ] {
             assert_eq!(super::Token::unpack(token.pack()), token);
         }

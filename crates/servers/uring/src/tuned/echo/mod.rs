@@ -7,6 +7,7 @@
 //! - Bytes go out in the order `in_flight`, then `queued` or the backlog; never both of those.
 //! - It is closed only when no request on it is left.
 
+mod busy;
 mod receives;
 mod sends;
 
@@ -15,8 +16,9 @@ use std::mem;
 use onecore_linux::ring::{Ledger, Shape, Span};
 use onecore_model::status::{Counter, Counters};
 
+use self::busy::Busy;
 use super::backlog::Backlog;
-use super::kernel::{Kernel, Next, ReceiveSize};
+use super::kernel::{Kernel, Next, Own, ReceiveSize};
 use super::limit::Limit;
 use super::wait_queue::{Ticket, WaitQueue};
 use crate::options::Forward;
@@ -24,6 +26,8 @@ use crate::options::Forward;
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub multishot: bool,
+    /// Only with [`Forward::SkipSuccess`].
+    pub tries_busy: bool,
     pub forward: Forward,
     pub unsent_bytes_max: usize,
 }
@@ -37,6 +41,10 @@ enum Receiving {
     Armed(ReceiveSize),
     /// In the wait queue.
     Waiting,
+    /// It is busy: in that queue, with a receive that may not wait, or with a poll. It has nothing unsent.
+    Busy,
+    /// That receive has just found nothing.
+    Empty,
     /// The peer will send no more.
     Ended,
 }
@@ -51,8 +59,15 @@ struct Connection {
     /// Bytes in the pool that a send has, and those that are to follow.
     in_flight: Span,
     queued: Span,
+    /// Bytes in a buffer for busy connections, which are its only unsent ones, and whether a send has them.
+    own: Option<Own>,
+    is_own_in_flight: bool,
     backlog: Option<Box<Backlog>>,
     ticket: Option<Ticket>,
+    /// Above 0 while it is busy.
+    credit: u8,
+    was_polled: bool,
+    last_bytes: u32,
 }
 
 pub struct Echo {
@@ -69,6 +84,7 @@ pub struct Echo {
     /// The last turn was for sending only. Two in a row could go on for as long as a flood does.
     sent_first: bool,
     wait_queue: WaitQueue,
+    busy: Busy,
     counts: Counts,
 }
 
@@ -94,6 +110,7 @@ impl Echo {
             limit: Limit::new(policy.unsent_bytes_max),
             sent_first: false,
             wait_queue: WaitQueue::default(),
+            busy: Busy::new(),
             counts: Counts::default(),
         }
     }
@@ -136,13 +153,11 @@ impl Echo {
         if self.arm_waiting(kernel) {
             return Next::WaitersFirst;
         }
+        self.try_busy(kernel);
         // A send that succeeds may wake nobody, so do not sleep on one that something waits for.
         let at_rest = |&slot: &u32| self.connections[slot as usize].is_at_rest();
-        if self.wait_queue.is_empty() && self.unsettled.iter().all(at_rest) {
-            Next::Sleep
-        } else {
-            Next::ComeBack
-        }
+        let is_idle = self.wait_queue.is_empty() && self.busy.is_idle() && self.dirty.is_empty();
+        if is_idle && self.unsettled.iter().all(at_rest) { Next::Sleep } else { Next::ComeBack }
     }
 
     /// The connections that have a receive armed.
@@ -175,20 +190,26 @@ impl Echo {
     /// Whether nothing is held for anyone.
     #[cfg(test)]
     pub fn is_clear(&self) -> bool {
-        self.ledger.is_clear() && self.limit.unsent.bytes() == 0 && self.wait_queue.is_empty()
+        self.ledger.is_clear()
+            && self.limit.unsent.bytes() == 0
+            && self.wait_queue.is_empty()
+            && self.busy.is_idle()
     }
 }
 
 impl Connection {
     #[inline]
     fn is_sending(&self) -> bool {
-        !self.in_flight.is_empty() || self.backlog.as_ref().is_some_and(|it| it.in_flight())
+        !self.in_flight.is_empty()
+            || self.is_own_in_flight
+            || self.backlog.as_ref().is_some_and(|it| it.in_flight())
     }
 
     /// Whether the end of its current send would leave nothing to do.
     #[inline]
     fn is_at_rest(&self) -> bool {
         matches!(self.receiving, Receiving::Armed(_) | Receiving::Waiting)
+            && self.credit == 0
             && self.queued.is_empty()
             && self.backlog.is_none()
     }

@@ -12,6 +12,10 @@ impl Echo {
         if let Some(mut buffer) = received.buffer {
             let mut left = received.result.max(0) as u32;
             self.counts.receives += 1;
+            let connection = &mut self.connections[slot as usize];
+            if self.policy.tries_busy && connection.credit == 0 && self.busy.admits() {
+                connection.credit = 1;
+            }
             loop {
                 let span = self.ledger.take(&mut buffer, left, received.kernel_keeps_buffer);
                 let connection = self.mark_dirty(slot);
@@ -63,23 +67,39 @@ impl Echo {
             Receiving::Armed(armed) => {
                 let takes_too_much = armed == ReceiveSize::Any
                     && (size == ReceiveSize::Small || paused && self.policy.multishot);
-                if takes_too_much || connection.broken {
+                let turns_busy = armed == ReceiveSize::Any && connection.credit > 0;
+                if takes_too_much || turns_busy || connection.broken {
                     kernel.cancel_receive(slot);
                 }
             }
-            Receiving::Unarmed if !connection.broken => {
+            Receiving::Empty if connection.credit > 0 => {
+                connection.receiving = Receiving::Busy;
+                kernel.await_readable(slot);
+            }
+            // It joins the queue once all has been sent. The end of a send brings it here again.
+            Receiving::Unarmed
+                if connection.credit > 0 && !connection.broken && size == ReceiveSize::Any =>
+            {
+                if !connection.is_sending() {
+                    connection.receiving = Receiving::Busy;
+                    self.busy.join(slot);
+                }
+            }
+            // Its bytes would be overtaken if this send fell short.
+            Receiving::Unarmed if connection.is_own_in_flight => {}
+            Receiving::Unarmed | Receiving::Empty if !connection.broken => {
                 if !paused {
                     connection.receiving = Receiving::Armed(size);
                     kernel.receive(slot, size);
                 }
             }
-            Receiving::Unarmed | Receiving::Ended => {
+            Receiving::Unarmed | Receiving::Empty | Receiving::Ended => {
                 if !connection.is_sending() {
                     *connection = Connection::default();
                     kernel.close(slot);
                 }
             }
-            Receiving::Waiting | Receiving::Closed => {}
+            Receiving::Waiting | Receiving::Busy | Receiving::Closed => {}
         }
     }
 

@@ -24,6 +24,13 @@ impl Echo {
         let connection = self.mark_dirty(slot);
         let span = mem::take(&mut connection.in_flight);
         connection.broken |= result < 0 && -result != libc::EAGAIN && !may_not_pin;
+        if let Some(own) = connection.own.take() {
+            connection.is_own_in_flight = false;
+            let sent = result.max(0) as usize;
+            kernel.copy_own(own, sent, self.spill(slot, Span::default(), kernel));
+            self.limit.unsent.add(own.len as usize - sent);
+            return self.busy.release(own);
+        }
         let rest = self.ledger.after(span, result.max(0) as u32);
         if !rest.is_empty() {
             self.spill(slot, rest, kernel).rotate_right(rest.len as usize);
@@ -52,6 +59,11 @@ impl Echo {
         for slot in self.unsettled.drain(..) {
             let connection = &mut self.connections[slot as usize];
             self.ledger.release(mem::take(&mut connection.in_flight));
+            if let Some(own) =
+                connection.own.take_if(|_| mem::take(&mut connection.is_own_in_flight))
+            {
+                self.busy.release(own);
+            }
             if !connection.is_at_rest() && !mem::replace(&mut connection.dirty, true) {
                 self.dirty.push(slot);
             }
@@ -96,7 +108,12 @@ impl Echo {
         if connection.is_sending() {
             return;
         }
-        if !connection.queued.is_empty() {
+        if let Some(own) = connection.own {
+            connection.is_own_in_flight = true;
+            self.unsettled.push(slot);
+            self.counts.sends += 1;
+            kernel.forward_own(slot, own);
+        } else if !connection.queued.is_empty() {
             connection.in_flight = mem::take(&mut connection.queued);
             let mut loan = None;
             match self.policy.forward {
