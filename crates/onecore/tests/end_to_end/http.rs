@@ -348,11 +348,12 @@ fn curl_and_wrk_are_served() {
 #[test]
 #[ignore = "needs nginx"]
 fn http_load_works_against_nginx() {
-    let (sweep, script) =
-        (Sweep::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../peers/nginx.sh"));
-    let entry =
-        shell_words::quote(&format!("nginx={} {{port}} {{root}}", shell_words::quote(script)))
-            .into_owned();
+    let (sweep, config) =
+        (Sweep::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../peers/nginx.conf"));
+    let entry = shell_words::quote(&format!(
+        "nginx=/usr/sbin/nginx -e stderr -p {{tmp}} -c {{config:{config}}}"
+    ))
+    .into_owned();
     sweep.run(&format!("--traffic plaintext,file --sizes 64KiB --connections 8 --servers none --server {entry} --warmup 50ms --runs 1 --duration 200ms --timeout 30s")).exits(0);
     assert!(sweep.cells().iter().all(|row| number(&row["round_trips_per_second"]) > 0.0));
 }

@@ -51,6 +51,30 @@ fn a_file_is_right_whether_it_is_cached_cold_or_has_changed_size() {
 }
 
 #[test]
+fn a_crowd_that_shares_a_small_file_gets_it_as_it_is_after_each_change() {
+    on_each_backend("", |running, site| {
+        let (path, draft) = (site.path().join("root/shared"), site.path().join("root/draft"));
+        let mut peers: Vec<_> = (0..100).map(|_| Peer::new(running)).collect();
+        for round in 0..12u8 {
+            let content = vec![round; 1000 + usize::from(round / 4)];
+            // Both in place and by a rename, mostly with the same length.
+            std::fs::write(if round % 2 == 0 { &path } else { &draft }, &content).unwrap();
+            let _ = std::fs::rename(&draft, &path);
+            running.freeze();
+            for peer in &mut peers {
+                peer.send("GET /shared HTTP/1.1\r\nHost: a\r\n\r\n".repeat(2));
+            }
+            running.group.signal(Signal::CONT);
+            for peer in &mut peers {
+                assert!((0..2).all(|_| peer.response() == (200, content.clone())), "round {round}");
+            }
+        }
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(peers[0].ask("GET", "/shared").response().0, 404);
+    });
+}
+
+#[test]
 fn more_cold_files_at_once_than_there_are_pipes_all_arrive_whole() {
     on_each_backend("", |running, site| {
         let content = bytes(1_200_000);

@@ -15,6 +15,7 @@ const GATE: &str = "--request /cart --connections 4 --warmup 1s --timeout 30s --
 /// Made-up records in which `new` uses `factor` times the 10 µs of `epoll`. Names with a capital are the user's own.
 fn with_stacks(factor: f64, folded: [&str; 2]) -> Sweep {
     let sweep = with_new(cell("shared"), |made| made.scale_cost(factor));
+    edit(&sweep, |run| run["plan"]["servers"][0]["command"] = json!(["./old", "{port}"]));
     for (at, (name, text)) in ["epoll", "new"].into_iter().zip(folded).enumerate() {
         let own = Vec::from_iter(
             text.split([';', ' ', '\n']).filter(|it| it.starts_with(char::is_uppercase)),
@@ -53,7 +54,7 @@ fn the_user_s_own_function_leads_and_the_parts_stay_within_the_whole() {
 #[test]
 fn nothing_is_named_within_the_noise_or_where_the_cpu_is_the_same() {
     let few = with_stacks(1.4, ["Main;A 10\nMain;B 10", "Main;A 18\nMain;B 10"]);
-    few.report("").says("no function stands out from the noise");
+    few.report("").says("nothing stands out from the sampling noise");
     let shifted = with_stacks(1.0, ["Main;A 5000\nMain;B 5000", "Main;A 6000\nMain;B 4000"]);
     shifted.report("").says("do not clearly differ in CPU");
     assert!([few, shifted].iter().all(|sweep| sweep.row("new")["profile"] == json!([])));

@@ -55,6 +55,43 @@ fn a_signal_at_an_urgent_mark_costs_no_bytes() {
 }
 
 #[test]
+#[ignore = "needs root, and a cgroup freezer"]
+fn a_freeze_at_an_urgent_mark_costs_no_bytes() {
+    // Version 2 where it is mounted, and otherwise version 1.
+    let kinds = [
+        ("", "cgroup.freeze", ["1", "0"]),
+        ("unified", "cgroup.freeze", ["1", "0"]),
+        ("freezer", "freezer.state", ["FROZEN", "THAWED"]),
+    ];
+    let made = kinds.into_iter().find_map(|(root, file, states)| {
+        let group = tempfile::tempdir_in(format!("/sys/fs/cgroup/{root}")).ok()?;
+        group.path().join(file).exists().then_some((group, file, states))
+    });
+    let Some((group, file, states)) = made else {
+        return drop(host_has("a cgroup freezer", false));
+    };
+    let running = Running::start("echo-uring --mode tuned");
+    std::fs::write(group.path().join("cgroup.procs"), running.pid().to_string()).unwrap();
+    let streams: Vec<_> = (0..200).map(|_| prompt_connection(&running)).collect();
+    let set = |state| std::fs::write(group.path().join(file), state).unwrap();
+    for _ in 0..40 {
+        set(states[0]);
+        streams.iter().for_each(|stream| send_around_urgent_byte(stream, ["before", "after"]));
+        for state in states.repeat(10) {
+            set(state);
+            sleep(Duration::from_micros(10));
+        }
+        for mut stream in &streams {
+            let mut echoed = [0; 11];
+            stream.read_exact(&mut echoed).unwrap();
+            assert_eq!(&echoed, b"beforeafter");
+        }
+    }
+    running.stop();
+    std::fs::remove_dir(group.keep()).unwrap();
+}
+
+#[test]
 fn a_signal_at_an_urgent_mark_costs_no_request() {
     let request = ["GET /plaintext HTTP/1.1\r\n", "Host: a\r\n\r\n"];
     for backend in ["epoll", "uring"].into_iter().filter(|it| can_run(it)) {

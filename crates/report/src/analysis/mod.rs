@@ -111,6 +111,11 @@ impl Report {
             .then(|| (scheduled.clone(), servers))
     }
 
+    /// Whether its profile is by function. Beside one of our own servers it is by part of the kernel.
+    pub(crate) fn has_own_functions(&self, row: &Row) -> bool {
+        row.is_outside && self.row(row.cell, &self.baseline).is_some_and(|it| it.is_outside)
+    }
+
     /// Each profiled contender's stacks, beside the baseline's.
     pub(crate) fn profiles(&self) -> impl Iterator<Item = (&Row, Comparison<'_>)> {
         self.rows.iter().filter(|row| self.is_contender(row)).filter_map(|row| {

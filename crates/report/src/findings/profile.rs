@@ -9,7 +9,7 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
     for (row, _) in report.profiles() {
         match row.profile.as_deref().unwrap_or_default() {
             [] => found.push(Finding::NothingNamed(row)),
-            parts if row.parts_us.is_some() => found.push(Finding::KernelParts(row, parts)),
+            parts if !report.has_own_functions(row) => found.push(Finding::KernelParts(row, parts)),
             parts => found.extend(parts.iter().map(|part| Finding::Function(row, part))),
         }
     }

@@ -45,7 +45,7 @@ pub fn graphs(report: &Report) -> String {
              </figcaption>\n{html}\n</figure>\n"
         )
     };
-    report.profiles().filter(|(row, _)| row.is_outside).map(figure).collect()
+    report.profiles().filter(|(row, _)| report.has_own_functions(row)).map(figure).collect()
 }
 
 impl Node<'_> {

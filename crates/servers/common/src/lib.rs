@@ -1,6 +1,7 @@
 //! What all servers share: flags, listener, pinning, signals and status lines. No I/O loop.
 
 mod control;
+mod copies;
 mod hints;
 mod idle;
 mod listener;
@@ -9,6 +10,7 @@ mod work;
 mod workers;
 
 pub use control::Control;
+pub use copies::{FileCopies, Moment};
 pub use hints::{FileHint, FileHints};
 pub use idle::IdleClock;
 pub use unsent::UnsentBytes;

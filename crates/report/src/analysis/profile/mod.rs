@@ -82,15 +82,16 @@ pub fn explain(run: &Run, baseline: &str, rows: &mut [Row]) {
     for cell in rows.chunk_by_mut(|a, b| a.cell == b.cell) {
         let first = cell.iter().find(|row| row.server == baseline);
         let theirs = first.and_then(|row| Some((Sampled::of(run, row)?, row.is_outside)));
+        let has_ours = cell.iter().any(|row| !row.is_outside);
         for row in cell {
             let Some(own) = Sampled::of(run, row) else { continue };
-            row.parts_us = Some(own).filter(|_| !row.is_outside).and_then(kernel::parts_us);
+            row.parts_us = Some(own).filter(|_| has_ours).and_then(kernel::parts_us);
             let Some((theirs, is_outside)) = theirs.filter(|_| row.server != baseline) else {
                 continue;
             };
             let has_failed =
                 row.checks.iter().any(|checks| checks.get(&Check::Cpu) == Some(&Decision::Fail));
-            row.profile = match row.is_outside || is_outside {
+            row.profile = match row.is_outside && is_outside {
                 true if row.cpu_differs || has_failed => Some(Comparison::new(theirs, own).parts()),
                 true => Some(Vec::new()),
                 false => kernel::differences([theirs, own]),

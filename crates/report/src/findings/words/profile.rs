@@ -37,7 +37,7 @@ pub fn kernel_parts(report: &Report, row: &Row, parts: &[Part]) -> String {
 
 pub fn nothing_named(report: &Report, row: &Row) -> String {
     let (server, baseline) = (report.phrase(&row.server), report.phrase(&report.baseline));
-    match (&row.profile, row.cpu_differs && row.is_outside) {
+    match (&row.profile, row.cpu_differs) {
         (None, _) => format!(
             "The profile of {server} lacks the kernel, where most of its time goes; run sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0"
         ),

@@ -14,7 +14,7 @@ use onecore_http_proto::{Config, Date, INDEX, Relayed, Session, Status, Wants};
 use onecore_linux::buffer::Buffer;
 use onecore_linux::files::{self, Root, Storage};
 use onecore_linux::net;
-use onecore_server_common::{FileHints, Work};
+use onecore_server_common::{FileCopies, FileHints, Moment, Work};
 
 use crate::epoll::pool::{Chunk, Job, Pool, Transfer};
 use crate::epoll::upstream::Upstreams;
@@ -31,6 +31,7 @@ pub struct Shared {
     pub pool: Option<Pool>,
     pub storage: Storage,
     pub hints: FileHints,
+    pub copies: FileCopies,
     pub upstreams: Option<Upstreams>,
     pub buffer: Buffer,
     /// Responses are built here, and move to their connection only if a write is short.
@@ -73,6 +74,11 @@ pub struct Connection {
     is_reset: bool,
     readable: bool,
     reads_until_eagain: bool,
+    /// When the first of its unread bytes was known to be there, and the last of those that it has read.
+    noticed: Option<Moment>,
+    read: Moment,
+    /// When its present request had begun to arrive.
+    arrived: Moment,
     pub listed: bool,
     pub active_at: Instant,
 }
@@ -91,12 +97,16 @@ impl Connection {
             is_reset: false,
             readable: false,
             reads_until_eagain: false,
+            noticed: None,
+            read: Moment::default(),
+            arrived: Moment::default(),
             listed: false,
             active_at: now,
         }
     }
 
-    pub fn notice(&mut self, event: &Event) {
+    pub fn notice(&mut self, event: &Event, woken: Moment) {
+        self.noticed = event.is_readable().then_some(woken);
         self.reads_until_eagain |=
             event.is_read_closed() || event.is_error() || event.is_priority();
         self.readable |= event.is_readable() || self.reads_until_eagain;
@@ -148,6 +158,15 @@ impl Connection {
         }
         match self.session.wants() {
             Wants::File(request) => {
+                if let Some(copy) = shared.copies.get(&request.path, self.arrived) {
+                    let length = self.session.answer_file(
+                        Ok(copy.len() as u64),
+                        &mut shared.out,
+                        &shared.date,
+                    );
+                    shared.out.extend_from_slice(&copy[..length as usize]);
+                    return self.send_out(shared).map(|()| None);
+                }
                 let root = shared.root.as_ref().expect("files need a root");
                 let opened = match shared.storage {
                     // There is no asking whether a file is cached.
@@ -172,12 +191,14 @@ impl Connection {
                 self.lingering = true;
             }
             Wants::Input if self.session.unexamined_bytes() > 0 => {
+                self.arrived = self.read;
                 self.session.receive(&[], &mut shared.out, &shared.config, &shared.date);
             }
             _ if !self.readable => return Ok(Some(Turn::Waiting)),
             _ => {
                 shared.reads += 1;
                 self.readable = false;
+                let noticed = self.noticed.take();
                 let bytes = match shared.buffer.receive(&self.stream, READ_BYTES) {
                     Err(error)
                         if self.reads_until_eagain
@@ -196,6 +217,9 @@ impl Connection {
                     self.active_at = shared.now;
                 }
                 self.session.receive(bytes, &mut shared.out, &shared.config, &shared.date);
+                self.read = shared.copies.arrival();
+                // The event vouches only for the first request, and with any output this is a later one.
+                self.arrived = noticed.filter(|_| shared.out.is_empty()).unwrap_or(self.read);
             }
         }
         shared.work.charge(self.session.take_requests());
@@ -291,14 +315,22 @@ impl Connection {
             }
             _ => false,
         };
+        let path = match (self.session.wants(), length) {
+            (Wants::File(request), Ok(..=FileHints::COPY_BYTES_MAX)) => Some(request.path.clone()),
+            _ => None,
+        };
         let length = self.session.answer_file(length, &mut shared.out, &shared.date);
         let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return Ok(()) };
         let mut transfer = Transfer { file, offset: 0, length, is_cold };
-        if length <= FileHints::COPY_BYTES_MAX {
+        if let Some(path) = path {
             shared.other_calls += 1;
+            let start = shared.out.len();
             match shared.must_probe() {
                 true => transfer.read_if_cached(&mut shared.out),
                 false => transfer.read(length, &mut shared.out)?,
+            }
+            if !transfer.is_cold {
+                shared.copies.put(&path, &shared.out[start..]);
             }
         }
         self.transfer = transfer.unless_finished();

@@ -73,6 +73,7 @@ impl Server {
                 .transpose()?,
             storage: root.as_deref().map_or(Ok(Storage::Device), Root::storage)?,
             hints: Default::default(),
+            copies: Default::default(),
             upstreams,
             config,
             root,
@@ -112,6 +113,7 @@ impl EventLoop for Server {
             }
             self.shared.now = Instant::now();
             self.shared.date.set(SystemTime::now());
+            let woken = self.shared.copies.arrival();
             mem::swap(&mut resumed, &mut self.unfinished);
             let mut pool_rang = false;
             for event in &events {
@@ -132,7 +134,7 @@ impl EventLoop for Server {
                     // An event of its upstream's may have closed it.
                     Token(key) => {
                         if let Some(connection) = self.connections.get_mut(key) {
-                            connection.notice(event);
+                            connection.notice(event, woken);
                             self.serve(key);
                         }
                     }

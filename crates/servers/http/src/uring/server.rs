@@ -23,6 +23,13 @@ use crate::uring::upstream::Upstreams;
 /// Chains in flight at once. Further files are looked up with ordinary calls.
 const FILE_SLOTS: u32 = 1024;
 
+/// With deferred task running, one call hands over about this many however many wait.
+const RECEIVES_IN_A_CALL: u64 = 20;
+
+/// Takes more than that, without sleeping, so that more requests share one reading of a file.
+const GATHER: Wait =
+    Wait::Batch { completions: 256, window: Duration::ZERO, timeout: Duration::ZERO };
+
 /// Fails, as unsupported, where this backend cannot run. Otherwise says whether the kernel has
 /// incremental buffers, the one feature that it can do without.
 pub fn check_support() -> anyhow::Result<bool> {
@@ -50,6 +57,8 @@ pub struct Server {
     /// Upstreams that had a completion in this turn while they had no owner.
     untended: Vec<u32>,
     idle: IdleClock,
+    /// This turn goes on with the receives that its first call left waiting.
+    gathers: bool,
     receives: u64,
     empty_pools: u64,
 }
@@ -63,7 +72,9 @@ impl EventLoop for Server {
             }
             let Requests { ring, sockets } = &mut self.shared.requests;
             let timeout = sockets.arm(ring).or((self.open > 0).then(|| self.idle.period()));
-            ring.enter(Wait::Any(timeout))?;
+            ring.enter(if self.gathers { GATHER } else { Wait::Any(timeout) })?;
+            self.shared.woken = self.shared.copies.arrival();
+            let received_before = self.receives;
             self.shared.now = Instant::now();
             self.shared.date.set(SystemTime::now());
             while let Some(completion) = self.shared.requests.ring.pop() {
@@ -93,8 +104,12 @@ impl EventLoop for Server {
                     }
                 }
             }
-            self.time_out();
-            self.advance();
+            let is_behind = self.receives - received_before >= RECEIVES_IN_A_CALL;
+            self.gathers = !self.gathers && is_behind && self.shared.root.is_some();
+            if !self.gathers {
+                self.time_out();
+                self.advance();
+            }
         }
     }
 }
@@ -145,6 +160,7 @@ impl Server {
             registered_ring: true,
             ..Setup::default()
         };
+        worker.control.watch_freezes()?;
         let ring = Ring::new(setup)?;
         let mut sockets =
             Sockets::new(worker.listener, Kind::Accept.token(0), Kind::Ignored.token(0));
@@ -171,6 +187,9 @@ impl Server {
                 requests: Requests { ring, sockets },
                 storage: root.as_deref().map_or(Ok(Storage::Device), Root::storage)?,
                 hints: Default::default(),
+                copies: Default::default(),
+                woken: Default::default(),
+
                 pipes: Pipes::new(worker.count),
                 upstreams,
                 config,
@@ -191,6 +210,7 @@ impl Server {
             untended: Vec::new(),
             service,
             idle: IdleClock::new(idle),
+            gathers: false,
             receives: 0,
             empty_pools: 0,
         })

@@ -25,7 +25,7 @@ pub trait Kernel {
 }
 
 /// Buffers outside the pool, for connections that are busy.
-pub const BUSY_BUFFERS: u16 = 64;
+pub const BUSY_BUFFERS: u16 = 32;
 
 /// The bytes at the start of one of those.
 #[derive(Clone, Copy, Debug)]

@@ -16,7 +16,35 @@ use crate::uring::job::Lent;
 use crate::uring::sendfile::Sendfile;
 
 impl Connection {
+    /// Answers from this turn's copy of a small file. Where requests share files, the first makes
+    /// the copy with ordinary calls, if those need not wait for the disk.
+    fn answer_from_copy(&mut self, shared: &mut Shared) -> Option<()> {
+        let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
+            return None;
+        };
+        let (is_worth_it, path) = (shared.copies.are_shared(), &request.path);
+        let copy = match shared.copies.get(path, shared.woken) {
+            Some(copy) => copy,
+            None => {
+                let is_small = |length: &u64| *length <= FileHints::COPY_BYTES_MAX;
+                is_worth_it.then(|| shared.hints.length(path))?.filter(is_small)?;
+                shared.other_calls += 4;
+                let (file, length) =
+                    root.find(path, INDEX, true).ok().filter(|it| is_small(&it.1))?;
+                let bytes = &mut [0; SMALL_BYTES][..length as usize];
+                files::read_cached(&file, bytes, 0).then(|| shared.copies.put(path, bytes))?
+            }
+        };
+        let length = self.session.answer_file(Ok(copy.len() as u64), &mut self.out, &shared.date);
+        self.out.extend_from_slice(&copy[..length as usize]);
+
+        Some(())
+    }
+
     pub(super) fn start_file(&mut self, shared: &mut Shared) {
+        if self.answer_from_copy(shared).is_some() {
+            return;
+        }
         let (Wants::File(request), Some(root)) = (self.session.wants(), &shared.root) else {
             return;
         };
@@ -63,6 +91,7 @@ impl Connection {
             }
             Err(_) => shared.hints.forget(&request.path),
         }
+        let path = request.path.clone();
         let length = self.session.answer_file(length, &mut self.out, &shared.date);
         let Some((file, _)) = opened.ok().filter(|_| length > 0) else { return };
         let sendfile =
@@ -75,7 +104,10 @@ impl Connection {
             let start = self.out.len();
             self.out.resize(start + length as usize, 0);
             shared.other_calls += 1;
-            self.closing |= sendfile.file.read_exact_at(&mut self.out[start..], 0).is_err();
+            match sendfile.file.read_exact_at(&mut self.out[start..], 0) {
+                Ok(()) => _ = shared.copies.put(&path, &self.out[start..]),
+                Err(_) => self.closing = true,
+            }
         }
     }
 

@@ -14,7 +14,7 @@ use std::time::Instant;
 use onecore_http_proto::{Config, Date, Session, Wants};
 use onecore_linux::files::{Root, Storage};
 use onecore_linux::ring::RoomWait;
-use onecore_server_common::{FileHints, Work};
+use onecore_server_common::{FileCopies, FileHints, Moment, Work};
 
 use crate::uring::HELD_BYTES_MAX;
 use crate::uring::files::{BufferPool, Source, Transfer};
@@ -34,6 +34,10 @@ pub struct Shared {
     pub root: Option<Arc<Root>>,
     pub storage: Storage,
     pub hints: FileHints,
+    pub copies: FileCopies,
+    /// Every request that has been received had arrived by then.
+    pub woken: Moment,
+
     pub upstreams: Upstreams,
     pub buffers: BufferPool,
     pub pipes: Pipes,

@@ -9,14 +9,15 @@ use std::collections::VecDeque;
 use super::{Echo, Receiving};
 use crate::tuned::kernel::{BUSY_BUFFERS, Kernel, Own, ReceiveSize};
 
-/// A turn's receives are sent in the next, so there are buffers for two turns.
+/// A turn's receives are sent in the next, so there are buffers for two turns. With twice as
+/// many, a socket has left the cache by then; with half, expensive system calls begin to tell.
 const TURN_RECEIVES: usize = BUSY_BUFFERS as usize / 2;
 
 /// Going by each connection's last message. More would leave the cache before it is sent.
 const TURN_BYTES: u32 = 64 << 10;
 
 /// A receive that finds nothing costs about as much as this many save that find something.
-const MISS_COST: u8 = 3;
+const MISS_COST: u8 = 4;
 const CREDIT_MAX: u8 = 4 * MISS_COST;
 
 /// While none is busy, one is tried after this many receives.
