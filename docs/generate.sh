@@ -3,8 +3,8 @@
 # nothing and fails if any is out of date.
 #
 # Generated text stands between `<!-- end -->` and one of `<!-- report RUN SECTION [FLAGS] -->`,
-# `<!-- answer RUN -->`, `<!-- calibration TABLE -->` and `<!-- verdicts -->`. A chart is any image
-# named charts/RUN.CHART.svg.
+# `<!-- answer RUN [LINES] -->`, `<!-- example RUN -->`, `<!-- calibration TABLE -->` and
+# `<!-- verdicts -->`. A chart is any image named charts/RUN.CHART.svg.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -28,6 +28,24 @@ verdicts() {
             + "The client was the limit in \(.[1]), and \(.[2]) are unclear."'
 }
 
+# The steps from a time for a round trip to a verdict, for one padded cell.
+example() {
+    echo '| server | a round trip, µs | padding | its own | a second | change | 99% interval | verdict |'
+    echo '| --- | --: | --: | --: | --: | --: | --: | --- |'
+    "$ONECORE" report "results/$1" --format json | jq --raw-output '
+        def us: . * 100 | round / 100;
+        def percent: if . == null then "" else "\(if . > 0 then "+" else "" end)\(. * 1000 | round / 10)%" end;
+        .cells[] | select(.placement == "padded" and .connections == 32 and .size_bytes == 64) | (1e6 / .paired_value) as $own
+        | [.server, ($own + .padding_us | us), (.padding_us | us), ($own | us), (.paired_value | round), (.change | percent),
+            ([.change_low, .change_high | values | percent] | join(" to ")), .verdict]
+        | "| \(map(tostring) | join(" | ")) |"'
+}
+
+# The first line of a run's summary, and so many of those that give its cause.
+answer() {
+    report "$1" summary | awk -v causes="${2:-0}" 'NR == 1; /^- / && n < causes { if (!n++) print ""; print }'
+}
+
 expand() {
     local line generated=false words
     while IFS= read -r line; do
@@ -37,7 +55,7 @@ expand() {
         read -ra words <<<"${BASH_REMATCH[1]}"
         case ${words[0]} in
         report) report "${words[@]:1}" ;;
-        answer) report "${words[1]}" summary | sed -n 1p ;;
+        answer | example) "${words[@]}" ;;
         calibration) results/calibration.sh "${words[1]}" ;;
         verdicts) verdicts ;;
         *) continue ;;
@@ -63,7 +81,7 @@ done
 while read -r chart; do
     "$ONECORE" report "results/${chart%%.*}" --svg "$scratch" >/dev/null
     settle "$scratch/${chart#*.}" "docs/charts/$chart"
-done < <(sed -nE 's/.*\(charts\/(.*\.svg)\).*/\1/p' docs/*.md)
+done < <(sed -nE 's/.*\((docs\/)?charts\/(.*\.svg)\).*/\2/p' README.md docs/*.md)
 
 bytes=$(git ls-files -z results | xargs -0 cat | wc -c)
 if [ "$bytes" -ge 5000000 ]; then

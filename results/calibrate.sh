@@ -81,7 +81,7 @@ gate() { sweep "gate/$1" --request '/users/{n}' --fail-if-worse 10% "${@:2}"; }
 
 same_build() {
     local run
-        for run in $(seq "$2"); do
+    for run in $(seq "$2"); do
         gate "$1-$run" --server "old=$3 {port}" --server "new=$3 {port}" "${@:4}"
     done
 }

@@ -38,7 +38,7 @@ for run in "$@"; do
     cold-files) flags=(--preset files --traffic cold-file --placements shared --sizes "4KiB,256KiB,1MiB,16MiB" --budget 3m) ;;
     disk) flags=(--preset disk --traffic disk --connections "32,256" --budget 90s) ;;
     headroom) flags=(--request 'GET /users/{n}' --headroom --server 'api=node docs/examples/api.js {port}') ;;
-        gate)
+    gate)
         flags=(--request 'GET /users/{n}' --fail-if-worse 10%
             --server 'old=node docs/examples/api.js {port}' --server 'new=node docs/examples/api.js {port} 20')
         ;;

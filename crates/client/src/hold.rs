@@ -3,6 +3,12 @@
 //! A thread spins on that CPU. The server runs under `SCHED_BATCH`, so it does not preempt the
 //! thread when a request wakes it. This needs no privilege, but the scheduler may still let the
 //! server in during a long hold, so whoever times a burst must count the server's CPU time too.
+//!
+//! From Linux 6.12 the thread has a time slice of 100 ms, so the timer tick does not preempt it
+//! either. A server that polls cannot be held.
+//!
+//! A message too large for the socket's buffers is finished after the release. The server may then
+//! wait for the client, so beyond its CPU time it is charged only while the client was idle.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

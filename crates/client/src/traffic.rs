@@ -196,6 +196,15 @@ impl<P: Protocol> Traffic<P> {
         index: usize,
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> anyhow::Result<bool> {
+        self.provide_outbox(index)?;
+        let (bytes, whole) = self.connections[index].send_with(&mut self.protocol, send)?;
+        self.totals.sent_bytes += bytes as u64;
+        Ok(whole)
+    }
+
+    /// Before a socket's first bytes either way: those of a server that speaks first must be TLS too.
+    #[inline]
+    fn provide_outbox(&mut self, index: usize) -> anyhow::Result<()> {
         let (connection, tls) = (&mut self.connections[index], self.share.tls.as_ref());
         let is_batched =
             P::BATCHES && (self.options.cell.pipeline > 1 || connection.streams.is_some());
@@ -205,9 +214,7 @@ impl<P: Protocol> Traffic<P> {
             connection.outbox =
                 Some(Box::new(Outbox::new(tls.map(|it| it.session()).transpose()?)));
         }
-        let (bytes, whole) = connection.send_with(&mut self.protocol, send)?;
-        self.totals.sent_bytes += bytes as u64;
-        Ok(whole)
+        Ok(())
     }
 
     /// For a loop that learns only later what its latest send came to.
@@ -229,6 +236,7 @@ impl<P: Protocol> Traffic<P> {
         bytes: &[u8],
         received: &mut Received,
     ) -> anyhow::Result<()> {
+        self.provide_outbox(index)?;
         self.totals.received_bytes += bytes.len() as u64;
         self.connections[index].receive(&self.protocol, bytes, received)
     }

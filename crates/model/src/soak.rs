@@ -1,5 +1,9 @@
 //! What one process did under continuous traffic at full speed, and afterwards with none. Slices
 //! are too short to show a pause or a leak.
+//!
+//! Four times a second a step notes its memory, its descriptors and the longest time with no reply,
+//! less any in which the host stood still. The time that it takes to settle is left out, up to 4 s.
+//! A soak goes on after a lone pause, and while memory rises or differs.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
 //! Every trial meets a young process. So the one that was studied is kept, and measured again at the end.
+//!
+//! With `--runs`, after `--resume`, or for a server that cannot run twice at once, none is kept,
+//! and the verdicts hold for one trial's length.
 
 use std::time::{Duration, Instant};
 

@@ -3,6 +3,9 @@
 //! That shows its pauses, its memory and its replies. Halfway through, a second process is started
 //! on the same CPU. The two share the host's noise, so the young one's cost over the old one's shows
 //! how long the server takes to warm up.
+//!
+//! A server that cannot run twice is judged against the client's cost. The traffic goes on until
+//! all have settled.
 
 use std::time::{Duration, Instant};
 

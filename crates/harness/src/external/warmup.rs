@@ -1,5 +1,8 @@
 //! The warm-up after each start. The study has found how long it must be, so the host's noise
 //! cannot stretch it.
+//!
+//! All servers get the same, since one that got less would be behind in every restart. It lasts as
+//! long as the slowest took to settle, and for a quarter more round trips.
 
 use std::time::{Duration, Instant};
 

@@ -1,6 +1,9 @@
 //! What else ran during a trial, and the rule that sets a disturbed trial aside.
 //!
 //! The rule sees the machine's clocks and nothing else: not the server's name, not its result.
+//!
+//! Any throttling of the cgroup sets a trial aside too. With fewer than three clean pairs left, a
+//! cell shows figures from all its trials and gets no verdict.
 
 use onecore_model::record::{Disturbance, SetAside};
 

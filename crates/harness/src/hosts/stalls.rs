@@ -3,6 +3,9 @@
 //! A thread on each CPU sleeps in short steps. If it wakes late, and not because it had to wait for
 //! another task, then the CPU was not running at all. A server that burns CPU is another task, and
 //! one that sleeps delays nobody, so the rule cannot see a server's own pauses.
+//!
+//! The latencies of a stall, and of as long again, are stored apart, unless that would be most of
+//! the run. This needs `/proc/self/schedstat`, and both sides on one machine.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -2,6 +2,9 @@
 //!
 //! A separate run is the same with one server and one long slice. A server that misbehaves
 //! drops out of the cell with an invalid trial, and the others go on.
+//!
+//! An outside server is charged all its CPU from when it goes quiet after the warm-up until it goes
+//! quiet after the last slice.
 
 mod self_driven;
 mod steps;

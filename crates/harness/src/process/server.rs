@@ -1,4 +1,7 @@
 //! A running server. Dropping it kills all its processes.
+//!
+//! Servers stay in the sweep's session. A new session is a scheduling group of its own, which would
+//! make each context switch more expensive, and count against threads.
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;

@@ -1,4 +1,8 @@
 //! What a server has used so far: all of its threads and all of its child processes.
+//!
+//! The kernel samples user and system time at each timer tick, so only their sum is exact. One with
+//! `CONFIG_IRQ_TIME_ACCOUNTING` bills interrupts to no task; the report then says so, and the
+//! client's load is judged from its CPU's idle time.
 
 use std::time::{Duration, Instant};
 

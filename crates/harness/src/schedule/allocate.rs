@@ -1,4 +1,7 @@
 //! Divides the budget so that every cell gets as many rounds.
+//!
+//! Every cell first gets its fewest restarts, with rounds for at least an eighth of the time that
+//! starting and warming take.
 
 use onecore_model::stats::margin_factor;
 

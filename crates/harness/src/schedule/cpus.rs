@@ -1,4 +1,7 @@
 //! The choice of CPUs, as a pure function of a host's topology.
+//!
+//! The server gets the first fast core, and a second whole one if it asks for `{spare_cpu}`. The
+//! client keeps off those, and prefers CPUs of the same NUMA node, core type and cache.
 
 use onecore_model::host::{CpuGroup, Host};
 

@@ -1,4 +1,8 @@
 //! Which CPUs a cell runs on, or why these hosts cannot run it. Pure functions of the facts.
+//!
+//! Bursts are not offered at a fixed rate, with several workers, for cold files, behind an upstream
+//! or for an attached server. The client sleeps where it shares its CPU, as with an upstream or an
+//! attached server, and all servers of a cell get the same client.
 
 use onecore_linux::limits::room_for;
 use onecore_model::cell::{Cell, ClientWait, Placement};

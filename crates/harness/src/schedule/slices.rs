@@ -1,4 +1,12 @@
 //! Slices: all the servers are up at once, and take turns. It is the default.
+//!
+//! A slice goes on for at least one burst, or two round trips per connection, or six where it has
+//! no lead-in. It ends when every reply is in. The client then acknowledges the last replies,
+//! because TCP's timer would do that 40 ms later, at the expense of whichever server was running. A
+//! server that polls is stopped with SIGSTOP outside its own slices.
+//!
+//! Separate runs replace slices on request, where they are not fair, and where the client cannot
+//! hold every server's connections at once.
 
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::{Metric, Plan};

@@ -1,6 +1,9 @@
 //! Finds the least padding at which every server of a cell, and not the client, is the limit.
 //!
 //! More would give the same figures, but multiply their noise by (cost + padding) / cost.
+//!
+//! Each cell is tried twice, seconds apart, since the two CPUs may change speed apart. Padding is
+//! spun by the clock, and so does not follow the host's speed.
 
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::{CONTROL, Plan};

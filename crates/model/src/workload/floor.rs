@@ -1,5 +1,7 @@
 //! `--headroom`: our own loops get a load like that of the user's server. What they pay in the
 //! kernel a port would pay too, and what io_uring saves them it would likely save the server.
+//!
+//! The fixed rate is 20% of the server's capacity, halved until the server is under 45% busy.
 
 use crate::cell::{Cell, Placement, Traffic};
 use crate::mix::{Bytes, Mix, RawRequest, Reply, Requests};

@@ -49,7 +49,7 @@ fn each_certificate_is_judged_as_curl_would_and_a_failure_names_its_cause() {
         .map(|it| format!("{it}_temp_path .;"))
         .concat();
     let config = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths} {} }}",
+        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; ssl_protocols TLSv1.3; {paths} {} }}",
         sites.concat()
     );
     std::fs::write(folder.path().join("nginx.conf"), config).unwrap();

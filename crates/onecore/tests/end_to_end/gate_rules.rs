@@ -294,6 +294,19 @@ fn a_busy_machine_does_not_let_an_expensive_server_through() {
 }
 
 #[test]
+fn a_trial_whose_cpu_clock_stood_still_counts_on_no_machine() {
+    let busy = synthetic(cell("shared"), |it| {
+        it.scale(&["server_cpu_ns"], 0..8, if it.is_new() { 1.5 } else { 1.0 });
+        it.trial["set_aside"] = "other work on its CPUs".into();
+        if it.is_new() && it.restart == 3 {
+            it.scale(&["server_cpu_ns"], 0..8, 1e-4);
+            it.trial["set_aside"] = "a CPU clock that stood still".into();
+        }
+    });
+    gate(&busy).exits(1).says("% more CPU");
+}
+
+#[test]
 fn a_run_that_looked_as_it_went_has_wider_intervals() {
     let sweep = with_new(cell("shared"), |it| it.scale_cost([0.98, 1.02][it.restart % 2]));
     let width =

@@ -115,7 +115,7 @@ recipes! {
     redis: "What does a Redis setting cost?", 0, 6, "0% of the lookups";
     memcached: "Or a memcached setting?", 0, 6, "four-threads";
     tls: "The same over TLS", 0, 6, "churn";
-    grpc: "HTTP/2 and gRPC", 0, 6, "pipeline";
+    grpc: "HTTP/2 and gRPC", 0, 6, "16 in flight";
     proxy: "What does my proxy cost?", 0, 6, "direct";
     attach: "Measure what is already running", 0, 1, "blocks of time";
 }

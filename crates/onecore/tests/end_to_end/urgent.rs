@@ -67,9 +67,8 @@ fn a_freeze_at_an_urgent_mark_costs_no_bytes() {
         let group = tempfile::tempdir_in(format!("/sys/fs/cgroup/{root}")).ok()?;
         group.path().join(file).exists().then_some((group, file, states))
     });
-    let Some((group, file, states)) = made else {
-        return drop(host_has("a cgroup freezer", false));
-    };
+    host_has("a cgroup freezer", made.is_some());
+    let Some((group, file, states)) = made else { return };
     let running = Running::start("echo-uring --mode tuned");
     std::fs::write(group.path().join("cgroup.procs"), running.pid().to_string()).unwrap();
     let streams: Vec<_> = (0..200).map(|_| prompt_connection(&running)).collect();

@@ -236,6 +236,13 @@ fn a_reply_that_waits_for_a_delayed_acknowledgement_is_the_finding() {
         .says("new stalls, and serves 800 round trips a second")
         .says("TCP_NODELAY");
     gate(&sweep).exits(1);
+
+    let crowded_out = with_new(cell("shared"), |it| {
+        it.scale(&["wall_ns"], 0..8, 125.0);
+        it.scale(&["server_cpu_ns"], 0..8, 40.0);
+        it.trial["set_aside"] = "other work on its CPUs".into();
+    });
+    assert_eq!(crowded_out.row("new")["doubts"], json!(["disturbed"]));
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Whether a figure is the client's and not the server's.
 //!
 //! The server's own load is no proof: with less to batch it spends more on each message.
+//!
+//! A client that sleeps can be the limit without looking busy. So after every second round each
+//! server gets a further slice with a slowed client, and the share of that slowing which shows in
+//! the rate is the client's sensitivity.
 
 use onecore_model::cell::{ClientWait, Placement};
 use onecore_model::plan::Metric;

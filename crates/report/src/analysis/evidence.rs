@@ -1,10 +1,20 @@
 //! What the trials of a cell show: paired ratios, and drift.
+//!
+//! A restart's sample is the log ratio of two servers' totals. A shared host can halve its speed
+//! for a slice or two, and given enough rounds a control variate takes that out. It must be one
+//! that a server's own pauses cannot move.
+//!
+//! Two built-in servers outside a gate have no pauses, so their own cost serves: the result is the
+//! mean of the middle half of all rounds. On a shared core it is the client's CPU for a round trip
+//! in the same slices, whose departure from the middle half is subtracted as far as the server's
+//! cost is seen to follow it. Elsewhere the totals stand. Median latency always takes the middle
+//! half.
 
 use std::borrow::Cow;
 
 use onecore_model::cell::Placement;
 use onecore_model::plan::Metric;
-use onecore_model::record::{Outcome, Slice, SlowedSlice, Trial};
+use onecore_model::record::{Outcome, SetAside, Slice, SlowedSlice, Trial};
 use onecore_model::stats::{
     Estimate, SAMPLES_MIN, margin_factor, pooled_samples, sample, sequential_margin_factor, slope,
 };
@@ -104,8 +114,10 @@ impl<'a> Pairs<'a> {
     }
 
     fn both_count(&self, (baseline, contender): &(&Trial, &Trial)) -> bool {
-        let is_taken =
-            |it: &Trial| self.takes_disturbed && it.outcome == Outcome::Valid && !is_late(it);
+        let is_taken = |it: &Trial| {
+            let has_clock = it.set_aside.as_deref() != Some(&SetAside::StoppedClock.to_string());
+            self.takes_disturbed && it.outcome == Outcome::Valid && !is_late(it) && has_clock
+        };
         [baseline, contender].into_iter().all(|it| counts(it) || is_taken(it))
     }
 

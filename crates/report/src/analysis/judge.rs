@@ -1,4 +1,7 @@
 //! The one place where evidence and doubts become a verdict. docs/method.md gives the reasons.
+//!
+//! If the control itself differs from the baseline, nothing in that cell is `same`, and a
+//! difference needs its whole interval outside the band from 1 over the control's interval.
 
 use onecore_model::stats::{Estimate, SAME_WITHIN, Verdict};
 use serde::Serialize;

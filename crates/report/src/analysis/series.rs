@@ -76,10 +76,12 @@ impl<'a> Series<'a> {
             )),
             false => speed.round_trips_per_second.map(|rate| 1e6 * cell.in_flight() as f64 / rate),
         };
+        // Other work on their CPUs makes both sides look idle too.
+        let busy_max = if disturbed { 0.1 } else { 0.5 };
         let all_idle = speed
             .server_cores
             .zip(speed.client_busy)
-            .is_some_and(|(server, client)| server + client < 0.5);
+            .is_some_and(|(server, client)| server + client < busy_max);
         let stalls =
             all_idle && is_outside && waited_us.is_some_and(|it| DELAYED_ACK_US.contains(&it));
         let doubts = [

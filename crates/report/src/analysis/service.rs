@@ -1,5 +1,9 @@
 //! What a server costs beside its references: the latency that a proxy adds to its upstream's,
 //! and what io_uring could save. docs/your-service.md gives the reasons.
+//!
+//! Time on system calls is kernel time, and for each call the user time that one costs our epoll
+//! loop. What needs no io_uring is the server's less that of our epoll loop. The bound is the
+//! server's less that of our cheaper io_uring loop, at the top of its 99% interval.
 
 use onecore_model::record::Trial;
 use onecore_model::stats::{SAMPLES_MIN, margin_factor, mean, median, midmean, standard_deviation};

@@ -1,4 +1,7 @@
 //! Where the time for a round trip goes, from counts and costs that the run itself measured.
+//!
+//! The built-in servers count their own system calls, and a test holds that count against strace.
+//! The thread server leaves out what the C library does to start and end a thread.
 
 use onecore_model::host::Host;
 use onecore_model::plan::Metric;

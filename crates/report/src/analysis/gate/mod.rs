@@ -1,5 +1,9 @@
 //! `--fail-if-worse`. Each check is a small rule over the records, and a run passes only if all do.
 //! docs/your-service.md gives the reasons.
+//!
+//! Where over half of the pairs of trials were disturbed, the gate uses them all, as `--headroom`
+//! does. Other work meets both servers alike and is not in their CPU time, so it only widens the
+//! interval.
 
 pub mod outcome;
 mod soak;

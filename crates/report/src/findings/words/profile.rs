@@ -41,9 +41,9 @@ pub fn nothing_named(report: &Report, row: &Row) -> String {
         (None, _) => format!(
             "The profile of {server} lacks the kernel, where most of its time goes; run sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0"
         ),
-        (_, true) => format!(
-            "In the profile of {server} no function stands out from the noise; check that the build is not stripped"
-        ),
+        (_, true) => {
+            format!("In the profile of {server} nothing stands out from the sampling noise")
+        }
         (_, false) => format!(
             "The profile names nothing: {server} and {baseline} do not clearly differ in CPU"
         ),
