@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Replaces the reference runs that the docs quote: all of them, or those named. All take about 35
-# minutes and need nginx, HAProxy, Node, strace and zopfli. Leave the machine alone meanwhile, and run
+# minutes and need nginx, h2o, HAProxy, Node, perf, strace and zopfli. Leave the machine alone meanwhile, and run
 # docs/generate.sh afterwards. With $BIN set, nothing is built.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -4,5 +4,6 @@ set -euo pipefail
 cd "$1"
 rm report.html
 sed -i 's/^ *//' run.json
-zopfli trials.jsonl
-rm trials.jsonl
+shopt -s nullglob
+zopfli trials.jsonl ./*.folded
+rm trials.jsonl ./*.folded

@@ -15,8 +15,6 @@ use crate::stacks::Stacks;
 
 pub const RUN_FILE: &str = "run.json";
 pub const TRIALS_FILE: &str = "trials.jsonl";
-/// The same, in a run that was packed for keeping.
-const PACKED_FILE: &str = "trials.jsonl.gz";
 
 /// The most that is read from one file, after unpacking.
 const FILE_BYTES_MAX: u64 = 1 << 30;
@@ -30,7 +28,7 @@ pub struct Records {
     pub trials: Vec<Trial>,
     pub warnings: Vec<String>,
     /// The name of the file that the trials came from.
-    pub trials_file: &'static str,
+    pub trials_file: String,
     /// The length of the trials' file without a torn last line.
     whole_bytes: u64,
 }
@@ -38,9 +36,8 @@ pub struct Records {
 impl Records {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let run = read_run(&folder.join(RUN_FILE))?;
-        let is_packed = folder.join(PACKED_FILE).exists() && !folder.join(TRIALS_FILE).exists();
-        let trials_file = if is_packed { PACKED_FILE } else { TRIALS_FILE };
-        let path = folder.join(trials_file);
+        let trials_file = plain_or_packed(folder, TRIALS_FILE);
+        let path = folder.join(&trials_file);
         let bytes = read_file(&path)?;
 
         let mut records =
@@ -84,7 +81,8 @@ impl Records {
     fn read_stacks(&mut self, folder: &Path) {
         for (place, server) in self.run.servers.iter_mut().enumerate() {
             let Some(Ok(stacks)) = &mut server.stacks else { continue };
-            let path = folder.join(Stacks::file_name(place, &server.name));
+            let path =
+                folder.join(plain_or_packed(folder, &Stacks::file_name(place, &server.name)));
             let read = read_file(&path)
                 .and_then(|bytes| stacks.read(&String::from_utf8_lossy(without_bom(&bytes))));
             if let Err(error) = read {
@@ -114,6 +112,13 @@ impl Records {
         }
         Ok(trial)
     }
+}
+
+/// A run that was packed for keeping has gzip files.
+fn plain_or_packed(folder: &Path, name: &str) -> String {
+    let packed = format!("{name}.gz");
+    let is_packed = folder.join(&packed).exists() && !folder.join(name).exists();
+    if is_packed { packed } else { name.into() }
 }
 
 fn without_bom(bytes: &[u8]) -> &[u8] {

@@ -188,6 +188,30 @@ fn a_function_of_rust_is_named_with_no_frame_pointers() {
     planted("shop.rs", source, "rustc -O shop.rs", "./shop", "shop::validate_cart");
 }
 
+/// `.ci/unprivileged` runs this too, where the kernel's frames may not be seen.
+#[test]
+#[ignore = "needs perf"]
+fn a_function_of_c_is_named_whoever_asks() {
+    let source = r#"#include <arpa/inet.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int rounds;
+        __attribute__((noinline)) void validate_cart(char *text) { for (int i = 0; i < 9 * rounds; i++) sprintf(text, "%d", i); }
+        void *serve(void *peer) {
+            for (char text[999]; read((long)peer, text, 999) > 0; write((long)peer, "HTTP/1.1 204 \r\n\r\n", 17)) validate_cart(text);
+            return close((long)peer), NULL;
+        }
+        int main(int count, char **words) {
+            struct sockaddr_in address = { AF_INET, htons(atoi(words[1])), { htonl(INADDR_LOOPBACK) } };
+            int listener = socket(AF_INET, SOCK_STREAM, 0);
+            rounds = atoi(words[2]), bind(listener, (void *)&address, sizeof address), listen(listener, 99);
+            for (pthread_t thread;;) pthread_create(&thread, NULL, serve, (void *)(long)accept(listener, NULL, NULL));
+        }"#;
+    planted("shop.c", source, "cc -O2 -pthread -o shop shop.c", "./shop", "validate_cart");
+}
+
 #[test]
 #[ignore = "needs perf, and the right to sample the kernel"]
 fn our_own_servers_are_split_into_the_kernel_s_parts() {

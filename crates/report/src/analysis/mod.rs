@@ -43,7 +43,7 @@ pub struct Report {
     pub(crate) set_aside_for: BTreeSet<String>,
     pub(crate) gate: Option<Gate>,
     pub(crate) unfinished: bool,
-    pub(crate) trials_file: &'static str,
+    pub(crate) trials_file: String,
     /// The first warm-up after each start of a server, where its course was recorded.
     pub(crate) warmups: Vec<(String, Cell, Warmup)>,
 }
@@ -82,7 +82,7 @@ impl Report {
             baseline: baseline.into(),
             set_aside_for: records.trials.iter().filter_map(|it| it.set_aside.clone()).collect(),
             unfinished,
-            trials_file: records.trials_file,
+            trials_file: records.trials_file.clone(),
             warmups: first_warmups(&records.trials),
             rows,
             references,

@@ -6,7 +6,7 @@ use crate::check::at_once;
 use crate::process::sampler::{self, Sampler, Samples};
 
 call! {
-    CanSample {} -> Result<(), NoStacks>, |_| { Ok(sampler::can_sample()) }
+    CanSample {} -> Result<(), NoStacks>, |_| { Ok(sampler::can_sample().map(drop)) }
 }
 
 call! {

@@ -51,14 +51,17 @@ fn failure(stderr: &str) -> NoStacks {
     }
 }
 
-/// Tries it on a command that does nothing.
-pub fn can_sample() -> Result<(), NoStacks> {
+/// The flag that gets as much of each stack as this user may see. Some kernels refuse a request for
+/// their own frames where others leave them out. Each is tried on a command that does nothing.
+pub fn can_sample() -> Result<&'static str, NoStacks> {
     let folder = TempDir::with_prefix("onecore-").map_err(|_| NoStacks::PerfFailed)?;
-    match record(&folder.path().join("perf.data")).arg("true").output() {
-        Ok(output) if output.status.success() => Ok(()),
-        Ok(output) => Err(failure(&String::from_utf8_lossy(&output.stderr))),
-        Err(_) => Err(NoStacks::NotInstalled),
-    }
+    let attempt =
+        |flag| match record(&folder.path().join("perf.data")).args(["-g", flag, "true"]).output() {
+            Ok(output) if output.status.success() => Ok(flag),
+            Ok(output) => Err(failure(&String::from_utf8_lossy(&output.stderr))),
+            Err(_) => Err(NoStacks::NotInstalled),
+        };
+    attempt("-g").or_else(|_| attempt("--user-callchains"))
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,7 +90,13 @@ impl Sampler {
         let (data, period_ns) =
             (folder.path().join("perf.data"), (cpu_ns / samples).max(PERIOD_NS_MIN));
         let mut command = record(&data);
-        command.args(["-c", &period_ns.to_string(), "--call-graph", unwinding, "-p"]);
+        command.args(can_sample()).args([
+            "-c",
+            &period_ns.to_string(),
+            "--call-graph",
+            unwinding,
+            "-p",
+        ]);
         command.arg(Vec::from_iter(pids.iter().map(u32::to_string)).join(","));
         command.stderr(std::fs::File::create(folder.path().join("log"))?);
         let mut perf = Group::spawn(command, Confinement::default())?;
