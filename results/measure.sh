@@ -12,10 +12,12 @@ if [ -z "${BIN:-}" ]; then
     BIN=${CARGO_TARGET_DIR:-target}/release
 fi
 
-[ $# -gt 0 ] || set -- quick sleep load work sizes pipeline churn crowd latency features examples peers http files cold-files proxy disk headroom gate
+[ $# -gt 0 ] || set -- quick expensive-calls sleep load work sizes pipeline churn crowd latency features examples peers http files cold-files proxy disk headroom gate
 for run in "$@"; do
+    onecore=("$BIN/onecore")
     case $run in
     quick) flags=() ;;
+    expensive-calls) flags=() onecore=("$BIN/examples/slow-calls" 300 "$BIN/onecore") ;;
     sleep) flags=(--preset sleep) ;;
     load) flags=(--preset load --rates "2000,10000,40000" --budget 2m) ;;
     work) flags=(--preset work --placements padded --budget 60s) ;;
@@ -32,7 +34,7 @@ for run in "$@"; do
         done
         ;;
     peers) flags=(--plan peers/echo.toml --warmup 50ms --budget 3m) ;;
-    http) flags=(--plan peers/http.toml --warmup 100ms --budget 70s) ;;
+    http) flags=(--plan peers/http.toml --warmup 100ms) ;;
     proxy) flags=(--plan peers/proxy.toml --warmup 100ms --budget 150s) ;;
     files) flags=(--preset files --traffic file --placements shared --sizes "4KiB,64KiB,1MiB" --budget 40s) ;;
     cold-files) flags=(--preset files --traffic cold-file --placements shared --sizes "4KiB,256KiB,1MiB,16MiB" --budget 3m) ;;
@@ -45,6 +47,6 @@ for run in "$@"; do
     *) echo "unknown run $run" >&2 && exit 2 ;;
     esac
     rm -rf "results/$run"
-    "$BIN/onecore" sweep "${flags[@]}" --record-commands --out "results/$run" || [ "$run" = gate ]
+    "${onecore[@]}" sweep "${flags[@]}" --record-commands --out "results/$run" || [ "$run" = gate ]
     results/pack.sh "results/$run"
 done

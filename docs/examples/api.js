@@ -21,7 +21,7 @@ function checkPermissions() {
  * @returns {void}
  */
 function answer(request, response) {
-    checkPermissions();
+  checkPermissions();
   response.statusCode = request.method === "POST" ? 201 : 200;
   response.setHeader("Content-Type", "application/json");
   response.end(JSON.stringify({ path: request.url, time: Date.now() }));

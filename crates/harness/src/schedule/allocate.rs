@@ -1,4 +1,5 @@
-//! Divides the budget so that every cell gets as many rounds.
+//! Divides the budget by the square root of what each cell's rounds cost, which gives the least
+//! variance in all.
 //!
 //! Every cell first gets its fewest restarts, with rounds for at least an eighth of the time that
 //! starting and warming take.
@@ -67,7 +68,7 @@ pub fn allocate(
     budget_ns: u64,
     fit: fn(&Pilot, u64) -> (u64, u64),
 ) -> Vec<(u64, u64)> {
-    let weight = |it: &Pilot| it.worth * it.restart_ns(4) as f64;
+    let weight = |it: &Pilot| it.worth * (it.restart_ns(4) as f64).sqrt();
     let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(it.rounds_min());
     let mut spare_ns = budget_ns.saturating_sub(pilots.iter().map(least_ns).sum());
     let mut weight_left: f64 = pilots.iter().map(weight).sum();
@@ -100,13 +101,13 @@ mod tests {
     }
 
     #[test]
-    fn cheap_and_expensive_cells_get_like_numbers_of_rounds_within_the_budget() {
+    fn cheap_cells_get_more_rounds_but_less_time_within_the_budget() {
         let pilots: [_; 16] = std::array::from_fn(|at| {
             let (setup_ms, round_ms) = [(130, 65), (140, 70), (250, 150), (800, 900)][at % 4];
             Pilot { setup_ns: setup_ms * MS, round_ns: round_ms * MS, worth: 1.0 }
         });
         let (rounds, seconds) = allocated(&pilots, 160);
-        assert!(rounds.iter().max().unwrap() <= &(2 * rounds.iter().min().unwrap()), "{rounds:?}");
+        assert!((2 * rounds[3]..6 * rounds[3]).contains(&rounds[0]), "{rounds:?}");
         assert!((155..=165).contains(&seconds));
     }
 

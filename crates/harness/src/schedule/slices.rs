@@ -35,9 +35,9 @@ const PACED_MESSAGES_MIN: u64 = 10;
 pub fn are_fair(plan: &Plan, cell: &Cell, profiles: &[Profile]) -> bool {
     let metric = plan.metric_of(cell);
     let forbids = |it: &Profile| {
-        it.runs_alone || it.follows_clock || (it.defers_until_idle && metric != Metric::ServerCpu)
-// An attached server cannot be frozen.
-|| (plan.attaches() && (it.polls || it.works_in_background))
+        let cannot_be_frozen = plan.attaches() && (it.polls || it.works_in_background);
+        let defers = it.defers_until_idle && metric != Metric::ServerCpu;
+        it.runs_alone || it.follows_clock || defers || cannot_be_frozen
     };
     cell.idle == 0 && metric != Metric::LatencyP99 && !profiles.iter().any(forbids)
 }

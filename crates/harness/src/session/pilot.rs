@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use onecore_model::cell::{ClientWait, Placement};
+use onecore_model::cell::{Cell, ClientWait, Placement};
 use onecore_model::exit::note;
 use onecore_model::plan::{Method, Plan};
 use onecore_model::record::{CLIENT_BUSY_MAX, Sampling, Scheduled, Trial};
@@ -131,13 +131,12 @@ impl Sweep {
 
     fn pilot(&mut self, schedule: &mut [Scheduled]) -> anyhow::Result<()> {
         let Method::Slices { budget_ns } = self.plan.method else { return Ok(()) };
-        let mut piloted = Vec::new();
+        let padded = schedule.iter().filter(|it| it.padding_ns > 0);
+        let (padded, mut piloted) = (Vec::from_iter(padded.map(|it| it.cell)), Vec::new());
         for group in schedule::restart_groups(&self.plan, &self.run.servers, schedule) {
             if schedule[group[0]].sampling == Sampling::Slices {
-                piloted.extend(
-                    self.pilots(&Vec::from_iter(group.iter().map(|&at| &schedule[at])))?
-                        .map(|it| (group, it)),
-                );
+                let cells = Vec::from_iter(group.iter().map(|&at| &schedule[at]));
+                piloted.extend(self.pilots(&cells, &padded)?.map(|it| (group, it)));
             }
         }
         piloted.iter().flat_map(|(group, _)| group).for_each(|&at| schedule[at].restarts = 0);
@@ -161,8 +160,13 @@ impl Sweep {
         Ok(())
     }
 
-    /// A pilot for each of the cells that share a process, unless no server ran in any.
-    fn pilots(&mut self, cells: &[&Scheduled]) -> anyhow::Result<Option<Vec<Pilot>>> {
+    /// A pilot for each of the cells that share a process, unless no server ran in any. The
+    /// workloads of the `padded` cells are already known to be limited by the client.
+    fn pilots(
+        &mut self,
+        cells: &[&Scheduled],
+        padded: &[Cell],
+    ) -> anyhow::Result<Option<Vec<Pilot>>> {
         const ROUNDS: u32 = 2;
         // The warm-up's length is known, so the pilot need not spend it.
         let plan = Plan { warmup_ns: Some(0), ..self.plan.clone() };
@@ -184,7 +188,8 @@ impl Sweep {
             let left_out_ns = trials.len() as u64
                 * (real.long_run_ns + real.warmup_ns.saturating_sub(10 * MS) + MS);
             let is_limited = real.cell.placement.is_end_to_end()
-                && trials.iter().any(|it| it.total().client_busy() > CLIENT_BUSY_MAX);
+                && (padded.contains(&Cell { placement: Placement::Padded, ..real.cell })
+                    || trials.iter().any(|it| it.total().client_busy() > CLIENT_BUSY_MAX));
             Pilot {
                 worth: if has_capacities && is_limited { LIMITED_WORTH } else { 1.0 },
                 setup_ns: ns(timing.whole - timing.starting - timing.in_rounds)

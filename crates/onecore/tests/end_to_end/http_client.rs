@@ -227,7 +227,6 @@ User-Agent: Fox|Accept-Encoding: deflate, gzip, br, zstd|Cookie: a=1; b=2||@x"
             .ends_with("Content-Type: application/json|Accept: application/json||{}")
     );
     for (flags, advice) in [
-        
         ("-F a=b", "--data-binary"),
         ("--http3", "leave it out"),
         ("-b jar.txt", "a=1; b=2"),
