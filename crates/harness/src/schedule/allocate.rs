@@ -4,7 +4,7 @@
 //! Every cell first gets its fewest restarts, with rounds for at least an eighth of the time that
 //! starting and warming take.
 
-use onecore_model::stats::margin_factor;
+use onecore_model::stats::{POOLED_ROUNDS_MIN, margin_factor};
 
 use super::RESTARTS_MIN;
 
@@ -71,6 +71,12 @@ pub fn allocate(
     let weight = |it: &Pilot| it.worth * (it.restart_ns(4) as f64).sqrt();
     let least_ns = |it: &Pilot| RESTARTS_MIN * it.restart_ns(it.rounds_min());
     let mut spare_ns = budget_ns.saturating_sub(pilots.iter().map(least_ns).sum());
+    // Where all can have them, no cell gets too few rounds for a wild one to be trimmed.
+    let trimmed_ns = |it: &Pilot| {
+        let ns = POOLED_ROUNDS_MIN as u64 / 2 * it.restart_ns(2);
+        least_ns(it).max(if it.worth < 1.0 { 0 } else { ns })
+    };
+    let has_room = pilots.iter().map(trimmed_ns).sum::<u64>() <= budget_ns;
     let mut weight_left: f64 = pilots.iter().map(weight).sum();
 
     // The most expensive go first, so that what their rounding takes or leaves is made up by the rest.
@@ -79,8 +85,8 @@ pub fn allocate(
     let mut found = vec![(0, 0); pilots.len()];
     for at in order {
         let pilot = &pilots[at];
-        let (restarts, rounds) =
-            fit(pilot, least_ns(pilot) + (spare_ns as f64 * weight(pilot) / weight_left) as u64);
+        let share_ns = least_ns(pilot) + (spare_ns as f64 * weight(pilot) / weight_left) as u64;
+        let (restarts, rounds) = fit(pilot, share_ns.max(u64::from(has_room) * trimmed_ns(pilot)));
         spare_ns = spare_ns.saturating_sub(restarts * pilot.restart_ns(rounds) - least_ns(pilot));
         weight_left -= weight(pilot);
         found[at] = (restarts, rounds);
@@ -109,6 +115,8 @@ mod tests {
         let (rounds, seconds) = allocated(&pilots, 160);
         assert!((2 * rounds[3]..6 * rounds[3]).contains(&rounds[0]), "{rounds:?}");
         assert!((155..=165).contains(&seconds));
+        let (rounds, seconds) = allocated(&pilots, 185);
+        assert!(rounds.iter().all(|&it| it >= 24) && seconds <= 190, "{rounds:?} {seconds}");
     }
 
     #[test]

@@ -14,9 +14,11 @@ use super::Sweep;
 use crate::process::{Problem, Refusal};
 
 /// The client's load that is aimed at, and the most that is accepted. Both leave a margin to the
-/// load at which it counts as the limit, since the two CPUs may change speed apart.
-const CLIENT_BUSY_AIM: f64 = 0.72;
-const CLIENT_BUSY_ENOUGH: f64 = 0.8;
+/// load at which it counts as the limit, since the two CPUs may change speed apart. A busier client
+/// also needs over two passes to catch up with a slice's first requests, and its catching up would
+/// be taken for the server's rate.
+const CLIENT_BUSY_AIM: f64 = 0.65;
+const CLIENT_BUSY_ENOUGH: f64 = 0.72;
 
 const STEPS_MAX: usize = 6;
 
@@ -123,11 +125,13 @@ fn cost_ns(trial: &Trial) -> f64 {
 /// How much more padding the server of this trial needs, by its middle slice.
 fn lacking_ns(trial: &Trial, cell: &Cell, padding_ns: u64) -> u64 {
     let of = |slice: &Slice| {
-        let trip_ns = 1e9 / slice.per_second();
-        let is_enough = slice.client_busy() <= CLIENT_BUSY_ENOUGH
+        let has_faster_middle = (1..slice.wall_ns).contains(&slice.steady_ns);
+        let wall_ns = if has_faster_middle { slice.steady_ns } else { slice.wall_ns };
+        let middle = Slice { wall_ns, ..*slice };
+        let is_enough = middle.client_busy() <= CLIENT_BUSY_ENOUGH
             && !slice.corrected(cell.placement, padding_ns).is_limited_by_polling_client(cell);
-        let more = (slice.client_busy() / CLIENT_BUSY_AIM - 1.0).max(0.1);
-        if is_enough { 0.0 } else { more * trip_ns }
+        let more = (middle.client_busy() / CLIENT_BUSY_AIM - 1.0).max(0.1);
+        if is_enough { 0.0 } else { more * 1e9 / middle.per_second() }
     };
     median(&Vec::from_iter(trial.slices.iter().map(of))).unwrap_or(0.0) as u64
 }
@@ -136,21 +140,29 @@ fn lacking_ns(trial: &Trial, cell: &Cell, padding_ns: u64) -> u64 {
 mod tests {
     use super::*;
 
+    fn lacking(client_busy_ns: u64, steady_ns: u64) -> u64 {
+        let cell = Cell::new(Placement::Padded, 256, 64);
+        let (round_trips, wall_ns, server_cpu_ns) = (1, 6500, 6500);
+        let slice = Slice {
+            round_trips,
+            wall_ns,
+            server_cpu_ns,
+            client_busy_ns,
+            steady_ns,
+            ..Slice::default()
+        };
+        lacking_ns(&Trial { slices: vec![slice], ..Trial::new(cell, 0, "a") }, &cell, 0)
+    }
+
     #[test]
     fn a_fast_client_needs_no_padding_and_a_slow_one_enough_to_rest() {
-        let lacking = |client_busy_ns| {
-            let cell = Cell::new(Placement::Padded, 256, 64);
-            let (wall_ns, server_cpu_ns) = (7200, 7200);
-            let slice = Slice {
-                round_trips: 1,
-                wall_ns,
-                server_cpu_ns,
-                client_busy_ns,
-                ..Slice::default()
-            };
-            lacking_ns(&Trial { slices: vec![slice], ..Trial::new(cell, 0, "a") }, &cell, 0)
-        };
-        assert_eq!(lacking(3000), 0);
-        assert!((2790..2810).contains(&lacking(7200)));
+        assert_eq!(lacking(3000, 0), 0);
+        assert!(lacking(6500, 0).abs_diff(3500) <= 1);
+    }
+
+    #[test]
+    fn a_client_that_rests_only_at_the_ends_of_a_slice_is_too_slow() {
+        assert_eq!(lacking(4500, 6500), 0);
+        assert!(lacking(4500, 5000) > 1500);
     }
 }
