@@ -8,13 +8,21 @@
 //! last reply of one tells how far it has come. Any *pass*, which is as many replies as there are
 //! messages in flight, has such a reply. The rate runs from that of one pass to that of a later one.
 
-/// The passes up to the end of the lead-in at least, and those after it.
-const LEAD_IN_PASSES: usize = 2;
+use onecore_model::cell::Placement;
+
+/// After the lead-in.
 const PASSES_MIN: usize = 2;
+
+/// Replies pile up while the client sends a phase's first requests, and the rate at which it catches
+/// up is its own. Padding leaves it time to spare; with none it may need four passes.
+fn lead_in_passes(placement: Placement) -> usize {
+    if placement == Placement::Padded { 2 } else { 4 }
+}
 
 #[derive(Default)]
 pub struct Window {
     in_flight: usize,
+    lead_in_replies: usize,
     lead_in_until_ns: u64,
     duration_ns: u64,
     /// When each reply came.
@@ -26,11 +34,18 @@ pub struct Window {
 
 impl Window {
     /// It keeps its memory from phase to phase.
-    pub fn begin(&mut self, in_flight: usize, lead_in_until_ns: u64, duration_ns: u64) {
+    pub fn begin(
+        &mut self,
+        placement: Placement,
+        in_flight: usize,
+        lead_in_until_ns: u64,
+        duration_ns: u64,
+    ) {
         let mut replies_ns = std::mem::take(&mut self.replies_ns);
         replies_ns.clear();
         *self = Self {
             in_flight,
+            lead_in_replies: lead_in_passes(placement) * in_flight,
             lead_in_until_ns,
             duration_ns,
             replies_ns,
@@ -53,7 +68,7 @@ impl Window {
         self.replies_ns.push(now_ns);
         let count = self.replies_ns.len();
         match self.opened_at {
-            None if count >= LEAD_IN_PASSES * self.in_flight && now_ns >= self.lead_in_until_ns => {
+            None if count >= self.lead_in_replies && now_ns >= self.lead_in_until_ns => {
                 self.opened_at = Some(count);
             }
             Some(at) if count >= at + PASSES_MIN * self.in_flight => {
@@ -87,11 +102,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_client_that_catches_up_is_not_taken_for_the_server() {
+        let mut window = Window::default();
+        window.begin(Placement::Split, 64, 0, 0);
+        // The server replies every 1,000 ns. The client sends for 750 ns each, and then reads at that pace.
+        for reply in 1.. {
+            window.add_reply((1000 * reply).max(750 * (64 + reply)));
+            if !window.is_open() {
+                break;
+            }
+        }
+        assert!((window.take_rate().unwrap() / 1e6 - 1.0).abs() < 1e-9);
+    }
+
+    #[test]
     fn neither_a_slow_start_nor_batches_of_any_size_move_the_rate() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let (mut window, mut now_ns) = (Window::default(), 9_000_000);
-            window.begin(64, 0, 50_000);
+            window.begin(Placement::Padded, 64, 0, 50_000);
             while window.is_open() {
                 let batch = rng.u64(1..=64);
                 now_ns += 1000 * batch;

@@ -105,7 +105,8 @@ impl<P: Protocol> Traffic<P> {
         self.round_trips_min = phase.round_trips_each * active as u64;
         if let Some(lead_in) = phase.steady_after {
             let in_flight = active * self.options.cell.pipeline as usize;
-            self.window.begin(in_flight, now_ns + lead_in.as_nanos() as u64, duration_ns);
+            let until_ns = now_ns + lead_in.as_nanos() as u64;
+            self.window.begin(self.options.cell.placement, in_flight, until_ns, duration_ns);
         }
         let mut slots = self.slots();
         // A short phase at a low rate reaches only a few connections, so each takes up where the
