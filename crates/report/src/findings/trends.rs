@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use onecore_model::cell::{Cell, ClientWait};
-use onecore_model::plan::CONTROL;
+use onecore_model::plan::{CONTROL, Metric};
 use onecore_model::stats::Verdict;
 use onecore_model::workload::axes::{self, Axis};
 
@@ -54,7 +54,11 @@ fn sizes(report: &Report) -> impl Iterator<Item = Finding<'_>> {
 pub fn client_sleep(report: &Report) -> impl Iterator<Item = Finding<'_>> {
     let polling = |asleep: &Row| {
         let cell = Cell { client_wait: Some(ClientWait::Poll), ..asleep.cell };
-        report.row(cell, &asleep.server).filter(|it| it.has_verdict())
+        let has_shrunk = |it: &Row| {
+            let is_rate = it.verdict == Verdict::Unclear && it.ratio_metric == Metric::Throughput;
+            is_rate && it.ratio_high.zip(asleep.ratio_low).is_some_and(|(high, low)| high < low)
+        };
+        report.row(cell, &asleep.server).filter(|it| it.has_verdict() || has_shrunk(it))
     };
     let leading = report.rows.iter().filter(|row| {
         row.cell.client_wait == Some(ClientWait::Sleep)

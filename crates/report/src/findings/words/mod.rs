@@ -114,7 +114,11 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         Finding::ClientSleep { asleep, polling } => {
             let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, asleep.spec());
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
-            let [asleep, polling] = [asleep, polling].map(|row| choice::amounts(&[row]).remove(0).0);
+            let amount = |row: &Row| match row.ratio_high.filter(|_| !row.has_verdict()) {
+                Some(high) => format!("at most {:.0}% more", (100.0 * (high - 1.0)).max(0.0).ceil()),
+                None => choice::amounts(&[row]).remove(0).0,
+            };
+            let (asleep, polling) = (amount(asleep), amount(polling));
             format!(
                 "At {cell}, {subject} {verb} {asleep} {noun} than {baseline} if the client \
                  sleeps, and {polling} if it polls"
