@@ -116,7 +116,8 @@ mod tests {
         assert!((2 * rounds[3]..6 * rounds[3]).contains(&rounds[0]), "{rounds:?}");
         assert!((155..=165).contains(&seconds));
         let (rounds, seconds) = allocated(&pilots, 185);
-        assert!(rounds.iter().all(|&it| it >= 24) && seconds <= 190, "{rounds:?} {seconds}");
+        // `fit` rounds up by as much as a third of a round.
+        assert!(rounds.iter().all(|&it| it >= 24) && seconds <= 195, "{rounds:?} {seconds}");
     }
 
     #[test]

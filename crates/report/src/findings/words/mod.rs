@@ -115,7 +115,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
             let (cell, spec) = (Cell { client_wait: None, ..asleep.cell }, asleep.spec());
             let (subject, verb, noun) = (report.phrase(&asleep.server), spec.verb, spec.noun);
             let amount = |row: &Row| match row.ratio_high.filter(|_| !row.has_verdict()) {
-                Some(high) => format!("at most {:.0}% more", (100.0 * (high - 1.0)).max(0.0).ceil()),
+                Some(high) => format!("at most {} more", show::percent_at_most((high - 1.0).max(0.0))),
                 None => choice::amounts(&[row]).remove(0).0,
             };
             let (asleep, polling) = (amount(asleep), amount(polling));
