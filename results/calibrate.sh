@@ -135,11 +135,11 @@ node_echo=${node_echo//$'\n'/}
 # Each planted behaviour at 30 s a cell, and then in long runs.
 habits() {
     local flags=(--placements shared --connections 32 --sizes 64 --no-check) all=() name server
-    local plain=(--server "plain=$BIN/examples/profile-echo none 0 {port}")
+    local plain=(--server "plain=$BIN/examples/planted-echo none 0 {port}")
     local node=(--server "node=node -e '$node_echo' {port}" --server "no-opt=node --no-opt -e '$node_echo' {port}")
     local planted=(slow-start:30000 ageing:30000 pause-by-count:4000 pause-by-clock:250 idle-work:20 timer-work:100)
     for name in "${planted[@]}"; do
-        server=(--server "$name=$BIN/examples/profile-echo ${name/:/ } {port}")
+        server=(--server "$name=$BIN/examples/planted-echo ${name/:/ } {port}")
         sweep "habits/${name/:/-}" "${flags[@]}" --servers control "${plain[@]}" "${server[@]}" --budget 30s
         all+=("${server[@]}")
     done

@@ -11,6 +11,8 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     pub group: u32,
+    /// It has begun to end. Its sockets close some time before it can be waited for.
+    pub is_exiting: bool,
     /// CPU time of children that ended and were waited for.
     pub reaped_ns: u64,
     /// Their page faults.
@@ -39,6 +41,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
             group: number(2)? as u32,
+            is_exiting: number(6)? & libc::PF_EXITING as u64 != 0,
             reaped_faults: number(8)?,
             reaped_ns: ticks_to_ns(number(13)? + number(14)?),
         })
@@ -176,5 +179,17 @@ mod tests {
         let stat = Stat::parse("7 (a) b) 1) S 3 7 9 0 -1 0 0 0 0 0 11 12 13 14 20 0").unwrap();
         assert_eq!((stat.state, stat.parent, stat.group), ('S', 3, 7));
         assert_eq!(stat.reaped_ns, ticks_to_ns(27));
+    }
+
+    #[test]
+    fn a_process_is_exiting_before_it_has_been_waited_for() {
+        use std::process::{Command, Stdio};
+        let mut cat =
+            Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        assert!(!Stat::read(cat.id()).unwrap().is_exiting);
+        cat.kill().unwrap();
+        std::io::read_to_string(cat.stdout.take().unwrap()).unwrap();
+        assert!(Stat::read(cat.id()).unwrap().is_exiting);
+        cat.wait().unwrap();
     }
 }

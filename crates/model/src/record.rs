@@ -92,7 +92,7 @@ pub struct Server {
     pub start_ns: u64,
     /// Known for servers that are not built in.
     #[serde(rename = "habits")]
-    pub profile: Option<Profile>,
+    pub behaviour: Option<Behaviour>,
     /// How it waits for its sockets, as far as `/proc` shows; with `--headroom` only.
     pub interface: Option<String>,
     /// Its system calls; with `--headroom` only.
@@ -130,7 +130,7 @@ pub struct Aged {
 /// What a server does besides answering, which decides how it can be measured fairly.
 #[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Profile {
+pub struct Behaviour {
     /// How much continuous traffic it took until its cost stopped moving.
     #[serde_with(skip_apply)]
     pub settles_ns: u64,

@@ -53,8 +53,8 @@ impl Studied {
 
     /// One that would disturb the trials is frozen while it rests.
     pub fn set_resting(&self, cx: &mut Context<'_>, is_resting: bool) -> anyhow::Result<()> {
-        let ServerProcess { id, profile, .. } = self.process;
-        let disturbs = profile.polls || profile.works_in_background || profile.follows_clock;
+        let ServerProcess { id, behaviour, .. } = self.process;
+        let disturbs = behaviour.polls || behaviour.works_in_background || behaviour.follows_clock;
         cx.testbed.server.call(Freeze { id, frozen: is_resting && disturbs })
     }
 
@@ -64,7 +64,7 @@ impl Studied {
         let (began, age_ns) = (Instant::now(), self.process.started_at.elapsed().as_nanos() as u64);
         let mut windows = Vec::new();
         // It has rested, and new connections can make a runtime compile its code again.
-        let most = warm_time(cx.plan, &self.process.profile).max(Duration::from_secs(1));
+        let most = warm_time(cx.plan, &self.process.behaviour).max(Duration::from_secs(1));
         while windows.len() < WINDOWS
             || (cost_ratio(&self.windows, &windows) > 1.0 && began.elapsed() < most)
         {

@@ -2,7 +2,7 @@
 //! answer; another is first studied, and is warmed after each start. A gate studies ours too.
 
 pub mod ageing;
-mod profile;
+mod behaviour;
 pub mod ready;
 pub mod stacks;
 pub mod study;

@@ -7,7 +7,7 @@ use onecore_client::{Outcome, Sample};
 use onecore_model::cell::Traffic;
 use onecore_model::mix::{Mix, Requests};
 use onecore_model::plan::Role;
-use onecore_model::record::Profile;
+use onecore_model::record::Behaviour;
 use onecore_model::units::show_duration;
 use onecore_model::workload::Exchange;
 
@@ -21,8 +21,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// A server that speaks first does so within this time.
 const GREETING_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// A process's number, how to start it, and its profile unless this is the server's first start.
-pub type Start = (usize, Launch, Option<Profile>);
+/// A process's number, how to start it, and its behaviour unless this is the server's first start.
+pub type Start = (usize, Launch, Option<Behaviour>);
 
 /// Starts the servers at once, and then sees each to its first right reply.
 pub fn start_all(cx: &mut Context<'_>, starts: &[Start]) -> Vec<Result<ServerProcess, Halt>> {
@@ -38,10 +38,10 @@ pub fn start_all(cx: &mut Context<'_>, starts: &[Start]) -> Vec<Result<ServerPro
 }
 
 /// Waits for it to listen and for `--ready`, runs `--prepare`, and waits for a first right reply.
-fn finish(cx: &mut Context<'_>, (id, launch, profile): Start) -> Result<ServerProcess, Halt> {
-    let (entry, is_first) = (launch.entry.clone(), profile.is_none());
+fn finish(cx: &mut Context<'_>, (id, launch, behaviour): Start) -> Result<ServerProcess, Halt> {
+    let (entry, is_first) = (launch.entry.clone(), behaviour.is_none());
     let mut process =
-        ServerProcess::listening(cx, id, launch.clone(), profile.unwrap_or_default())?;
+        ServerProcess::listening(cx, id, launch.clone(), behaviour.unwrap_or_default())?;
     // One that reports its settings has said that it is ready.
     let is_silent = process.settings.is_empty();
     let mix = match process.exchange(cx) {
@@ -56,7 +56,7 @@ fn finish(cx: &mut Context<'_>, (id, launch, profile): Start) -> Result<ServerPr
 
     let needs_probe = mix.is_some() || (is_silent && cx.scheduled.cell.traffic != Traffic::Echo);
     if let Some(mix) = mix.filter(|_| is_first && is_silent) {
-        process.profile.greets = greets(cx, &process, &mix)?;
+        process.behaviour.greets = greets(cx, &process, &mix)?;
     }
     if let Some(exchange) = process.exchange(cx).filter(|_| needs_probe) {
         process.first_reply = first_reply(cx, &process, &exchange, None)?;

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use onecore_model::plan::Entry;
-use onecore_model::record::{Profile, Slice};
+use onecore_model::record::{Behaviour, Slice};
 use onecore_model::stacks::{NoStacks, Stacks};
 
 use super::{ready, warmup};
@@ -20,8 +20,8 @@ const TURN: Duration = Duration::from_millis(100);
 /// The time for which each server is sampled.
 pub const SAMPLED: Duration = Duration::from_secs(3);
 
-/// A server's number, and its profile if it needs a warm-up.
-pub type Subject<'a> = (usize, &'a Entry, Option<Profile>);
+/// A server's number, and its behaviour if it needs a warm-up.
+pub type Subject<'a> = (usize, &'a Entry, Option<Behaviour>);
 
 /// The servers are left for the caller to stop. `groups` is how many such calls share the time.
 pub fn sample(
@@ -29,11 +29,15 @@ pub fn sample(
     subjects: &[Subject<'_>],
     groups: u32,
 ) -> Result<Vec<Result<Stacks, NoStacks>>, Halt> {
-    let start = |&(id, entry, profile): &Subject<'_>| {
-        let profile = profile.unwrap_or_default();
-        let settles_ns = profile.settles_ns.min((WARMUP_MAX / groups).as_nanos() as u64);
+    let start = |&(id, entry, behaviour): &Subject<'_>| {
+        let behaviour = behaviour.unwrap_or_default();
+        let settles_ns = behaviour.settles_ns.min((WARMUP_MAX / groups).as_nanos() as u64);
         let launch = Launch { is_sampled: true, ..cx.launch(entry) };
-        (id, launch, Some(Profile { settles_ns, settles_round_trips: 0, period_ns: 0, ..profile }))
+        (
+            id,
+            launch,
+            Some(Behaviour { settles_ns, settles_round_trips: 0, period_ns: 0, ..behaviour }),
+        )
     };
     let starts = Vec::from_iter(subjects.iter().map(start));
     let processes = ready::start_all(cx, &starts).into_iter().collect::<Result<Vec<_>, _>>()?;

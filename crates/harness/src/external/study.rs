@@ -39,8 +39,8 @@ pub struct Subject<'a> {
     pub at: usize,
     pub entry: &'a Entry,
     pub process: ServerProcess,
-    /// It needs a profile. Otherwise it is only soaked, for a gate.
-    pub is_profiled: bool,
+    /// Its behaviour must be learnt. One of ours is only soaked, for a gate.
+    pub is_outside: bool,
     pub can_run_twice: bool,
     pub soak: Soak,
     pub windows: Vec<Slice>,
@@ -57,13 +57,13 @@ struct Young {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(at: usize, entry: &'a Entry, process: ServerProcess, is_profiled: bool) -> Self {
+    pub fn new(at: usize, entry: &'a Entry, process: ServerProcess, is_outside: bool) -> Self {
         let (soak, windows, gaps) = Default::default();
         Self {
             at,
             entry,
             process,
-            is_profiled,
+            is_outside,
             can_run_twice: false,
             soak,
             windows,
@@ -101,11 +101,12 @@ impl<'a> Subject<'a> {
                 && 4 * all.round_trips < 5 * old.round_trips
         });
         let alone = self.young.as_ref().map_or(self.windows.len(), |it| it.born_after);
-        let (least, profile) = (plain_warmup(&self.windows[..alone]), &mut self.process.profile);
-        (profile.settles_ns, profile.settles_round_trips) =
+        let (least, behaviour) =
+            (plain_warmup(&self.windows[..alone]), &mut self.process.behaviour);
+        (behaviour.settles_ns, behaviour.settles_round_trips) =
             (settling.wall_ns.max(least.wall_ns), settling.round_trips.max(least.round_trips));
-        profile.is_unsettled = is_apart || !has_been_steady(settling.wall_ns, all);
-        !profile.is_unsettled
+        behaviour.is_unsettled = is_apart || !has_been_steady(settling.wall_ns, all);
+        !behaviour.is_unsettled
     }
 }
 
@@ -192,10 +193,10 @@ impl<'a> Study<'a> {
         self.while_watched(cx, |study, _| Ok(study.elapsed < until))
     }
 
-    /// Starts a second process of each server that needs a profile, unless it cannot run twice.
+    /// Starts a second process of each outside server, unless it cannot run twice.
     pub fn start_young(&mut self, cx: &mut Context<'_>) -> anyhow::Result<()> {
         let wanted = |it: &&mut Subject<'_>| {
-            it.is_profiled && it.entry.attached.is_none() && !it.entry.chooses_its_port()
+            it.is_outside && it.entry.attached.is_none() && !it.entry.chooses_its_port()
         };
         self.while_watched(cx, |study, cx| {
             let is_cold = study.subjects.iter_mut().filter(wanted).any(|it| !is_warm(&it.windows));
@@ -203,7 +204,7 @@ impl<'a> Study<'a> {
         })?;
         let subjects = Vec::from_iter(self.subjects.iter_mut().filter(wanted));
         let starts = subjects.iter().map(|it| {
-            (it.process.id + cx.plan.servers.len(), cx.launch(it.entry), Some(it.process.profile))
+            (it.process.id + cx.plan.servers.len(), cx.launch(it.entry), Some(it.process.behaviour))
         });
         let starts = Vec::from_iter(starts);
         for (subject, ((id, ..), started)) in
@@ -227,11 +228,11 @@ impl<'a> Study<'a> {
         Ok(())
     }
 
-    /// Goes on until every server that needs a profile has settled, and stops the young processes.
+    /// Goes on until every outside server has settled, and stops the young processes.
     pub fn learn_warmups(&mut self, cx: &mut Context<'_>) -> anyhow::Result<()> {
         let (cap, is_by_hand) = (self.elapsed + LEARN_MAX, cx.plan.warmup_ns.is_some());
         let mut open =
-            Vec::from_iter(self.subjects.iter().filter(|it| it.is_profiled).map(|it| it.at));
+            Vec::from_iter(self.subjects.iter().filter(|it| it.is_outside).map(|it| it.at));
         self.while_watched(cx, |study, cx| {
             for subject in &mut study.subjects {
                 if open.contains(&subject.at)

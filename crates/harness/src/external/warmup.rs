@@ -25,15 +25,15 @@ pub fn warm(
     rng: &mut fastrand::Rng,
 ) -> anyhow::Result<Vec<Result<Warmup, Halt>>> {
     let (mut least, mut round_trips) = (REWARM, 0);
-    if let Some(profile) = all.iter().find(|it| it.warmed.is_zero()).map(|it| it.profile) {
+    if let Some(behaviour) = all.iter().find(|it| it.warmed.is_zero()).map(|it| it.behaviour) {
         // Of varying length, so that the slices do not always meet the same part of a cycle.
         let cycle_ns = all
             .iter()
-            .filter(|it| it.profile.follows_clock)
-            .map(|it| it.profile.period_ns.max(1_000_000_000));
+            .filter(|it| it.behaviour.follows_clock)
+            .map(|it| it.behaviour.period_ns.max(1_000_000_000));
         let spread = cycle_ns.max().map_or(2 * WINDOW, Duration::from_nanos);
-        least = warm_time(cx.plan, &profile) + spread.mul_f64(rng.f64());
-        round_trips = profile.settles_round_trips + profile.settles_round_trips / 4;
+        least = warm_time(cx.plan, &behaviour) + spread.mul_f64(rng.f64());
+        round_trips = behaviour.settles_round_trips + behaviour.settles_round_trips / 4;
     }
     let most = least * STRETCH_MAX * all.len().div_ceil(cx.spread_cpus().len().max(2)) as u32;
     let mut courses: Vec<Result<Vec<Slice>, Halt>> = all.iter().map(|_| Ok(Vec::new())).collect();
@@ -62,7 +62,7 @@ pub fn warm(
         let cost_ns = |part: &[Slice]| (part.iter().sum::<Slice>().server_cpu_us() * 1e3) as u64;
         Ok(Warmup {
             wall_ns: windows.iter().sum::<Slice>().wall_ns,
-            unsettled: process.profile.is_unsettled,
+            unsettled: process.behaviour.is_unsettled,
             cpu_ns_per_round_trip: windows
                 .chunks(windows.len().div_ceil(POINTS_MAX))
                 .map(cost_ns)

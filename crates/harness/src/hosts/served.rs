@@ -9,7 +9,7 @@ use onecore_model::message;
 use onecore_model::mix::Mix;
 use onecore_model::plan::{Entry, Plan, Role};
 use onecore_model::private::Message;
-use onecore_model::record::{Outcome, Profile, Sampling, Scheduled, Setup};
+use onecore_model::record::{Behaviour, Outcome, Sampling, Scheduled, Setup};
 use onecore_model::status::Settings;
 use onecore_model::units::CpuList;
 use onecore_model::workload::{Exchange, floor, recipe};
@@ -157,7 +157,7 @@ impl Context<'_> {
 #[derive(Clone)]
 pub struct ServerProcess {
     pub id: usize,
-    pub profile: Profile,
+    pub behaviour: Behaviour,
     pub settings: Settings,
     /// How long it has been warmed.
     pub warmed: Duration,
@@ -176,7 +176,7 @@ impl ServerProcess {
         cx: &mut Context<'_>,
         id: usize,
         launch: Launch,
-        profile: Profile,
+        behaviour: Behaviour,
     ) -> Result<Self, Halt> {
         let entry = &launch.entry;
         let started = cx.testbed.server.call(AwaitListening { id, launch: launch.clone() })??;
@@ -184,9 +184,9 @@ impl ServerProcess {
             |key: &str| started.settings.get(key).is_some_and(|it| it.is_number() || it == true);
         Ok(Self {
             id,
-            profile: Profile {
-                polls: profile.polls || is_on("spin") || is_on("sqpoll_cpu"),
-                ..profile
+            behaviour: Behaviour {
+                polls: behaviour.polls || is_on("spin") || is_on("sqpoll_cpu"),
+                ..behaviour
             },
             settings: started.settings,
             warmed: Duration::ZERO,
@@ -201,7 +201,7 @@ impl ServerProcess {
 
     pub fn exchange(&self, cx: &Context<'_>) -> Option<Exchange> {
         match cx.exchange(self.entry.role)? {
-            Exchange::Own(mix) if self.profile.greets => mix.with_greeting().map(Exchange::Own),
+            Exchange::Own(mix) if self.behaviour.greets => mix.with_greeting().map(Exchange::Own),
             other => Some(other),
         }
     }
@@ -286,7 +286,7 @@ impl ServerProcess {
 
     /// A server that would work in the slices of others is frozen outside its own.
     pub fn set_frozen(&self, cx: &mut Context<'_>, frozen: bool) -> anyhow::Result<()> {
-        let disturbs = self.profile.polls || self.profile.works_in_background;
+        let disturbs = self.behaviour.polls || self.behaviour.works_in_background;
         if cx.scheduled.sampling == Sampling::SeparateRuns
             || self.entry.attached.is_some()
             || !disturbs
@@ -311,7 +311,7 @@ impl ServerProcess {
         let Scheduled { cell, sampling, lead_in_ns, steady, .. } = *cx.scheduled;
         // Its clock is exact only once it sleeps, and one that polls never does.
         let (lead_in, awaits_loops) =
-            (Duration::from_nanos(lead_in_ns), lead_in_ns > 0 && !self.profile.polls);
+            (Duration::from_nanos(lead_in_ns), lead_in_ns > 0 && !self.behaviour.polls);
         let phase = Phase { steady_after: steady.then_some(lead_in), ..phase };
         let lead_in = if awaits_loops && !steady { lead_in } else { Duration::ZERO };
         // At a fixed rate, delayed acknowledgements are part of the traffic.

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use onecore_model::plan::{Entry, Plan};
 use onecore_model::private::Message;
-use onecore_model::record::{Outcome, Profile, Scheduled, Trial};
+use onecore_model::record::{Behaviour, Outcome, Scheduled, Trial};
 use onecore_model::workload::{Driver, recipe};
 
 use self::steps::ServerTrial;
@@ -57,11 +57,11 @@ impl Restart {
     pub fn cell(
         &mut self,
         cx: &mut Context<'_>,
-        servers: &[Option<(&Entry, Option<Profile>)>],
+        servers: &[Option<(&Entry, Option<Behaviour>)>],
     ) -> anyhow::Result<(Vec<Concluded>, Timing)> {
         let mut trials = Vec::new();
         for (at, (process, server)) in self.processes.iter_mut().zip(servers).enumerate() {
-            let Some((entry, profile)) = *server else { continue };
+            let Some((entry, behaviour)) = *server else { continue };
             let trial = Trial::new(cx.scheduled.cell, self.number, &entry.name);
             let totals = Totals::new(trial, &cx.watched(entry), cx.testbed.shares_kernel);
             trials.push(ServerTrial {
@@ -69,7 +69,7 @@ impl Restart {
                 id: process.as_ref().map_or(at, |it| it.id),
                 problems: Vec::new(),
                 entry,
-                profile,
+                behaviour,
                 process,
                 totals,
                 before: Default::default(),
@@ -139,7 +139,7 @@ impl<'a> Turns<'a> {
         self.rng.shuffle(&mut self.trials);
         let down = self.trials.iter().filter(|it| it.process.is_none());
         let starts = Vec::from_iter(
-            down.map(|it| (it.id, cx.launch(it.entry), Some(it.profile.unwrap_or_default()))),
+            down.map(|it| (it.id, cx.launch(it.entry), Some(it.behaviour.unwrap_or_default()))),
         );
         let mut started = HashMap::<_, _>::from_iter(
             starts.iter().map(|it| it.0).zip(ready::start_all(cx, &starts)),
@@ -150,7 +150,7 @@ impl<'a> Turns<'a> {
     /// Those that need a warm-up get it together, unless it was set by hand.
     fn warm(&mut self, cx: &mut Context<'_>, rng: &mut fastrand::Rng) -> anyhow::Result<()> {
         let wanted =
-            self.trials.iter().filter(|it| it.profile.is_some() && cx.plan.warmup_ns.is_none());
+            self.trials.iter().filter(|it| it.behaviour.is_some() && cx.plan.warmup_ns.is_none());
         let processes = Vec::from_iter(wanted.filter_map(|it| it.process.as_ref()));
         let mut warmed = HashMap::<_, _>::from_iter(
             processes.iter().map(|it| it.id).zip(warmup::warm(cx, &processes, rng)?),
@@ -184,7 +184,7 @@ impl<'a> Turns<'a> {
         let waiting: Vec<_> =
             waiting.filter_map(|it| Some((it.process.as_ref()?, &mut it.totals))).collect();
         let Some(delay_ns) =
-            waiting.iter().map(|(process, _)| process.profile.background_delay_ns).max()
+            waiting.iter().map(|(process, _)| process.behaviour.background_delay_ns).max()
         else {
             return Ok(());
         };

@@ -7,7 +7,7 @@ use onecore_model::cell::Placement;
 use onecore_model::plan::{Entry, Metric};
 use onecore_model::private::Message;
 use onecore_model::record::{
-    Outcome, Profile, Sampling, Scheduled, SetAside, Setup, SlowedSlice, Warmup,
+    Behaviour, Outcome, Sampling, Scheduled, SetAside, Setup, SlowedSlice, Warmup,
 };
 
 use super::totals::Totals;
@@ -25,7 +25,7 @@ pub struct ServerTrial<'a> {
     pub id: usize,
     pub entry: &'a Entry,
     /// `None` for a server that needs no warm-up, and does nothing but answer.
-    pub profile: Option<Profile>,
+    pub behaviour: Option<Behaviour>,
     /// It may come from an earlier cell, and go on to a later one.
     pub process: &'a mut Option<ServerProcess>,
     pub totals: Totals,
@@ -52,7 +52,7 @@ impl ServerTrial<'_> {
                 .server
                 .call(SetBatch { id: self.id, is_batch: cx.launch(self.entry).batch })?,
         }
-        if cx.scheduled.cell.placement == Placement::Burst && living(self.process).profile.polls {
+        if cx.scheduled.cell.placement == Placement::Burst && living(self.process).behaviour.polls {
             let problem =
                 "it polls, so it cannot be held off its CPU; compare it on --placements split";
             return Err(Halt::Server(Outcome::Unsupported, vec![problem.into()]));
@@ -65,11 +65,11 @@ impl ServerTrial<'_> {
         process.set_frozen(cx, false)?;
         self.setup = process.connect(cx, seed)?;
         // Our own servers do the same in every restart, and looking takes a while.
-        if self.totals.trial.restart == 0 || self.profile.is_some() {
+        if self.totals.trial.restart == 0 || self.behaviour.is_some() {
             process.confirm(cx)?;
         }
         // One that is warmed with the others stays awake for that.
-        Ok(process.set_frozen(cx, self.profile.is_none() || cx.plan.warmup_ns.is_some())?)
+        Ok(process.set_frozen(cx, self.behaviour.is_none() || cx.plan.warmup_ns.is_some())?)
     }
 
     /// The cell's own traffic, after any warm-up that it has had `together` with the others.
@@ -98,7 +98,7 @@ impl ServerTrial<'_> {
 
     /// Whether to wait for it to go quiet, before the first slice and after the last.
     pub fn goes_quiet(&self) -> bool {
-        self.profile.is_some_and(|it| !it.polls && !it.follows_clock)
+        self.behaviour.is_some_and(|it| !it.polls && !it.follows_clock)
     }
 
     fn phase(cx: &Context<'_>, duration_ns: u64) -> Phase {
@@ -160,10 +160,10 @@ impl ServerTrial<'_> {
         usage.setup = self.setup;
         self.totals.trial.usage = Some(usage);
         self.totals.trial.wire_bytes = self.totals.wire_bytes().filter(|_| cx.plan.has_headroom());
-        if process.profile.works_in_background {
+        if process.behaviour.works_in_background {
             self.totals.trial.whole_cpu_ns = self.totals.whole_cpu_ns();
         }
-        if self.profile.is_some() {
+        if self.behaviour.is_some() {
             process.confirm(cx)?;
             let total = self.totals.trial.total();
             if total.server_cpu_ns * 1000 < total.client_cpu_ns {

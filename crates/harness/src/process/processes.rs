@@ -4,13 +4,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use onecore_linux::child::{self, Confinement, Group, Signal};
 use onecore_linux::listeners::{self, Listener};
 use onecore_linux::process::{self, Stat};
 
+use crate::process::server::POLL_EVERY;
 use crate::process::supervisor::{Stdin, Supervisor};
+
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dropping it kills them all, unless they were attached to.
 pub struct Processes {
@@ -218,5 +222,20 @@ impl Processes {
             Parent::Ours(group) => group.leader.try_wait().ok()?,
             Parent::Supervised(supervisor) => supervisor.exit_status(),
         }
+    }
+
+    /// The same, but it waits where all of them are ending, since a client notices that first.
+    pub fn await_exit(&mut self) -> Option<ExitStatus> {
+        let deadline = Instant::now() + EXIT_TIMEOUT;
+        self.look();
+        let is_ending = |(pid, tid)| Stat::of_thread(pid, tid).is_none_or(|stat| stat.is_exiting);
+        while self.exit_status().is_none()
+            && !self.are_attached()
+            && self.threads().all(is_ending)
+            && Instant::now() < deadline
+        {
+            sleep(POLL_EVERY);
+        }
+        self.exit_status()
     }
 }

@@ -196,7 +196,7 @@ fn locate(entry: &Entry) -> anyhow::Result<PathBuf> {
 /// What can be told of a server without starting it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Described {
-    /// It has a profile, as yet empty, if it must be studied and warmed.
+    /// It has a behaviour, as yet empty, if it must be studied and warmed.
     pub server: record::Server,
     /// Why its program cannot be found.
     pub problem: Option<Message>,
@@ -219,7 +219,7 @@ pub fn describe(entry: &Entry) -> Described {
         name: entry.name.clone(),
         version: version.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()),
         digest: path.and_then(|path| digest(path)),
-        profile: (!is_ours).then(Default::default),
+        behaviour: (!is_ours).then(Default::default),
         ..record::Server::default()
     };
     let files: BTreeMap<_, _> =

@@ -208,12 +208,16 @@ impl Server {
         self.processes.exit_status()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.processes.await_exit().is_some()
+    }
+
     /// What is known of a server that misbehaved: whether it has ended, and its last words.
     pub fn post_mortem(&mut self) -> Option<Message> {
         let said = self.stderr.last_words();
-        let ended = self.exit_status().map(|status| format!("the server ended ({status})"));
-
-        let upstream = self.upstream.as_mut().and_then(|it| it.exit_status());
+        let ended =
+            self.processes.await_exit().map(|status| format!("the server ended ({status})"));
+        let upstream = self.upstream.as_mut().and_then(|it| it.processes.await_exit());
         let upstream = upstream.map(|status| format!("its upstream ended ({status})"));
         Message::join([ended, upstream].into_iter().flatten().map(Message::from).chain(said))
     }

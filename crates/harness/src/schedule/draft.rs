@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use onecore_model::cell::Cell;
 use onecore_model::plan::{Method, Plan};
-use onecore_model::record::{self, Cpus, Profile, Sampling, Scheduled};
+use onecore_model::record::{self, Behaviour, Cpus, Sampling, Scheduled};
 
 use super::{MS, RESTARTS_MIN, START_NS, restart_groups, round_trips_each, runs, slices};
 use crate::schedule::layout::Layout;
-use crate::schedule::timing::{REWARM, profile_of, warm_time};
+use crate::schedule::timing::{REWARM, behaviour_of, warm_time};
 
 /// Guesses for before the pilot: opening a connection, and using it once.
 const CONNECT_NS: u64 = 80_000;
@@ -57,13 +57,13 @@ impl Drafter<'_> {
 
     /// Those of the servers that are not built in. One that has failed its check gets no verdict, so
     /// its timers may not cost the others their slices.
-    fn profiles(&self) -> Vec<Profile> {
+    fn behaviours(&self) -> Vec<Behaviour> {
         let of = |it: &record::Server| {
-            let own = profile_of(it, self.servers)?;
+            let own = behaviour_of(it, self.servers)?;
             Some(if it.failed_checks.is_empty() {
                 own
             } else {
-                Profile { runs_alone: own.runs_alone, ..Profile::default() }
+                Behaviour { runs_alone: own.runs_alone, ..Behaviour::default() }
             })
         };
         self.servers.iter().filter_map(of).collect()
@@ -71,25 +71,25 @@ impl Drafter<'_> {
 
     /// Starting and warming those servers, for so many cells.
     pub fn outside_startup_ns(&self, cells: usize, sampling: Sampling) -> u64 {
-        let profiles = self.profiles();
-        let Some(profile) = profiles.iter().max_by_key(|it| (it.follows_clock, it.period_ns))
+        let behaviours = self.behaviours();
+        let Some(behaviour) = behaviours.iter().max_by_key(|it| (it.follows_clock, it.period_ns))
         else {
             return 0;
         };
-        let outside = self.servers.iter().filter(|it| it.profile.is_some());
+        let outside = self.servers.iter().filter(|it| it.behaviour.is_some());
         let (count, start_ns) =
-            (profiles.len() as u64, outside.map(|it| it.start_ns).max().unwrap_or(0));
+            (behaviours.len() as u64, outside.map(|it| it.start_ns).max().unwrap_or(0));
         let spread_ns =
-            if profile.follows_clock { profile.period_ns.max(1000 * MS) / 2 } else { 75 * MS };
+            if behaviour.follows_clock { behaviour.period_ns.max(1000 * MS) / 2 } else { 75 * MS };
         let rest_ns = spread_ns + REWARM.as_nanos() as u64 * (cells as u64 - 1);
-        let warm_ns = warm_time(self.plan, profile).as_nanos() as u64;
+        let warm_ns = warm_time(self.plan, behaviour).as_nanos() as u64;
         match sampling {
             // A warm-up that was set by hand is part of each cell.
             Sampling::Slices if self.plan.warmup_ns.is_some() => start_ns,
             Sampling::SeparateRuns if self.plan.warmup_ns.is_some() => count * start_ns,
             Sampling::SeparateRuns => count * (start_ns + warm_ns + rest_ns),
             // They are warmed on two CPUs or more.
-            Sampling::Slices => start_ns + warm_ns.max(profile.settles_ns * count / 2) + rest_ns,
+            Sampling::Slices => start_ns + warm_ns.max(behaviour.settles_ns * count / 2) + rest_ns,
         }
     }
 
@@ -107,22 +107,22 @@ impl Drafter<'_> {
             ..Scheduled::default()
         };
         let connect_ns = cell.open_connections() * CONNECT_NS;
-        let (plan, profiles, servers) = (self.plan, self.profiles(), self.plan.servers.len());
+        let (plan, behaviours, servers) = (self.plan, self.behaviours(), self.plan.servers.len());
         match plan.method {
             Method::Runs { runs, duration_ns, warmup_ns } => {
-                runs::draft(&profiles, &mut it, runs, duration_ns, warmup_ns)
+                runs::draft(&behaviours, &mut it, runs, duration_ns, warmup_ns)
             }
             Method::Slices { budget_ns } => {
                 let share_ns = budget_ns.saturating_sub(self.spent.as_nanos() as u64) / series;
-                if slices::are_fair(plan, &cell, &profiles)
+                if slices::are_fair(plan, &cell, &behaviours)
                     && self.layout.holds(&cell, &it.cpus, servers)
                 {
-                    slices::draft(plan, &mut it, !profiles.is_empty(), share_ns);
+                    slices::draft(plan, &mut it, !behaviours.is_empty(), share_ns);
                 } else {
                     runs::fit(
                         plan,
                         &mut it,
-                        &profiles,
+                        &behaviours,
                         share_ns,
                         connect_ns
                             + START_NS
@@ -156,11 +156,11 @@ mod tests {
 
     use super::*;
 
-    fn drafted(flags: &str, profile: Profile) -> (usize, Vec<Scheduled>) {
+    fn drafted(flags: &str, behaviour: Behaviour) -> (usize, Vec<Scheduled>) {
         let plan = crate::plan::from_flags(flags);
         let host = Host { cpus_allowed: "0-1".parse().unwrap(), ..Host::default() };
         let server = |name: &str| record::Server {
-            profile: (name == "x").then_some(profile),
+            behaviour: (name == "x").then_some(behaviour),
             ..Default::default()
         };
         let servers = Vec::from_iter(plan.servers.iter().map(|it| server(&it.name)));
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn all_but_tails_and_idle_crowds_are_paired_in_slices() {
         let separate =
-            |flags| drafted(flags, Profile::default()).1[0].sampling == Sampling::SeparateRuns;
+            |flags| drafted(flags, Behaviour::default()).1[0].sampling == Sampling::SeparateRuns;
         assert!(
             ![
                 "--rates 5k",
@@ -188,28 +188,31 @@ mod tests {
     }
 
     #[test]
-    fn profiles_decide_whether_servers_can_take_turns() {
-        let separate = |profile| {
+    fn behaviours_decide_whether_servers_can_take_turns() {
+        let separate = |behaviour| {
             let (_, schedule) = drafted(
                 "--server 'x=x {port}' --connections 4 --sizes 64 --placements split,shared",
-                profile,
+                behaviour,
             );
             schedule.iter().map(|it| it.sampling == Sampling::SeparateRuns).collect::<Vec<_>>()
         };
         assert_eq!(
-            separate(Profile { works_in_background: true, ..Profile::default() }),
+            separate(Behaviour { works_in_background: true, ..Behaviour::default() }),
             [false, false]
         );
         assert_eq!(
-            separate(Profile { defers_until_idle: true, ..Profile::default() }),
+            separate(Behaviour { defers_until_idle: true, ..Behaviour::default() }),
             [true, false]
         );
-        assert_eq!(separate(Profile { follows_clock: true, ..Profile::default() }), [true, true]);
+        assert_eq!(
+            separate(Behaviour { follows_clock: true, ..Behaviour::default() }),
+            [true, true]
+        );
     }
 
     #[test]
     fn cells_share_a_life_only_where_a_server_needs_warming_and_is_started_alike() {
-        let groups = |flags| drafted(flags, Profile::default()).0;
+        let groups = |flags| drafted(flags, Behaviour::default()).0;
         assert_eq!(
             ["", "--server 'x=x {port}'", "--server 'x=x {port} {size}'"].map(groups),
             [16, 1, 2]
@@ -218,10 +221,12 @@ mod tests {
 
     #[test]
     fn a_low_rate_gets_whole_gaps_and_a_deep_pipeline_a_true_estimate() {
-        let (_, paced) = drafted("--rates 3 --duration 500ms", Profile::default());
+        let (_, paced) = drafted("--rates 3 --duration 500ms", Behaviour::default());
         assert_eq!(paced[0].slice_ns / 1_000_000, 666);
-        let (_, deep) =
-            drafted("--connections 4 --sizes 1MiB --pipeline 1024 --budget 2s", Profile::default());
+        let (_, deep) = drafted(
+            "--connections 4 --sizes 1MiB --pipeline 1024 --budget 2s",
+            Behaviour::default(),
+        );
         assert!(crate::schedule::total(&deep).as_secs() > 100);
     }
 }

@@ -22,7 +22,7 @@ pub fn start_alike(plan: &Plan, one: &Scheduled, other: &Scheduled) -> bool {
 pub fn restart_groups(plan: &Plan, servers: &[Server], schedule: &[Scheduled]) -> Vec<Vec<usize>> {
     // Memory per connection is the growth from a server that has had none.
     let shares = |it: &Scheduled| {
-        servers.iter().any(|server| server.profile.is_some())
+        servers.iter().any(|server| server.behaviour.is_some())
             && !(it.sampling == Sampling::SeparateRuns && it.cell.open_connections() >= 1000)
     };
     let mut groups: Vec<Vec<usize>> = Vec::new();

@@ -10,7 +10,7 @@
 
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::{Metric, Plan};
-use onecore_model::record::{Profile, Sampling, Scheduled};
+use onecore_model::record::{Behaviour, Sampling, Scheduled};
 use onecore_model::workload::{Driver, recipe};
 
 use super::{MS, whole_gaps};
@@ -32,14 +32,14 @@ const PACED_MESSAGES_MIN: u64 = 10;
 
 /// Work that follows the clock is overcharged when servers take turns. Work that waits for
 /// idleness would be done at every turn, which is fair to the CPU but not to speed.
-pub fn are_fair(plan: &Plan, cell: &Cell, profiles: &[Profile]) -> bool {
+pub fn are_fair(plan: &Plan, cell: &Cell, behaviours: &[Behaviour]) -> bool {
     let metric = plan.metric_of(cell);
-    let forbids = |it: &Profile| {
+    let forbids = |it: &Behaviour| {
         let cannot_be_frozen = plan.attaches() && (it.polls || it.works_in_background);
         let defers = it.defers_until_idle && metric != Metric::ServerCpu;
         it.runs_alone || it.follows_clock || defers || cannot_be_frozen
     };
-    cell.idle == 0 && metric != Metric::LatencyP99 && !profiles.iter().any(forbids)
+    cell.idle == 0 && metric != Metric::LatencyP99 && !behaviours.iter().any(forbids)
 }
 
 /// `share_ns` is the time for one server in this cell. A server that is not ours `may_pause`.

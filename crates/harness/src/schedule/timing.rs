@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onecore_model::plan::{Check, Method, Plan};
-use onecore_model::record::{Profile, Run, Server};
+use onecore_model::record::{Behaviour, Run, Server};
 use onecore_model::soak;
 
 /// The warm-up for a further cell of one process.
@@ -13,25 +13,25 @@ const WARM_MIN: Duration = Duration::from_millis(500);
 
 /// What a study takes besides its traffic: once, and for each server.
 const IDLE: Duration = Duration::from_millis(2400);
-const EACH: Duration = Duration::from_millis(700);
+const EACH: Duration = Duration::from_millis(900);
 
 /// `None` for a server that needs no warm-up. All are warmed as long as the slowest to settle: one
 /// that got less would be behind in every restart, and no interval would show it.
-pub fn profile_of(server: &Server, all: &[Server]) -> Option<Profile> {
-    let most = |field: fn(Profile) -> u64| {
-        all.iter().filter_map(|it| it.profile).map(field).max().unwrap_or(0)
+pub fn behaviour_of(server: &Server, all: &[Server]) -> Option<Behaviour> {
+    let most = |field: fn(Behaviour) -> u64| {
+        all.iter().filter_map(|it| it.behaviour).map(field).max().unwrap_or(0)
     };
-    Some(Profile {
+    Some(Behaviour {
         settles_ns: most(|it| it.settles_ns),
         settles_round_trips: most(|it| it.settles_round_trips),
-        ..server.profile?
+        ..server.behaviour?
     })
 }
 
 /// The least warm-up of each process.
-pub fn warm_time(plan: &Plan, profile: &Profile) -> Duration {
+pub fn warm_time(plan: &Plan, behaviour: &Behaviour) -> Duration {
     plan.warmup_ns
-        .map_or(WARM_MIN.max(Duration::from_nanos(profile.settles_ns)), Duration::from_nanos)
+        .map_or(WARM_MIN.max(Duration::from_nanos(behaviour.settles_ns)), Duration::from_nanos)
 }
 
 /// Whether a gate needs a long soak.
@@ -59,11 +59,11 @@ pub fn study_time(run: &Run) -> Duration {
 /// How long the studies should take, with their two starts.
 pub fn all_studies(run: &Run) -> Duration {
     let studied =
-        run.servers.iter().filter(|it| it.profile.is_some() || run.fail_if_worse.is_some());
+        run.servers.iter().filter(|it| it.behaviour.is_some() || run.fail_if_worse.is_some());
     let Some(start_ns) = studied.clone().map(|it| it.start_ns).max() else { return Duration::ZERO };
     let count = studied.clone().filter(|it| it.name != onecore_model::plan::CONTROL).count() as u32;
     let take_turns = matches!(run.plan.method, Method::Runs { .. })
-        || studied.flat_map(|it| it.profile).any(|it| it.runs_alone);
+        || studied.flat_map(|it| it.behaviour).any(|it| it.runs_alone);
     (study_time(run) + IDLE + 2 * Duration::from_nanos(start_ns))
         * if take_turns { count } else { 1 }
         + EACH * count
@@ -76,10 +76,10 @@ mod tests {
     #[test]
     fn every_outside_server_is_warmed_as_long_as_the_slowest_to_settle() {
         let settling = |settles_ns| Server {
-            profile: Some(Profile { settles_ns, ..Profile::default() }),
+            behaviour: Some(Behaviour { settles_ns, ..Behaviour::default() }),
             ..Server::default()
         };
         let all = [settling(1), settling(5)];
-        assert_eq!(all.each_ref().map(|it| profile_of(it, &all).unwrap().settles_ns), [5, 5]);
+        assert_eq!(all.each_ref().map(|it| behaviour_of(it, &all).unwrap().settles_ns), [5, 5]);
     }
 }

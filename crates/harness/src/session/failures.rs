@@ -86,7 +86,7 @@ impl Sweep {
             let reply = sample.quotation.reveal(&Secrets::of(&self.plan));
             if is_free_form {
                 let greeting =
-                    if subject.process.profile.greets { ", after a greeting," } else { "" };
+                    if subject.process.behaviour.greets { ", after a greeting," } else { "" };
                 note(format_args!("The first reply of {name}{greeting} is {reply}"));
             }
             self.quotations.replies.push((name.clone(), reply));

@@ -86,19 +86,19 @@ impl Sweep {
     }
 
     fn is_studied(&self, at: usize) -> bool {
-        self.run.servers[at].profile.is_some()
+        self.run.servers[at].behaviour.is_some()
             || (self.run.fail_if_worse.is_some() && self.plan.servers[at].role == Role::Ranked)
     }
 
     pub fn takes_turns(&self) -> bool {
-        self.run.servers.iter().flat_map(|it| it.profile).any(|it| it.runs_alone)
+        self.run.servers.iter().flat_map(|it| it.behaviour).any(|it| it.runs_alone)
     }
 
     fn take_turns(&mut self) {
         self.run
             .servers
             .iter_mut()
-            .flat_map(|it| &mut it.profile)
+            .flat_map(|it| &mut it.behaviour)
             .for_each(|it| it.runs_alone = true);
     }
 
@@ -123,12 +123,12 @@ impl Sweep {
                 Ok(mut process) => {
                     (server.start_ns, server.settings) =
                         ((process.started_at - began).as_nanos() as u64, process.settings.clone());
-                    process.profile.runs_alone = server.profile.is_some_and(|it| it.runs_alone);
+                    process.behaviour.runs_alone = server.behaviour.is_some_and(|it| it.runs_alone);
                     study.subjects.push(Subject::new(
                         at,
                         &plan.servers[at],
                         process,
-                        server.profile.is_some(),
+                        server.behaviour.is_some(),
                     ));
                 }
                 // It may be only this cell that it cannot do.
@@ -140,7 +140,7 @@ impl Sweep {
             }
         }
         let may_collide = failed.iter().any(|(_, (outcome, _))| *outcome == Outcome::Invalid)
-            && study.subjects.iter().any(|it| it.is_profiled)
+            && study.subjects.iter().any(|it| it.is_outside)
             && began.elapsed() < plan.start_timeout();
         if !may_collide {
             study.failures = failed;
@@ -187,16 +187,16 @@ impl Sweep {
             .subjects
             .iter()
             .filter(is_copied)
-            .any(|it| may_overlap && it.is_profiled && !it.can_run_twice);
-        for Subject { at, entry, mut process, is_profiled, can_run_twice, soak, windows, .. } in
+            .any(|it| may_overlap && it.is_outside && !it.can_run_twice);
+        for Subject { at, entry, mut process, is_outside, can_run_twice, soak, windows, .. } in
             study.subjects
         {
             let (server, mut cx) = (
                 &mut self.run.servers[at],
                 Context { testbed: &mut self.testbed, plan, scheduled },
             );
-            (server.profile, server.soak) =
-                (is_profiled.then_some(process.profile), (!soak.steps.is_empty()).then_some(soak));
+            (server.behaviour, server.soak) =
+                (is_outside.then_some(process.behaviour), (!soak.steps.is_empty()).then_some(soak));
             if plan.has_headroom() {
                 server.interface = cx.testbed.server.call(Interface { id: process.id })?;
             }
@@ -243,8 +243,8 @@ impl Sweep {
         {
             for subject in &study.subjects {
                 let server = &mut self.run.servers[subject.at];
-                (server.profile, server.soak) = (
-                    subject.is_profiled.then_some(subject.process.profile),
+                (server.behaviour, server.soak) = (
+                    subject.is_outside.then_some(subject.process.behaviour),
                     Some(subject.soak.clone()),
                 );
             }

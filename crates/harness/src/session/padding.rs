@@ -47,7 +47,7 @@ impl Sweep {
         let cell = scheduled.cell;
         // Someone else's server may round to microseconds.
         let unit_ns =
-            if self.run.servers.iter().any(|it| it.profile.is_some()) { 1000 } else { 250 };
+            if self.run.servers.iter().any(|it| it.behaviour.is_some()) { 1000 } else { 250 };
         let all = Vec::from_iter(0..self.plan.servers.len());
         let mut trials = self.try_padding(scheduled, &all)?;
         if is_first {
@@ -73,7 +73,7 @@ impl Sweep {
         for (at, entry) in self.plan.servers.clone().iter().enumerate() {
             let own = trials.iter().find(|it| it.server == entry.name);
             let Some(before_ns) =
-                own.filter(|_| self.run.servers[at].profile.is_some()).map(cost_ns)
+                own.filter(|_| self.run.servers[at].behaviour.is_some()).map(cost_ns)
             else {
                 continue;
             };
@@ -106,7 +106,7 @@ impl Sweep {
     fn try_padding(&mut self, like: &Scheduled, servers: &[usize]) -> anyhow::Result<Vec<Trial>> {
         let plan = Plan { warmup_ns: Some(0), ..self.plan.clone() };
         let is_needed = |&at: &usize| {
-            plan.servers[at].name != CONTROL || self.run.servers[at].profile.is_some()
+            plan.servers[at].name != CONTROL || self.run.servers[at].behaviour.is_some()
         };
         let servers = Vec::from_iter(servers.iter().copied().filter(is_needed));
         let mut short = Scheduled { rounds: 3, ..like.clone() };

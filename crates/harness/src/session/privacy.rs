@@ -114,7 +114,7 @@ pub fn parts(plan: &Plan, servers: &[Described], salt: &str) -> Vec<Part> {
     let mut inherits = false;
     for (entry, described) in plan.servers.iter().zip(servers).filter(|it| it.0.name != CONTROL) {
         let name = &entry.name;
-        if described.server.profile.is_some() {
+        if described.server.behaviour.is_some() {
             add(format!("the command of {name}"), false, &(&entry.command, &entry.attached));
             inherits |= entry.attached.is_none() && !plan.remote_server;
         }

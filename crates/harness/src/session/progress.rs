@@ -64,8 +64,8 @@ pub fn estimate(run: &Run, draft: &[Scheduled]) -> Duration {
 
 /// A longer estimate, with its cause.
 pub fn revision(run: &Run, estimate: Duration) -> String {
-    let profiles = run.servers.iter().filter_map(|it| timing::profile_of(it, &run.servers));
-    let warm = profiles.map(|it| timing::warm_time(&run.plan, &it)).max().unwrap_or_default();
+    let behaviours = run.servers.iter().filter_map(|it| timing::behaviour_of(it, &run.servers));
+    let warm = behaviours.map(|it| timing::warm_time(&run.plan, &it)).max().unwrap_or_default();
     let restarts = match run.plan.method {
         Method::Runs { runs, .. } => format!("Every cell gets {}", counted(runs as usize, "run")),
         Method::Slices { .. } => "A verdict needs six restarts of every cell".into(),

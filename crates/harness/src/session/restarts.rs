@@ -13,7 +13,7 @@ use super::Sweep;
 use super::progress::ProgressLine;
 use crate::hosts::Context;
 use crate::measure::{Restart, Timing};
-use crate::schedule::timing::profile_of;
+use crate::schedule::timing::behaviour_of;
 use crate::schedule::{RESTARTS_MIN, restart_groups};
 
 /// One restart of the cells that share a process.
@@ -194,7 +194,7 @@ impl Sweep {
     ) -> anyhow::Result<(Vec<Trial>, Timing)> {
         let server = |(at, server): (usize, &onecore_model::record::Server)| {
             let takes_part = servers.contains(&at) && server.failure_in(scheduled.cell).is_none();
-            takes_part.then(|| (&plan.servers[at], profile_of(server, &self.run.servers)))
+            takes_part.then(|| (&plan.servers[at], behaviour_of(server, &self.run.servers)))
         };
         let (began, servers) =
             (Instant::now(), Vec::from_iter(self.run.servers.iter().enumerate().map(server)));

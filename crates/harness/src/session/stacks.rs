@@ -11,7 +11,7 @@ use super::Sweep;
 use crate::external::stacks::{self, Subject};
 use crate::hosts::calls::CanSample;
 use crate::hosts::{Context, Halt};
-use crate::schedule::timing::profile_of;
+use crate::schedule::timing::behaviour_of;
 
 impl Sweep {
     /// `is_asked` is the user's own choice, if there is one.
@@ -49,7 +49,7 @@ impl Sweep {
     ) -> anyhow::Result<()> {
         let Self { testbed, plan, run, .. } = self;
         let subject = |&at: &usize| -> Subject<'_> {
-            (at, &plan.servers[at], profile_of(&run.servers[at], &run.servers))
+            (at, &plan.servers[at], behaviour_of(&run.servers[at], &run.servers))
         };
         let subjects = Vec::from_iter(places.iter().map(subject));
         let sampled =

@@ -44,7 +44,8 @@ fn an_outside_server_is_charged_its_sleep_and_its_bytes_are_checked() {
         return;
     }
     let sweep = Sweep::new();
-    let servers = [entry("sleeps", &with_profile("sleeps 2000")), entry("wrong", &faulty("echo"))];
+    let servers =
+        [entry("sleeps", &with_behaviour("sleeps 2000")), entry("wrong", &faulty("echo"))];
     sweep
         .run(&format!("{BRIEF} --connections 4 --sizes 64 --servers epoll {}", servers.join(" ")))
         .exits(0);

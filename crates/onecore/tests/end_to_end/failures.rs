@@ -20,11 +20,12 @@ fn problem(sweep: &Sweep) -> String {
 
 #[test]
 fn a_crash_that_only_the_study_meets_fails_the_gate() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("aborts-by-clock 1500")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_behaviour("aborts-by-clock 1500")));
     sweep
         .run(&format!("{CELL} {server} --runs 3 --duration 20ms --warmup 10ms --fail-if-worse 5%"))
         .exits(1);
-    assert!(problem(&sweep).starts_with("in its study, ") && problem(&sweep).contains("SIGABRT"));
+    let problem = problem(&sweep);
+    assert!(problem.starts_with("in its study, ") && problem.contains("SIGABRT"), "{problem}");
     sweep.run("--resume").exits(1).says("in its study");
 }
 
@@ -43,7 +44,7 @@ fn a_failure_in_the_pilot_is_kept() {
 
 #[test]
 fn the_studied_process_is_measured_again_at_the_end() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("ages-by-clock 4000")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_behaviour("ages-by-clock 4000")));
     sweep.run(&format!("{CELL} {server} --budget 8s --warmup 300ms")).exits(0);
     let run: Value = serde_json::from_str(&sweep.file("run.json")).unwrap();
     let aged = &run["servers"][1]["aged"];
@@ -55,7 +56,7 @@ fn the_studied_process_is_measured_again_at_the_end() {
 fn children_that_nobody_waits_for_leave_no_cpu_figure() {
     let sweep = Sweep::new();
     let servers =
-        [entry("new", &with_profile("forks 1")), entry("waits", &with_profile("forks 0"))]
+        [entry("new", &with_behaviour("forks 1")), entry("waits", &with_behaviour("forks 0"))]
             .join(" ");
     sweep
         .run(&format!("{CELL} {servers} --runs 1 --duration 200ms --warmup 10ms"))

@@ -142,7 +142,7 @@ fn a_server_that_dies_fails_with_its_cause_on_the_terminal_and_the_gate_holds_ac
 
 #[test]
 fn a_gate_with_nothing_to_compare_does_not_pass() {
-    let (sweep, server) = (Sweep::new(), entry("new", &with_profile("none 0")));
+    let (sweep, server) = (Sweep::new(), entry("new", &with_behaviour("none 0")));
     let flags = format!("{ONE_CELL} --servers epoll --fail-if-worse 5% {NO_SOAK}");
     sweep
         .run(&format!("{flags} --work 1us --no-check {server}"))

@@ -1,7 +1,5 @@
 //! Each rule of `--fail-if-worse`, on made-up records.
 
-use std::fs;
-
 use onecore_model::stats::Decision;
 use onecore_model::store::Records;
 use onecore_report::Report;
@@ -11,12 +9,6 @@ use crate::reports::rewrite;
 use crate::support::*;
 use crate::sweep::Sweep;
 use crate::synthetic::*;
-
-pub fn edit(sweep: &Sweep, change: impl FnOnce(&mut Value)) {
-    let mut run = serde_json::from_str(&sweep.file("run.json")).unwrap();
-    change(&mut run);
-    fs::write(sweep.out.join("run.json"), run.to_string()).unwrap();
-}
 
 /// The columns of a soak's steps.
 const PAUSE_US: usize = 2;
@@ -251,17 +243,26 @@ fn a_latency_that_the_client_hides_is_not_excused_by_throughput_elsewhere() {
         it.scale(&["client_busy_ns"], 0..8, 1.98);
         it.latency_us(100);
     });
-    let trials =
-        sweep.file("trials.jsonl") + &with_new(cell("shared"), |_| {}).file("trials.jsonl");
-    fs::write(sweep.out.join("trials.jsonl"), trials).unwrap();
-    edit(&sweep, |run| {
-        let mut shared = run["schedule"][0].clone();
-        shared["cell"] = cell("shared");
-        run["schedule"].as_array_mut().unwrap().push(shared);
-        run["plan"]["cells"] = json!([cell("split"), cell("shared")]);
-    });
+    join(&sweep, &with_new(cell("shared"), |_| {}));
     gate(&sweep).exits(0);
     sweep.report("--fail-if-worse 5% --metric latency_p50").exits(4).says("the client hides");
+}
+
+#[test]
+fn the_latency_that_a_shared_core_lacks_is_left_to_the_same_rate_end_to_end() {
+    let judged = |rate: u64, new_us: u64| {
+        let shared =
+            json!({"placement": "shared", "connections": 32, "size_bytes": 64, "rate": rate});
+        let sweep = synthetic(shared, |it| {
+            it.trial["latency"].take();
+            it.scale(&["p50_ns"], 0..8, 0.0);
+        });
+        join(&sweep, &with_new(paced(), |it| it.scale(&["p50_ns"], 0..8, new_us as f64 / 100.0)));
+        gate(&sweep)
+    };
+    judged(5000, 100).exits(0);
+    judged(5000, 200).exits(1).says("higher median latency");
+    judged(4000, 100).exits(4);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod allocations;
 mod as_they_are;
+mod behaviours;
 mod bursts;
 mod certificates;
 mod commands;
@@ -21,7 +22,6 @@ mod page;
 mod planted;
 mod privacy;
 mod processes;
-mod profiles;
 mod protocols;
 mod proxy;
 mod recipes;

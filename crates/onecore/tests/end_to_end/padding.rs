@@ -74,9 +74,10 @@ fn padded(cost: impl Fn(&Made) -> f64) -> Sweep {
         it.trial["usage"]["kernel"] = json!({"context_switches": 8000 * switches, "user_ns": 42_000_000, "system_ns": 38_000_000});
     });
     rewrite(&sweep, r#""restarts":8"#, r#""restarts":8,"client_wait":"poll","padding_ns":5000"#);
-    let mut run: Value = serde_json::from_str(&sweep.file("run.json")).unwrap();
-    (run["host"]["empty_syscall_ns"], run["host"]["context_switch_ns"]) = (100.into(), 1000.into());
-    std::fs::write(sweep.out.join("run.json"), run.to_string()).unwrap();
+    edit(&sweep, |run| {
+        let host = &mut run["host"];
+        (host["empty_syscall_ns"], host["context_switch_ns"]) = (100.into(), 1000.into());
+    });
     sweep
 }
 

@@ -62,6 +62,21 @@ fn the_title_claims_what_the_verdicts_bear_out() {
 }
 
 #[test]
+fn the_title_says_why_small_gains_are_no_reason_to_change() {
+    let costing = |connections: u64, cost: f64| {
+        let cell = json!({"placement": "shared", "connections": connections, "size_bytes": 64});
+        with_new(cell, |it| it.scale_cost(cost))
+    };
+    let sweep = costing(4, 0.92);
+    join(&sweep, &costing(32, 0.96));
+    join(&sweep, &costing(256, 1.0));
+    assert_eq!(
+        headline(&sweep),
+        "Stay with epoll for most workloads, since no lead averages 5%: new uses 4 to 8% less CPU than epoll (in 2 of 3 workloads)"
+    );
+}
+
+#[test]
 fn the_title_does_not_pass_over_a_server_with_no_verdict() {
     let sweep = synthetic_of(&["epoll", "threads", "uring", "control"], cell("padded"), |it| {
         match it.server {

@@ -240,7 +240,7 @@ fn a_changed_environment_is_not_resumed() {
     run("100", "--resume").exits(0);
     run("400", "--resume").exits(2).says("GOGC in the environment of a has changed");
 
-    let (sweep, server) = (Sweep::new(), entry("a", &with_profile("none 0")));
+    let (sweep, server) = (Sweep::new(), entry("a", &with_behaviour("none 0")));
     let run = |value: &str, flags: &str| {
         let mut line = command(&sweep.line(flags));
         line.env("GOGC", value);

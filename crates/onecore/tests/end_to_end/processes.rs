@@ -94,7 +94,7 @@ fn a_slow_start_is_awaited_and_comes_into_the_estimate() {
 #[test]
 fn a_server_that_widens_its_affinity_later_is_invalid() {
     if host_has("two CPUs", cpus().len() > 1) {
-        let (sweep, server) = (Sweep::new(), entry("widens", &with_profile("widens 1500")));
+        let (sweep, server) = (Sweep::new(), entry("widens", &with_behaviour("widens 1500")));
         let flags =
             "--connections 4 --sizes 64 --placements shared --runs 1 --duration 2s --warmup 0";
         sweep

@@ -4,13 +4,12 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::gate::NO_SOAK;
-use crate::gate_rules::edit;
 use crate::support::*;
 use crate::sweep::Sweep;
-use crate::synthetic::{cell, with_new};
+use crate::synthetic::{cell, edit, with_new};
 
-const GATE: &str = "--request /cart --connections 4 --warmup 1s --timeout 30s --runs 4 --duration 100ms --fail-if-worse 10%";
+/// It goes on until the CPU is clear, however busy the host is.
+const GATE: &str = "--request /cart --connections 4 --timeout 30s --fail-if-worse 10% --skip-checks pauses,memory,idle,speed";
 
 /// Made-up records in which `new` uses `factor` times the 10 µs of `epoll`. Names with a capital are the user's own.
 fn with_stacks(factor: f64, folded: [&str; 2]) -> Sweep {
@@ -70,9 +69,7 @@ fn with_no_perf_the_verdict_stands_and_one_line_gives_the_remedy() {
     let gate = |flags: &str| {
         let builds = format!("{} {}", server("old", "none 0"), server("new", "costs 3000"));
         let sweep = Sweep::new();
-        let mut line = command(
-            &sweep.line(&format!("{} {NO_SOAK},idle {builds} {flags}", GATE.replace("1s", "20ms"))),
-        );
+        let mut line = command(&sweep.line(&format!("{GATE} --warmup 20ms {builds} {flags}")));
         line.env("PATH", "/nonexistent");
         Ran::of(line).exits(1).says("FAIL: new")
     };
@@ -97,7 +94,7 @@ fn planted(file: &str, source: &str, build: &str, command_line: &str, function: 
     let (before, server) =
         (files(), |name, rounds| entry(name, &format!("{command_line} {{port}} {rounds}")));
     within(&sweep.line(&format!(
-        "{GATE} {NO_SOAK},idle --profile {} {}",
+        "{GATE} --warmup 300ms {} {}",
         server("old", 0),
         server("new", 300)
     )))
@@ -216,8 +213,9 @@ fn a_function_of_c_is_named_whoever_asks() {
 #[ignore = "needs perf, and the right to sample the kernel"]
 fn our_own_servers_are_split_into_the_kernel_s_parts() {
     let sweep = Sweep::new();
-    let flags = "--servers epoll,threads --connections 32 --sizes 64 --placements shared --runs 1 --duration 100ms";
-    sweep.run(&format!("{flags} --timeout 30s --profile")).exits(0).says("on switching threads");
+    let flags = "--servers epoll,threads --connections 256 --sizes 64 --placements shared --runs 1 --duration 100ms";
+    sweep.run(&format!("{flags} --timeout 30s --profile")).exits(0).says("By its profile, thread");
+    assert!(number(&sweep.row("threads")["parts_us"]["switches"]) > 0.0);
     for row in sweep.cells() {
         let parts = row["parts_us"].as_object().unwrap();
         assert!(

@@ -242,9 +242,9 @@ pub fn faulty(fault: &str) -> String {
     example("faulty-echo", fault)
 }
 
-/// The same for planted profile.
-pub fn with_profile(behaviour: &str) -> String {
-    example("profile-echo", behaviour)
+/// The same for planted behaviour.
+pub fn with_behaviour(behaviour: &str) -> String {
+    example("planted-echo", behaviour)
 }
 
 /// `cargo test` builds the examples.

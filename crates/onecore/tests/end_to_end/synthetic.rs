@@ -118,6 +118,23 @@ pub fn with_new(cell: Value, change: impl Fn(&mut Made)) -> Sweep {
     })
 }
 
+/// Adds the cell of another made-up run to the first's.
+pub fn join(sweep: &Sweep, other: &Sweep) {
+    let trials = sweep.file("trials.jsonl") + &other.file("trials.jsonl");
+    fs::write(sweep.out.join("trials.jsonl"), trials).unwrap();
+    let theirs: Value = serde_json::from_str(&other.file("run.json")).unwrap();
+    edit(sweep, |run| {
+        run["schedule"].as_array_mut().unwrap().push(theirs["schedule"][0].clone());
+        run["plan"]["cells"].as_array_mut().unwrap().push(theirs["plan"]["cells"][0].clone());
+    });
+}
+
+pub fn edit(sweep: &Sweep, change: impl FnOnce(&mut Value)) {
+    let mut run = serde_json::from_str(&sweep.file("run.json")).unwrap();
+    change(&mut run);
+    fs::write(sweep.out.join("run.json"), run.to_string()).unwrap();
+}
+
 /// What `--fail-if-worse 5%` makes of a run.
 pub fn gate(sweep: &Sweep) -> Ran {
     sweep.report("--fail-if-worse 5%")

@@ -250,7 +250,7 @@ fn a_cost_that_changes_with_age_gets_no_verdict_and_a_verdict_says_what_life_it_
     let aged = |cost_ratio: f64| {
         let sweep = with_new(cell("shared"), |_| {});
         let aged = json!({"age_ns": 41_000_000_000u64, "cost_ratio": cost_ratio});
-        crate::gate_rules::edit(&sweep, |run| run["servers"][1]["aged"] = aged);
+        edit(&sweep, |run| run["servers"][1]["aged"] = aged);
         sweep
     };
     is_withheld(&aged(5.0), "drifting", "with its age");

@@ -12,7 +12,7 @@ use crate::analysis::{Report, group_by};
 const NAMED_MAX: usize = 3;
 
 /// A smaller difference is no reason to change servers.
-const WORTH_A_CHANGE: f64 = 0.05;
+pub const WORTH_A_CHANGE: f64 = 0.05;
 
 /// The rows of one contender that share a metric. There is at least one.
 #[derive(Clone)]

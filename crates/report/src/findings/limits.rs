@@ -127,7 +127,11 @@ pub fn treatment(report: &Report) -> Vec<Finding<'_>> {
     found.extend(servers.clone().filter_map(|server| {
         let rows = report.rows.iter().filter(|row| row.server == server.name);
         let warmup_seconds = rows.filter_map(|row| row.warmup_seconds).reduce(f64::min)?;
-        Some(Finding::Profile { server: &server.name, profile: server.profile?, warmup_seconds })
+        Some(Finding::Behaviour {
+            server: &server.name,
+            behaviour: server.behaviour?,
+            warmup_seconds,
+        })
     }));
 
     // Variants of one server are told by their difference from the first.

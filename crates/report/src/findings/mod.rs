@@ -14,7 +14,7 @@ mod trends;
 mod words;
 
 use onecore_model::cell::{ClientEngine, Placement};
-use onecore_model::record::{Profile, Server};
+use onecore_model::record::{Behaviour, Server};
 use onecore_model::stacks::NoStacks;
 use onecore_model::stats::{Decision, Verdict};
 use onecore_model::trace::{NoTrace, Trace};
@@ -124,9 +124,9 @@ pub enum Finding<'a> {
     },
     Setting,
     SetAside,
-    Profile {
+    Behaviour {
         server: &'a str,
-        profile: Profile,
+        behaviour: Behaviour,
         warmup_seconds: f64,
     },
     Features {

@@ -91,7 +91,7 @@ call! {
 }
 
 call! {
-    HasEnded { id: usize } -> bool, |agent| { Ok(agent.server(id)?.exit_status().is_some()) }
+    HasEnded { id: usize } -> bool, |agent| { Ok(agent.server(id)?.has_ended()) }
 }
 
 call! {

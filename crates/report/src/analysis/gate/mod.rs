@@ -9,6 +9,7 @@ pub mod outcome;
 mod soak;
 mod trials;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use onecore_model::cell::{Cell, Placement};
@@ -55,23 +56,7 @@ impl Gate {
         let mut outcomes = outcomes(run, baseline, rows, limit);
         let all = outcomes.clone();
         outcomes.retain(|it| !is_left_to_twin(run, it, &all));
-        // Of checks that pass, the user asked about those that are held to their limit.
-        let harm = |it: &Outcome| match (it.decision, it.seen) {
-            (Decision::Pass, Seen::Change(loss)) if loss.limit == limit => {
-                (2, it.seen.harm().max(0.0))
-            }
-            (Decision::Pass, Seen::Change(_)) => (1, 0.0),
-            (Decision::Pass, _) => (0, 0.0),
-            _ => (0, it.seen.harm()),
-        };
-        let is_own_metric = |it: &Outcome| matches!((it.seen, it.cell), (Seen::Change(loss), Some(cell)) if loss.metric == run.plan.metric_of(&cell));
-        outcomes.sort_by(|a, b| {
-            let ((a_rank, a_harm), (b_rank, b_harm)) = (harm(a), harm(b));
-            (b.decision, b_rank)
-                .cmp(&(a.decision, a_rank))
-                .then(b_harm.total_cmp(&a_harm))
-                .then(is_own_metric(b).cmp(&is_own_metric(a)))
-        });
+        outcomes.sort_by(|a, b| distance_from_passing(run, b, a));
         for row in rows.iter_mut() {
             let own = outcomes.iter().filter(|it| {
                 it.server == row.server && it.cell.is_none_or(|cell| cell == row.cell)
@@ -82,32 +67,8 @@ impl Gate {
         let worst = outcomes.first().map_or(Decision::Inconclusive, |it| it.decision);
         // A run of a fixed length may not be judged before its end.
         let is_early = is_unfinished && !run.plan.until_decided && worst == Decision::Pass;
-        let restarts = rows
-            .iter()
-            .filter(|it| it.gate.is_some() && !it.has_problem())
-            .map(|it| it.trials)
-            .min()
-            .unwrap_or(usize::MAX);
-        let may_change = |it: &Outcome| match it.seen {
-            Seen::Change(_) | Seen::Objective { .. } | Seen::Retries { .. } => {
-                it.decision == Decision::Inconclusive
-            }
-            Seen::Unknown(
-                Obstacle::Doubted(_) | Obstacle::ClientBound | Obstacle::TooFewTrials,
-            ) => restarts < DOUBTED_RESTARTS_MAX,
-            _ => false,
-        };
-        // Even a build that has failed should have its figures, above all if they are why.
-        let is_by_figures = outcomes.first().is_some_and(|it| matches!(it.seen, Seen::Change(_)));
-        let enough = if is_by_figures { 2 * SAMPLES_MIN } else { SAMPLES_MIN + 1 };
-        let is_settled =
-            (worst == Decision::Fail && restarts >= enough) || !outcomes.iter().any(may_change);
-        Some(Self {
-            limit,
-            decision: if is_early { Decision::Inconclusive } else { worst },
-            outcomes,
-            is_settled,
-        })
+        let decision = if is_early { Decision::Inconclusive } else { worst };
+        Some(Self { limit, decision, is_settled: is_settled(&outcomes, rows), outcomes })
     }
 
     pub fn checks(&self) -> BTreeMap<Check, Decision> {
@@ -121,6 +82,48 @@ impl Gate {
         worst.dedup_by_key(|it| (it.server.clone(), it.check));
         worst
     }
+}
+
+/// Of checks that pass, the user asked about those that are held to their limit, so those come first.
+fn distance_from_passing(run: &Run, a: &Outcome, b: &Outcome) -> Ordering {
+    let harm = |outcome: &Outcome| match (outcome.decision, outcome.seen) {
+        (Decision::Pass, Seen::Change(loss)) if Some(loss.limit) == run.fail_if_worse => {
+            (2, outcome.seen.harm().max(0.0))
+        }
+        (Decision::Pass, Seen::Change(_)) => (1, 0.0),
+        (Decision::Pass, _) => (0, 0.0),
+        _ => (0, outcome.seen.harm()),
+    };
+    let is_own_metric = |outcome: &Outcome| match (outcome.seen, outcome.cell) {
+        (Seen::Change(loss), Some(cell)) => loss.metric == run.plan.metric_of(&cell),
+        _ => false,
+    };
+    let ((a_rank, a_harm), (b_rank, b_harm)) = (harm(a), harm(b));
+    (a.decision, a_rank)
+        .cmp(&(b.decision, b_rank))
+        .then(a_harm.total_cmp(&b_harm))
+        .then(is_own_metric(a).cmp(&is_own_metric(b)))
+}
+
+fn is_settled(worst_first: &[Outcome], rows: &[Row]) -> bool {
+    let judged = rows.iter().filter(|row| row.gate.is_some() && !row.has_problem());
+    let restarts = judged.map(|row| row.trials).min().unwrap_or(usize::MAX);
+    let may_change = |outcome: &Outcome| match outcome.seen {
+        Seen::Change(_) | Seen::Objective { .. } | Seen::Retries { .. } => {
+            outcome.decision == Decision::Inconclusive
+        }
+        Seen::Unknown(Obstacle::Doubted(_) | Obstacle::ClientBound | Obstacle::TooFewTrials) => {
+            restarts < DOUBTED_RESTARTS_MAX
+        }
+        _ => false,
+    };
+    // Even a build that has failed should have its figures, above all if they are why.
+    let has_failed = worst_first.first().is_some_and(|worst| {
+        let is_by_figures = matches!(worst.seen, Seen::Change(_));
+        let enough = if is_by_figures { 2 * SAMPLES_MIN } else { SAMPLES_MIN + 1 };
+        worst.decision == Decision::Fail && restarts >= enough
+    });
+    has_failed || !worst_first.iter().any(may_change)
 }
 
 fn worst_of_each<'a>(

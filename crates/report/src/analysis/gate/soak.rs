@@ -38,7 +38,7 @@ impl<'a> Soaks<'a> {
         let servers = names.map(|name| run.server(name));
         let [old, new] = servers.map(|it| it?.soak.as_ref());
         let settles_ns =
-            servers.iter().filter_map(|it| Some(it.as_ref()?.profile?.settles_ns)).max();
+            servers.iter().filter_map(|it| Some(it.as_ref()?.behaviour?.settles_ns)).max();
         Self {
             run,
             both: old.zip(new).map(Into::into),

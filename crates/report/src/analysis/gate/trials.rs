@@ -1,6 +1,6 @@
 //! The checks that rest on one cell's trials.
 
-use onecore_model::cell::Placement;
+use onecore_model::cell::{Cell, Placement};
 use onecore_model::plan::{Check, Metric};
 use onecore_model::record::Run;
 use onecore_model::stats::Decision::{self, Fail, Inconclusive, Pass};
@@ -51,6 +51,8 @@ impl Rows<'_> {
     fn speed(&self) -> Vec<(Decision, Seen)> {
         if self.has_fallen_behind() && self.old.speed.saturated == Some(false) {
             return vec![(Fail, Seen::FellBehind)];
+        } else if self.is_timed_elsewhere() {
+            return Vec::new();
         }
         let mut metrics =
             vec![if self.new.cell.is_paced() { Metric::LatencyP50 } else { Metric::Throughput }];
@@ -58,6 +60,17 @@ impl Rows<'_> {
         metrics.extend(self.old.speed.p99_us.map(|_| Metric::LatencyP99));
         metrics.dedup();
         metrics.into_iter().map(|it| self.change(it)).collect()
+    }
+
+    /// A shared core shows no latency, so at a fixed rate that is left to the same workload end to end.
+    fn is_timed_elsewhere(&self) -> bool {
+        let own = self.new.cell;
+        let workload = |cell: Cell| Cell { client_wait: None, ..cell.as_planned().workload() };
+        let is_twin =
+            |cell: Cell| cell.placement.is_end_to_end() && workload(cell) == workload(own);
+        own.is_paced()
+            && own.placement == Placement::Shared
+            && self.run.schedule.iter().any(|it| it.skipped.is_none() && is_twin(it.cell))
     }
 
     /// A client that is late or busy may explain a little of that, but not half of the rate.
@@ -77,19 +90,24 @@ impl Rows<'_> {
         }
     }
 
+    /// A doubt that leaves no figure of this kind to be trusted. The host's other work and the error
+    /// of bursts only widen an interval.
+    fn grave_doubt(&self, metric: Metric, ratio: Option<Estimate>) -> Option<Doubt> {
+        // A build that is twice as bad at the age that was measured is worse, whatever comes later.
+        let is_twice_as_bad = ratio.and_then(|it| it.interval).is_some_and(|(_, best)| best < 0.5);
+        self.new.doubts.iter().copied().find(|doubt| match doubt {
+            _ if metric == Metric::Memory => false,
+            Doubt::Disturbed | Doubt::BurstError => false,
+            Doubt::Drifting => !is_twice_as_bad,
+            _ => doubt.withholds(),
+        })
+    }
+
     fn change(&self, metric: Metric) -> (Decision, Seen) {
         let (new, unknown) = (self.new, |obstacle| (Inconclusive, Seen::Unknown(obstacle)));
-        let has = |doubt| new.doubts.contains(&doubt) && metric != Metric::Memory;
-        let is_grave = |it: &Doubt| {
-            it.withholds() && has(*it) && ![Doubt::Disturbed, Doubt::BurstError].contains(it)
-        };
         let evidence =
             new.evidence.iter().find(|it| it.0 == metric).map(|it| it.1).unwrap_or_default();
-        // A build that is twice as bad at the age that was measured is worse, whatever comes later.
-        let is_plain =
-            evidence.ratio.and_then(|it| it.interval).is_some_and(|(_, best)| best < 0.5);
-        let mut doubts = new.doubts.iter().copied().filter(is_grave);
-        if let Some(doubt) = doubts.find(|it| !is_plain || *it != Doubt::Drifting) {
+        if let Some(doubt) = self.grave_doubt(metric, evidence.ratio) {
             return unknown(Obstacle::Doubted(doubt));
         }
         let Some((mut ratio, theirs)) = evidence.ratio.zip(self.old.figure(metric)) else {
@@ -105,6 +123,7 @@ impl Rows<'_> {
         }
         let loss = Loss { metric, ratio, limit: self.limit_of(metric, theirs), theirs };
         let is_rate = metric == Metric::Throughput;
+        let is_disturbed = new.doubts.contains(&Doubt::Disturbed);
         // The client's limit makes a server's rate look lower, but may move its other figures either way.
         // A tail's limit is wider than any wait for the client.
         let limited = if loss.limit > self.limit { Limited::Neither } else { evidence.limited };
@@ -113,7 +132,7 @@ impl Rows<'_> {
                 unknown(Obstacle::Doubted(Doubt::BurstError))
             }
             // Only undisturbed trials can show that the client does not hide a loss of throughput.
-            (Pass, _) if is_rate && new.placement == Placement::Split && has(Doubt::Disturbed) => {
+            (Pass, _) if is_rate && new.placement == Placement::Split && is_disturbed => {
                 unknown(Obstacle::Doubted(Doubt::Disturbed))
             }
             (decision, Limited::Neither) => (decision, Seen::Change(loss)),

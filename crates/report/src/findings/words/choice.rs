@@ -1,5 +1,6 @@
 //! The words for what to choose, by how much, and why.
 
+use onecore_model::plan::Metric;
 use onecore_model::stats::Verdict;
 use onecore_model::units::grouped;
 
@@ -7,7 +8,7 @@ use crate::analysis::Report;
 use crate::analysis::figures::Time;
 use crate::analysis::row::Row;
 use crate::analysis::time::LEAD;
-use crate::findings::comparison::{Advice, Choice, Comparison};
+use crate::findings::comparison::{Advice, Choice, Comparison, WORTH_A_CHANGE};
 use crate::findings::with_verdict;
 use crate::show::{self, list, number, percent};
 
@@ -22,11 +23,15 @@ pub fn advice(report: &Report, Choice { advice, named, unclear }: &Choice<'_>) -
             format!("Choose {name}{}{condition}: {lead}", scope(everywhere))
         }
         Advice::Stay { everywhere } => {
-            format!(
-                "Stay with {baseline}{}: {}",
-                scope(everywhere),
-                levels_and_changes(report, named)
-            )
+            // Otherwise the gains that follow would seem to contradict the advice.
+            let mostly_gains =
+                best.level().is_none() && 2 * best.count(Verdict::Better) >= best.rows.len();
+            let reason = match mostly_gains {
+                true => format!(", since no lead averages {}", percent(WORTH_A_CHANGE)),
+                false => String::new(),
+            };
+            let found = levels_and_changes(report, named);
+            format!("Stay with {baseline}{}{reason}: {found}", scope(everywhere))
         }
         Advice::Depends => {
             format!("It depends on the workload: {}", levels_and_changes(report, named))
@@ -122,9 +127,12 @@ pub fn amounts(rows: &[&Row]) -> Vec<(String, usize)> {
 }
 
 pub fn time_of(report: &Report, row: &Row, time: Time) -> String {
+    // Beside a table of latencies, the figure would be taken for one.
+    let is_latency = matches!(row.ratio_metric, Metric::LatencyP50 | Metric::LatencyP99);
+    let unit = if is_latency { " of CPU" } else { "" };
     let [calls, kernel] = [time.calls, time.kernel].map(|us| percent(us / time.total()));
     format!(
-        "At {}, {} spends {calls} of its {} µs entering the kernel, which is all that batching can \
+        "At {}, {} spends {calls} of its {} µs{unit} entering the kernel, which is all that batching can \
          save, and {kernel} on the kernel's own work",
         row.cell,
         report.phrase(&row.server),

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use onecore_model::cell::{Cell, Placement};
-use onecore_model::record::Profile;
+use onecore_model::record::Behaviour;
 use onecore_model::stats::{SAMPLES_MIN, Verdict};
 use onecore_model::units::{counted, grouped, show_duration, show_size};
 use onecore_model::workload::axes;
@@ -220,9 +220,9 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
         }
         Finding::Setting => setting(report),
         Finding::SetAside => set_aside(report),
-        Finding::Profile { server, profile, warmup_seconds } => {
+        Finding::Behaviour { server, behaviour, warmup_seconds } => {
             let (settled, treatment) =
-                (profile.settles_ns as f64 / 1e9, treatment(report, profile));
+                (behaviour.settles_ns as f64 / 1e9, treatment(report, behaviour));
             format!(
                 "{server} settled after {settled:.1} s of traffic, and was warmed for \
                  {warmup_seconds:.1} s or more{treatment}"
@@ -397,21 +397,21 @@ fn set_aside(report: &Report) -> String {
     }
 }
 
-fn treatment(report: &Report, profile: &Profile) -> String {
+fn treatment(report: &Report, behaviour: &Behaviour) -> String {
     let can_freeze = !report.is_attached();
     let found = [
-        (profile.polls && can_freeze, ". It polls, so it was frozen outside its own slices"),
+        (behaviour.polls && can_freeze, ". It polls, so it was frozen outside its own slices"),
         (
-            profile.works_in_background && can_freeze,
+            behaviour.works_in_background && can_freeze,
             ". It works after its last reply, so it was frozen outside its own slices and charged \
              until it went quiet",
         ),
         (
-            profile.defers_until_idle,
+            behaviour.defers_until_idle,
             ". It puts work off until it is idle, so speed was measured in separate runs",
         ),
         (
-            profile.follows_clock,
+            behaviour.follows_clock,
             ". It works or pauses by the clock, or pauses for longer than a slice, so all servers \
              were measured in separate runs",
         ),

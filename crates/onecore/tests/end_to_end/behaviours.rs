@@ -1,4 +1,4 @@
-//! Servers with planted profile: each is recognised, and none of its work goes uncounted.
+//! Servers with planted behaviour: each is recognised, and none of its work goes uncounted.
 //! `results/calibrate.sh habits` shows that the ratios come out right.
 
 use serde_json::Value;
@@ -11,7 +11,7 @@ const CELL: &str = "--sizes 64 --placements shared --timeout 30s --no-check --se
 /// The sweep, and its `run.json`.
 fn measured(behaviour: &str, flags: &str) -> (Sweep, Value) {
     let sweep = Sweep::new();
-    sweep.run(&format!("{CELL} {flags} {}", entry("it", &with_profile(behaviour)))).exits(0);
+    sweep.run(&format!("{CELL} {flags} {}", entry("it", &with_behaviour(behaviour)))).exits(0);
     let run = serde_json::from_str(&sweep.file("run.json")).unwrap();
     (sweep, run)
 }

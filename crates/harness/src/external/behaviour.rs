@@ -52,8 +52,8 @@ impl Study<'_> {
             };
             let extra = gaps.iter().map(|gap| (gap[place] - all_idle[place]).max(0.0)).sum::<f64>();
             it.soak.idle_cores = Some((idle * 1e4).round() / 1e4);
-            if it.is_profiled {
-                it.profile(cx, idle, (extra * gap().as_nanos() as f64) as u64)?;
+            if it.is_outside {
+                it.learn_behaviour(cx, idle, (extra * gap().as_nanos() as f64) as u64)?;
             }
             it.process.confirm(cx)
         })
@@ -71,30 +71,35 @@ impl Study<'_> {
 
 impl Subject<'_> {
     /// `idle` is its share of a CPU with no traffic, and `extra_ns` what it used before it came down to that.
-    fn profile(&mut self, cx: &mut Context<'_>, idle: f64, extra_ns: u64) -> Result<(), Halt> {
+    fn learn_behaviour(
+        &mut self,
+        cx: &mut Context<'_>,
+        idle: f64,
+        extra_ns: u64,
+    ) -> Result<(), Halt> {
         let driven: Slice = self.windows.iter().sum();
         let follows_traffic = driven.server_cpu_ns as f64 > 2.0 * idle * driven.wall_ns as f64
             && 20 * driven.server_cpu_ns > driven.client_cpu_ns;
         if self.process.may_be_forwarded && !follows_traffic {
             return Err(Refusal::from(Problem::CpuIgnoresTraffic).into());
         }
-        let (mut profile, period) = (self.process.profile, self.period_of_pauses());
-        profile.polls |= idle > BUSY;
-        if !profile.polls {
-            profile.period_ns =
+        let (mut behaviour, period) = (self.process.behaviour, self.period_of_pauses());
+        behaviour.polls |= idle > BUSY;
+        if !behaviour.polls {
+            behaviour.period_ns =
                 period.filter(|it| it.as_secs() > 0).map_or(0, |it| it.as_nanos() as u64);
-            profile.follows_clock = idle > BY_CLOCK_MIN
+            behaviour.follows_clock = idle > BY_CLOCK_MIN
                 || period.is_some()
                 || pauses_after_rest(cx, &self.process, &driven)?;
         }
-        if !profile.polls && !profile.follows_clock {
-            profile.defers_until_idle = extra_ns * 20 > driven.server_cpu_ns;
+        if !behaviour.polls && !behaviour.follows_clock {
+            behaviour.defers_until_idle = extra_ns * 20 > driven.server_cpu_ns;
             let delay_steps = background_delay(cx, &self.process, extra_ns > MS)?;
-            profile.works_in_background = delay_steps.is_some() || profile.defers_until_idle;
-            profile.background_delay_ns =
+            behaviour.works_in_background = delay_steps.is_some() || behaviour.defers_until_idle;
+            behaviour.background_delay_ns =
                 delay_steps.map_or(0, |it| it as u64 * IDLE_STEP.as_nanos() as u64);
         }
-        self.process.profile = profile;
+        self.process.behaviour = behaviour;
         Ok(())
     }
 
@@ -103,7 +108,7 @@ impl Subject<'_> {
         let warm = Vec::from_iter(
             self.gaps
                 .iter()
-                .filter(|(at, _)| at.as_nanos() > self.process.profile.settles_ns.into()),
+                .filter(|(at, _)| at.as_nanos() > self.process.behaviour.settles_ns.into()),
         );
         let usual = median(&Vec::from_iter(warm.iter().map(|(_, gap)| gap.as_secs_f64())))?;
         let pauses = Vec::from_iter(
@@ -146,8 +151,9 @@ fn pauses_after_rest(
     Ok(pauses()? && pauses()?)
 }
 
-/// How many steps to wait for the work that follows a burst of traffic, if any does. The second
-/// burst comes straight after the first one's work, so it shows a timer's whole period.
+/// How many steps to wait for the work that follows a burst of traffic, if any does. A burst that
+/// comes straight after such work shows a timer's whole period. One within which the timer fires
+/// shows nothing.
 fn background_delay(
     cx: &mut Context<'_>,
     process: &ServerProcess,
@@ -156,7 +162,7 @@ fn background_delay(
     const BURST_STEPS: usize = 3;
     let burst = Phase { duration: IDLE_STEP * BURST_STEPS as u32, ..Phase::default() };
     let mut longest = None;
-    for _ in 0..2 {
+    for _ in 0..3 {
         process.drive(cx, burst)?;
         let mut began = None;
         for step in 0..if suspected { GAP_STEPS } else { GAP_STEPS / 8 } {

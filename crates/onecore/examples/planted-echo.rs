@@ -1,6 +1,6 @@
 //! An echo server with one planted behaviour, to show that the sweep measures it as a long run would.
 //!
-//!     profile-echo BEHAVIOUR AMOUNT PORT
+//!     planted-echo BEHAVIOUR AMOUNT PORT
 //!
 //! | Behaviour | What it does |
 //! |---|---|
@@ -44,7 +44,7 @@ fn do_pending_work() {
 fn main() -> anyhow::Result<()> {
     let args: Vec<_> = std::env::args().collect();
     let [_, behaviour, amount, port] = &args[..] else {
-        anyhow::bail!("usage: profile-echo BEHAVIOUR AMOUNT PORT")
+        anyhow::bail!("usage: planted-echo BEHAVIOUR AMOUNT PORT")
     };
     let (behaviour, amount) = (behaviour.as_str(), amount.parse()?);
     let (period, born) = (Duration::from_millis(amount), Instant::now());
