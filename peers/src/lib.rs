@@ -1,18 +1,28 @@
 //! What the peers share, so that each has the same footing as onecore's own servers.
 
+#[path = "../../crates/linux/src/clock/spinner.rs"]
+mod spinner;
+
 use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
-use onecore_linux::clock::Spinner;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 use socket2::{Domain, Socket, Type};
+
+use self::spinner::Spinner;
 
 pub const BUFFER_BYTES: usize = 64 << 10;
 
 /// How long to wait after a failed accept, which would otherwise fail again at once.
 pub const ACCEPT_REST: Duration = Duration::from_millis(50);
+
+fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
 
 /// Raises the descriptor limit, and returns the port in the first argument.
 pub fn prepare() -> io::Result<u16> {

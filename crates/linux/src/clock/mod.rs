@@ -1,5 +1,7 @@
 //! Wall clocks, CPU clocks and a fine timer, all in nanoseconds.
 
+mod spinner;
+
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
@@ -8,6 +10,8 @@ use std::thread;
 
 use rustix::thread::futex;
 use rustix::time::{self, ClockId, Itimerspec, Timespec};
+
+pub use self::spinner::Spinner;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -110,35 +114,6 @@ pub fn handover_ns(cpu: usize) -> io::Result<f64> {
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, pair)?.join().expect("it does not panic")
     })
-}
-
-/// Burns CPU in exact amounts: what one call overshoots, the next is spared.
-///
-/// Padding is taken off the figures, so neither more nor less than was asked for may be spent here.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Spinner {
-    owed_ns: f64,
-    /// What a reading of the clock took last.
-    step_ns: u64,
-}
-
-impl Spinner {
-    pub fn spin(&mut self, ns: f64) {
-        self.owed_ns += ns;
-        if self.owed_ns <= 0.0 {
-            return;
-        }
-        let mut before = now_ns();
-        // No step covers that first reading.
-        let mut steps = 2;
-        while self.owed_ns > 0.0 {
-            let now = now_ns();
-            // A much longer step than the last went to an interrupt or to another thread.
-            self.step_ns = (now - before).min(2 * self.step_ns + 50);
-            self.owed_ns -= (steps * self.step_ns) as f64;
-            (before, steps) = (now, 1);
-        }
-    }
 }
 
 /// A descriptor that becomes readable at a set time, free of timer slack and of epoll's
