@@ -52,12 +52,16 @@ impl Slice {
         let seen_ns = if self.steady_ns > 0 { self.steady_ns } else { wall_ns };
         let steadied = |ns: u64| (ns as f64 * seen_ns as f64 / wall_ns as f64) as u64;
         let less = |ns: u64| ns.saturating_sub(padding_ns.saturating_mul(self.round_trips)).max(1);
-        // What one core did after the last reply belongs to the end, and not to the middle.
-        let most_ns = if placement == Placement::Padded { seen_ns } else { u64::MAX };
+        // A padded server's CPU exceeds the middle's time by what the ends cost. Scaling it would
+        // bring in the host's stalls.
+        let cpu_ns = match placement {
+            Placement::Padded => server_cpu_ns.min(seen_ns),
+            _ => steadied(server_cpu_ns),
+        };
         Self {
             wall_ns: less(seen_ns),
             seen_ns,
-            server_cpu_ns: less(steadied(server_cpu_ns).min(most_ns)),
+            server_cpu_ns: less(cpu_ns),
             client_busy_ns: steadied(client_busy_ns),
             steady_ns: 0,
             ..self
@@ -118,5 +122,15 @@ mod tests {
         assert_eq!(charged(10, 95, 5), 95);
         assert_eq!(charged(1000, 95, 40), 1000);
         assert_eq!(charged(200, 95, 200), 95);
+    }
+
+    #[test]
+    fn a_stall_anywhere_in_a_padded_slice_leaves_its_cpu() {
+        let cpu_ns = |wall_ns, steady_ns, server_cpu_ns| {
+            Slice { round_trips: 1, wall_ns, steady_ns, server_cpu_ns, ..Slice::default() }
+                .corrected(Placement::Padded, 40)
+                .server_cpu_ns
+        };
+        assert_eq!([cpu_ns(200, 100, 100), cpu_ns(200, 300, 100), cpu_ns(120, 100, 120)], [60; 3]);
     }
 }

@@ -26,6 +26,7 @@ const STEPS_MAX: usize = 6;
 /// change in the host's speed. Its CPU must then grow by that, give or take this share.
 const PROOF_FACTOR: f64 = 10.0;
 const PROOF_TOLERANCE: f64 = 0.1;
+const PROOF_TRIES: usize = 4;
 
 impl Sweep {
     /// For seconds on end the servers' CPU may be the slower one, and then no cell seems to need
@@ -82,18 +83,16 @@ impl Sweep {
             let more = Scheduled { padding_ns: asked_ns, ..scheduled.clone() };
             let is_off =
                 |burnt_ns: &f64| (burnt_ns / asked_ns as f64 - 1.0).abs() > PROOF_TOLERANCE;
-            let mut burn = || {
-                anyhow::Ok(
-                    self.try_padding(&more, &[at])?
-                        .pop()
-                        .map(|it| cost_ns(&it) - before_ns)
-                        .filter(is_off),
-                )
-            };
-            // So short a trial can lose a tenth to the host, so one miss proves nothing.
-            if burn()?.is_some()
-                && let Some(burnt_ns) = burn()?
-            {
+            // So short a trial can lose a tenth to the host, so it must miss every time.
+            let mut missed = None;
+            for _ in 0..PROOF_TRIES {
+                let trial = self.try_padding(&more, &[at])?.pop();
+                missed = trial.map(|trial| cost_ns(&trial) - before_ns).filter(is_off);
+                if missed.is_none() {
+                    break;
+                }
+            }
+            if let Some(burnt_ns) = missed {
                 let refusal = Refusal::from(Problem::IgnoresPadding { asked_ns, burnt_ns });
                 self.fail(at, Some(scheduled.cell), (refusal.outcome(), vec![refusal.problem]))?;
                 trials.retain(|trial| trial.server != entry.name);
