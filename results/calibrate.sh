@@ -77,7 +77,7 @@ async def main() -> None:
     await (await asyncio.start_server(serve, "127.0.0.1", int(sys.argv[1]))).serve_forever()
 asyncio.run(main())'
 
-gate() { sweep "gate/$1" --request '/users/{n}' --fail-if-worse 10% "${@:2}"; }
+gate() { sweep "gate/$1" --request '/users/{n}' --fail-if-worse 10% --no-profile "${@:2}"; }
 
 same_build() {
     local run

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use onecore_model::change;
-use onecore_model::record::{Aged, Slice};
+use onecore_model::record::{Aged, Behaviour, Slice};
 use onecore_model::stats::median;
 
 use crate::hosts::calls::Freeze;
@@ -72,8 +72,15 @@ impl Studied {
             windows.push(together::window(cx, windows.len(), &driven)?.remove(0)?.slice);
         }
         cx.testbed.stop(self.process.id)?;
-        Ok(Aged { age_ns, cost_ratio: cost_ratio(&self.windows, &windows) })
+        let ratio = cost_ratio(&self.windows, &windows);
+        Ok(Aged { age_ns, cost_ratio: due_to_age(ratio, self.process.behaviour) })
     }
+}
+
+/// A process rests within the last windows of its study, and not within the later ones. So one that
+/// puts work off until a rest would seem to have become cheaper.
+fn due_to_age(cost_ratio: f64, behaviour: Behaviour) -> f64 {
+    if behaviour.works_in_background { cost_ratio.max(1.0) } else { cost_ratio }
 }
 
 #[cfg(test)]
@@ -87,5 +94,12 @@ mod tests {
         };
         let ratio = |old| (cost_ratio(&windows((100, 50)), &windows(old)) * 10.0).round() / 10.0;
         assert_eq!([(500, 50), (200, 100), (100, 100), (50, 50)].map(ratio), [5.0, 1.0, 1.0, 0.5]);
+    }
+
+    #[test]
+    fn work_that_waits_for_a_rest_is_not_taken_for_a_fall_in_cost() {
+        let deferring = Behaviour { works_in_background: true, ..Behaviour::default() };
+        assert_eq!([0.7, 1.5].map(|ratio| due_to_age(ratio, deferring)), [1.0, 1.5]);
+        assert_eq!(due_to_age(0.7, Behaviour::default()), 0.7);
     }
 }

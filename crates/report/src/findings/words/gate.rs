@@ -53,6 +53,7 @@ pub fn outcome(report: &Report, outcome: &Outcome) -> String {
         }
         Seen::FellBehind => format!("{new} fell behind a rate that {old} kept"),
         Seen::Invalid => problem(report, outcome, &[new]),
+        Seen::Retries { counts: [_, 0], .. } => format!("{new} dropped no request"),
         Seen::Retries { counts: [theirs, own], share } => format!(
             "{new} dropped {} of its requests ({}%) by closing the connection, and {old} {}",
             grouped(own),
