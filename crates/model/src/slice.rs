@@ -33,10 +33,10 @@ pub struct Slice {
 impl Slice {
     /// The server's own part of a reading.
     ///
-    /// A slice with a steady middle is as if all of it had run at that rate, with each side as busy
-    /// as it was. Then `padding_ns` comes off each round trip. In bursts the server may have waited
-    /// while the client was still busy with large messages, so beyond its CPU time it is charged
-    /// only while the client was idle.
+    /// A slice with a steady middle is as if all of it had run at that rate. The client stays as busy
+    /// as it was, and so does a server that is not padded. Then `padding_ns` comes off each round
+    /// trip. In bursts the server may have waited while the client was still busy with large
+    /// messages, so beyond its CPU time it is charged only while the client was idle.
     pub fn corrected(self, placement: Placement, padding_ns: u64) -> Self {
         let Self { wall_ns, server_cpu_ns, client_busy_ns, .. } = self;
         if placement == Placement::Burst {

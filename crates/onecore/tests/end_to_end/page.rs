@@ -146,7 +146,7 @@ fn the_page_speaks_of_what_was_asked() {
     assert!(headroom.contains("multishot receive") && !headroom.contains("id=\"warm-up\""));
 
     assert!(reference("work").contains("id=\"ratio-by-work\""));
-    assert!(reference("sleep").contains(" if it polls</h1>"));
+    assert!(reference("sleep").contains("more if it polls</h1>"));
 }
 
 /// Runs beside the pages, and writes what it finds in each into the title.

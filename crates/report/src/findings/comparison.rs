@@ -35,6 +35,10 @@ impl<'a> Comparison<'a> {
         with_verdict(&self.rows, verdict).len()
     }
 
+    pub fn is_mostly_better(&self) -> bool {
+        2 * self.count(Verdict::Better) >= self.rows.len()
+    }
+
     pub fn verdicts(&self) -> usize {
         self.rows.iter().filter(|row| row.has_verdict()).count()
     }
@@ -113,9 +117,7 @@ pub fn choice<'a>(all: &[Comparison<'a>]) -> Option<Choice<'a>> {
     let has_gains = named.iter().any(|it| it.rows.iter().any(is_gain) && it.level().is_none());
     let is_placed =
         |it: &Comparison<'_>| 2 * it.verdicts() >= it.rows.len() || it.level().is_some();
-    let advice = if best.lead() > WORTH_A_CHANGE.ln_1p()
-        && 2 * best.count(Verdict::Better) >= best.rows.len()
-    {
+    let advice = if best.lead() > WORTH_A_CHANGE.ln_1p() && best.is_mostly_better() {
         Advice::Choose { everywhere: best.clearly(Verdict::Worse) == 0 }
     } else if !all.iter().all(is_placed) {
         Advice::None

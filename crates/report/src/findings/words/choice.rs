@@ -24,9 +24,7 @@ pub fn advice(report: &Report, Choice { advice, named, unclear }: &Choice<'_>) -
         }
         Advice::Stay { everywhere } => {
             // Otherwise the gains that follow would seem to contradict the advice.
-            let mostly_gains =
-                best.level().is_none() && 2 * best.count(Verdict::Better) >= best.rows.len();
-            let reason = match mostly_gains {
+            let reason = match best.level().is_none() && best.is_mostly_better() {
                 true => format!(", since no lead averages {}", percent(WORTH_A_CHANGE)),
                 false => String::new(),
             };
