@@ -59,6 +59,28 @@ fn nothing_is_named_within_the_noise_or_where_the_cpu_is_the_same() {
     assert!([few, shifted].iter().all(|sweep| sweep.row("new")["profile"] == json!([])));
 }
 
+#[test]
+fn a_stack_of_the_kernel_belongs_to_its_innermost_part() {
+    let stacks = [
+        ("switches", "tcp_recvmsg;sk_wait_data;schedule_timeout;__schedule"),
+        ("tcp_receive", "tcp_recvmsg;tcp_recvmsg_locked"),
+        ("copying", "tcp_recvmsg;_copy_to_iter"),
+        ("tcp_send", "tcp_sendmsg;tcp_schedule_loss_probe"),
+        ("delivery", "tcp_sendmsg;net_rx_action;tcp_v4_rcv"),
+        ("waking", "tcp_sendmsg;net_rx_action;sock_def_readable;ep_poll_callback"),
+        ("interface", "do_epoll_wait"),
+    ];
+    for (part, stack) in stacks {
+        let frames = stack.replace(';', "_[k];");
+        let folded = format!("main;{frames}_[k] 600\nmain;tcp_sendpage_[k] 1\nmain 399");
+        let sweep = with_stacks(1.0, [&folded; 2]);
+        edit(&sweep, |run| run["plan"]["servers"][0]["command"] = json!(["echo-epoll"]));
+        let row = sweep.row("epoll");
+        let share = |part| number(&row["parts_us"][part]) / number(&row["paired_value"]);
+        assert!((share(part) - 0.6).abs() < 0.01 && (share("own") - 0.4).abs() < 0.01, "{row}");
+    }
+}
+
 fn names(profile: &Value) -> Vec<&str> {
     profile.as_array().unwrap().iter().map(|part| part["name"].as_str().unwrap()).collect()
 }
@@ -215,7 +237,7 @@ fn our_own_servers_are_split_into_the_kernel_s_parts() {
     let sweep = Sweep::new();
     let flags = "--servers epoll,threads --connections 256 --sizes 64 --placements shared --runs 1 --duration 100ms";
     sweep.run(&format!("{flags} --timeout 30s --profile")).exits(0).says("By its profile, thread");
-    assert!(number(&sweep.row("threads")["parts_us"]["switches"]) > 0.0);
+    assert!(names(&sweep.row("threads")["profile"]).contains(&"switching threads"));
     for row in sweep.cells() {
         let parts = row["parts_us"].as_object().unwrap();
         assert!(

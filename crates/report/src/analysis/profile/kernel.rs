@@ -8,29 +8,38 @@ use crate::analysis::parts::{KERNEL_PARTS, Part, PartsUs};
 /// A smaller share of the whole is the difference between any two processes.
 const SHARE_MIN: f64 = 0.02;
 
-/// The starts of the functions of each of [`KERNEL_PARTS`] but the last. A stack belongs to the first that it has.
-const FUNCTIONS: [&[&str]; OWN] = [
+/// The starts of the functions of each of [`KERNEL_PARTS`] but the last two.
+const FUNCTIONS: [&[&str]; INTERFACE] = [
     &["sock_def_readable", "try_to_wake_up"],
     &["_copy_to_iter", "_copy_from_iter", "rep_movs", "copy_user"],
     &["net_rx_action", "__release_sock"],
     &["tcp_sendmsg", "tcp_sendpage"],
     &["tcp_recvmsg", "tcp_splice_read"],
     &["__schedule", "schedule", "finish_task_switch"],
-    &[""],
 ];
+const INTERFACE: usize = KERNEL_PARTS.len() - 2;
 const OWN: usize = KERNEL_PARTS.len() - 1;
+
+/// The innermost function that is known decides, since the parts call one another: a thread that
+/// sleeps in `recv` is switched out from within TCP's receiving.
+fn part_of(stack: &str) -> usize {
+    let known = |frame: &str| {
+        FUNCTIONS.iter().position(|starts| starts.iter().any(|start| frame.starts_with(start)))
+    };
+    let mut kernel = stack.rsplit(';').filter(|frame| frame.ends_with(KERNEL)).peekable();
+    match kernel.peek() {
+        Some(_) => kernel.find_map(known).unwrap_or(INTERFACE),
+        None => OWN,
+    }
+}
 
 /// `None` where the kernel's functions have no names.
 fn samples(sampled: Sampled<'_>) -> Option<[u64; KERNEL_PARTS.len()]> {
     let mut counts = [0; KERNEL_PARTS.len()];
     for (stack, samples) in &sampled.stacks.folded {
-        let kernel = Vec::from_iter(stack.split(';').filter(|frame| frame.ends_with(KERNEL)));
-        let has = |starts: &[&str]| {
-            kernel.iter().any(|frame| starts.iter().any(|it| frame.starts_with(it)))
-        };
-        counts[FUNCTIONS.into_iter().position(has).unwrap_or(OWN)] += samples;
+        counts[part_of(stack)] += samples;
     }
-    counts[..OWN - 1].iter().any(|&count| count > 0).then_some(counts)
+    counts[..INTERFACE].iter().any(|&count| count > 0).then_some(counts)
 }
 
 pub(super) fn parts_us(sampled: Sampled<'_>) -> Option<PartsUs> {
