@@ -45,6 +45,12 @@ impl Time {
     pub fn total(self) -> f64 {
         self.parts().iter().sum()
     }
+
+    /// The share of its saving against `theirs` that comes from entering the kernel less.
+    pub fn saving_by_calls(self, theirs: Self) -> Option<f64> {
+        let saved = theirs.total() - self.total();
+        (saved > 0.0).then(|| (theirs.calls - self.calls) / saved)
+    }
 }
 
 /// A server's user time for a round trip, from trials that each come with their padding. One cell has

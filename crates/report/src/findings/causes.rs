@@ -26,12 +26,21 @@ pub fn all(report: &Report) -> Vec<Finding<'_>> {
     let mut batching = Vec::from_iter(batching);
     batching.sort_by(|a, b| b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)));
     batching.truncate(2);
+    // A host with cheaper calls differs in much else, so the cost is only ever predicted upwards.
+    let (behind, ahead): (Vec<_>, Vec<_>) = batching
+        .into_iter()
+        .partition(|row| row.call_ns_to_lead > Some(report.run.host.empty_syscall_ns));
+    let ahead = ahead.into_iter().filter(|row| row.verdict == Verdict::Better);
+    let ahead = Vec::from_iter(
+        ahead.filter_map(|row| Some((row, Time::shown(row)?.saving_by_calls(theirs)?))),
+    );
+    let lead =
+        (!ahead.is_empty() || !behind.is_empty()).then_some(Finding::CallCost { ahead, behind });
     let switching = contenders.filter(|row| row.verdict == Verdict::Worse).find_map(|row| {
         let own = Time::shown(row)?;
         let matters = own.switches - theirs.switches > SWITCHES_SHARE_MIN * own.total();
         matters.then_some(Finding::Switches { row, own, theirs })
     });
-    let lead = (!batching.is_empty()).then_some(Finding::CallCostToLead(batching));
     // A baseline that batches already has nothing to say of what batching saves.
     let has_calls = baseline.causes.syscalls_per_round_trip.is_some_and(|it| it > 1.0);
     [has_calls.then_some(Finding::TimeOf(baseline, theirs)), lead, switching]

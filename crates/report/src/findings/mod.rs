@@ -82,7 +82,11 @@ pub enum Finding<'a> {
     HighestRates(Vec<Capacity>),
     /// The baseline's.
     TimeOf(&'a Row, Time),
-    CallCostToLead(Vec<&'a Row>),
+    /// The servers that batch their calls. One that leads comes with the share of that which they give.
+    CallCost {
+        ahead: Vec<(&'a Row, f64)>,
+        behind: Vec<&'a Row>,
+    },
     Switches {
         row: &'a Row,
         own: Time,

@@ -138,19 +138,34 @@ pub fn time_of(report: &Report, row: &Row, time: Time) -> String {
     )
 }
 
-pub fn call_cost_to_lead(report: &Report, rows: &[&Row]) -> String {
-    let cost = |row: &Row| match (row.call_ns_to_lead.unwrap_or(0.0) / 10.0).round() as u64 {
-        0 => "at any cost".into(),
-        tens => format!("from {} ns", grouped(10 * tens)),
+pub fn call_cost(report: &Report, ahead: &[(&Row, f64)], behind: &[&Row]) -> String {
+    let clauses = [
+        Some(format!("A call costs {:.0} ns", report.run.host.empty_syscall_ns)),
+        (!ahead.is_empty()).then(|| leads_by_calls(report, ahead)),
+        (!behind.is_empty()).then(|| call_costs_to_lead(report, behind)),
+    ];
+    Vec::from_iter(clauses.into_iter().flatten()).join("; ")
+}
+
+fn leads_by_calls(report: &Report, rows: &[(&Row, f64)]) -> String {
+    let part = |(at, &(row, share)): (usize, &(&Row, f64))| {
+        let share = if share < 1.0 { percent(share) } else { "all".into() };
+        let object = if at == 0 { " of its lead" } else { "" };
+        format!("{} {share}{object}", report.phrase(&row.server))
     };
+    format!("making fewer gives {}", list(rows.iter().enumerate().map(part)))
+}
+
+fn call_costs_to_lead(report: &Report, rows: &[&Row]) -> String {
+    let cost = |row: &Row| 10 * (row.call_ns_to_lead.unwrap_or(0.0) / 10.0).round() as u64;
     let part = |(at, rows): (usize, &[&Row])| {
         let verb =
             if at == 0 { format!(" would lead by {}", percent(LEAD)) } else { String::new() };
-        format!("{}{verb} {}", list(rows.iter().map(|it| report.phrase(&it.server))), cost(rows[0]))
+        let names = list(rows.iter().map(|it| report.phrase(&it.server)));
+        format!("{names}{verb} from {} ns", grouped(cost(rows[0])))
     };
     let alike = rows.chunk_by(|a, b| cost(a) == cost(b));
-    let parts = Vec::from_iter(alike.enumerate().map(part)).join(", ");
-    format!("A call costs {:.0} ns; {parts}", report.run.host.empty_syscall_ns)
+    Vec::from_iter(alike.enumerate().map(part)).join(", ")
 }
 
 pub fn switches(report: &Report, row: &Row, own: Time, theirs: Time) -> String {

@@ -136,7 +136,7 @@ pub fn words(report: &Report, finding: &Finding<'_>) -> String {
             )
         }
         Finding::TimeOf(row, time) => choice::time_of(report, row, *time),
-        Finding::CallCostToLead(rows) => choice::call_cost_to_lead(report, rows),
+        Finding::CallCost { ahead, behind } => choice::call_cost(report, ahead, behind),
         Finding::Switches { row, own, theirs } => choice::switches(report, row, *own, *theirs),
         Finding::Function(row, part) => profile::function(row, part),
         Finding::KernelParts(row, parts) => profile::kernel_parts(report, row, parts),
