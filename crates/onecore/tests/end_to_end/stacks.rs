@@ -15,15 +15,19 @@ const GATE: &str = "--request /cart --connections 4 --timeout 30s --fail-if-wors
 fn with_stacks(factor: f64, folded: [&str; 2]) -> Sweep {
     let sweep = with_new(cell("shared"), |made| made.scale_cost(factor));
     edit(&sweep, |run| run["plan"]["servers"][0]["command"] = json!(["./old", "{port}"]));
+    add_stacks(&sweep, folded);
+    sweep
+}
+
+fn add_stacks(sweep: &Sweep, folded: [&str; 2]) {
     for (at, (name, text)) in ["epoll", "new"].into_iter().zip(folded).enumerate() {
         let own = Vec::from_iter(
             text.split([';', ' ', '\n']).filter(|it| it.starts_with(char::is_uppercase)),
         );
         let stacks = json!({"cell": cell("shared"), "round_trips": 1, "cpu_ns": 1, "period_ns": 1, "own": own});
-        edit(&sweep, |run| run["servers"][at]["stacks"] = json!({"Ok": stacks}));
+        edit(sweep, |run| run["servers"][at]["stacks"] = json!({"Ok": stacks}));
         fs::write(sweep.out.join(format!("stacks-{}-{name}.folded", at + 1)), text).unwrap();
     }
-    sweep
 }
 
 const OLD: &str =
@@ -73,12 +77,25 @@ fn a_stack_of_the_kernel_belongs_to_its_innermost_part() {
     for (part, stack) in stacks {
         let frames = stack.replace(';', "_[k];");
         let folded = format!("main;{frames}_[k] 600\nmain;tcp_sendpage_[k] 1\nmain 399");
-        let sweep = with_stacks(1.0, [&folded; 2]);
-        edit(&sweep, |run| run["plan"]["servers"][0]["command"] = json!(["echo-epoll"]));
+        let sweep = with_new(cell("shared"), |_| ());
+        add_stacks(&sweep, [&folded; 2]);
         let row = sweep.row("epoll");
         let share = |part| number(&row["parts_us"][part]) / number(&row["paired_value"]);
         assert!((share(part) - 0.6).abs() < 0.01 && (share("own") - 0.4).abs() < 0.01, "{row}");
     }
+}
+
+#[test]
+fn no_part_of_the_kernel_is_named_that_the_noise_of_the_cpu_could_reverse() {
+    let named = |factors: [f64; 2]| {
+        let sweep = with_new(cell("shared"), |made| made.scale_cost(factors[made.restart % 2]));
+        let old = "main;tcp_sendmsg_[k] 9900\nmain;schedule_[k] 100";
+        add_stacks(&sweep, [old, "main;tcp_sendmsg_[k] 8000\nmain;schedule_[k] 2000"]);
+        sweep.report("").says("By its profile, new spends").says("more on switching threads");
+        names(&sweep.row("new")["profile"]).join(", ")
+    };
+    assert_eq!(named([1.4, 1.4]), "switching threads, TCP's sending");
+    assert_eq!(named([1.1, 1.8]), "switching threads");
 }
 
 fn names(profile: &Value) -> Vec<&str> {
@@ -236,8 +253,16 @@ fn a_function_of_c_is_named_whoever_asks() {
 fn our_own_servers_are_split_into_the_kernel_s_parts() {
     let sweep = Sweep::new();
     let flags = "--servers epoll,threads --connections 256 --sizes 64 --placements shared --runs 1 --duration 100ms";
-    sweep.run(&format!("{flags} --timeout 30s --profile")).exits(0).says("By its profile, thread");
-    assert!(names(&sweep.row("threads")["profile"]).contains(&"switching threads"));
+    // One run gives the shares, but no interval for their scale.
+    sweep
+        .run(&format!("{flags} --timeout 30s --profile"))
+        .exits(0)
+        .says("The profile names nothing");
+    let [threads, epoll] = ["threads", "epoll"].map(|server| {
+        let row = sweep.row(server);
+        number(&row["parts_us"]["switches"]) / number(&row["paired_value"])
+    });
+    assert!(threads > epoll, "{threads} of its time, and {epoll} of epoll's");
     for row in sweep.cells() {
         let parts = row["parts_us"].as_object().unwrap();
         assert!(

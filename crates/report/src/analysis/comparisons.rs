@@ -285,7 +285,7 @@ impl Comparisons<'_> {
             self.gather_for_gate(row, series, baseline);
         }
         let cpu = self.pairs(baseline, series).ratio(Metric::ServerCpu);
-        row.cpu_ratio = cpu.map(|it| it.value);
+        row.cpu_ratio = cpu;
         let on_cpu = judge(self.evidence(series, baseline, Metric::ServerCpu), &row.doubts).0;
         row.cpu_differs = matches!(on_cpu, Verdict::Better | Verdict::Worse);
         let baseline_us = median(&Vec::from_iter(baseline.kept.iter().map(|it| cpu_us(it))));

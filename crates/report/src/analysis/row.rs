@@ -95,7 +95,7 @@ pub struct Row {
     pub cpu_differs: bool,
     /// The same as `ratio` and `paired_value`, for CPU.
     #[serde(skip)]
-    pub cpu_ratio: Option<f64>,
+    pub cpu_ratio: Option<Estimate>,
     #[serde(skip)]
     pub paired_cpu_us: Option<f64>,
     /// For a gate: each metric against the baseline's, with disturbed trials where most were.
@@ -163,7 +163,8 @@ impl Row {
         self.paired_value =
             paired(theirs.map(|(it, change)| it * (1.0 + change))).or(self.paired_value);
         let theirs = baseline.speed.cpu_us_per_round_trip.zip(self.cpu_ratio);
-        self.paired_cpu_us = paired(theirs.map(|(us, ratio)| us / ratio)).or(self.paired_cpu_us);
+        self.paired_cpu_us =
+            paired(theirs.map(|(us, ratio)| us / ratio.value)).or(self.paired_cpu_us);
     }
 
     /// A metric as tables and charts show it.

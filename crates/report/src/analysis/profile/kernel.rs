@@ -1,6 +1,7 @@
 //! Splits the time of one of our own servers by the part of the kernel that each stack passes through.
 
 use onecore_model::stacks::KERNEL;
+use onecore_model::stats::Estimate;
 
 use super::{Counts, PARTS_MAX, Sampled, Scale};
 use crate::analysis::parts::{KERNEL_PARTS, Part, PartsUs};
@@ -50,12 +51,22 @@ pub(super) fn parts_us(sampled: Sampled<'_>) -> Option<PartsUs> {
     Some(PartsUs(us.map(|part| part * sampled.cpu_us / total)))
 }
 
-pub(super) fn differences(both @ [theirs, own]: [Sampled<'_>; 2]) -> Option<Vec<Part>> {
+/// The ratio of their CPU scales every part, so a difference must hold at both ends of its interval.
+pub(super) fn differences(
+    both @ [theirs, own]: [Sampled<'_>; 2],
+    cpu_ratio: Option<Estimate>,
+) -> Option<Vec<Part>> {
     let (counts, scale) = ([samples(theirs)?, samples(own)?], Scale(both.map(Sampled::sample_us)));
     let [PartsUs(baseline_us), PartsUs(us)] = [parts_us(theirs)?, parts_us(own)?];
+    let Some(Estimate { value, interval: Some((low, high)) }) = cpu_ratio else {
+        return Some(Vec::new());
+    };
+    let holds = |at: usize| !(low..=high).contains(&(value * us[at] / baseline_us[at]));
     let size = |at: usize| (us[at] - baseline_us[at]).abs();
     let mut differing = Vec::from_iter((0..KERNEL_PARTS.len()).filter(|&at| {
-        scale.stands_out(Counts(counts.map(|all| all[at]))) && size(at) > SHARE_MIN * theirs.cpu_us
+        scale.stands_out(Counts(counts.map(|all| all[at])))
+            && holds(at)
+            && size(at) > SHARE_MIN * theirs.cpu_us
     }));
     differing.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
     let part = |at: usize| Part {

@@ -94,7 +94,7 @@ pub fn explain(run: &Run, baseline: &str, rows: &mut [Row]) {
             row.profile = match row.is_outside && is_outside {
                 true if row.cpu_differs || has_failed => Some(Comparison::new(theirs, own).parts()),
                 true => Some(Vec::new()),
-                false => kernel::differences([theirs, own]),
+                false => kernel::differences([theirs, own], row.cpu_ratio),
             };
         }
     }
