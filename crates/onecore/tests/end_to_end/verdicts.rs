@@ -289,3 +289,15 @@ fn the_split_into_user_and_system_time_needs_enough_ticks_and_has_an_interval() 
     assert!(row(1)["system_us_per_round_trip"].is_null());
     assert!((9.2..9.3).contains(&number(&row(10)["system_us_per_round_trip_low"])));
 }
+
+#[test]
+fn background_work_in_a_few_trials_leaves_the_kernel_s_part_of_a_typical_one_as_it_is() {
+    let sweep = with_new(cell("shared"), |it| {
+        let compiling_ns = if it.restart < 2 { 400_000_000 } else { 0 };
+        it.trial["outside_cpu_ns"] = compiling_ns.into();
+        it.trial["usage"]["kernel"] =
+            json!({"user_ns": 20_000_000 + compiling_ns, "system_ns": 60_000_000});
+    });
+    let row = sweep.row("new");
+    assert!((number(&row["system_us_per_round_trip"]) - 7.5).abs() < 0.05, "{row}");
+}

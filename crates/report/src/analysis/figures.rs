@@ -3,7 +3,7 @@
 use onecore_model::cell::{Cell, Placement};
 use onecore_model::latency::{self, Histogram, Percentiles};
 use onecore_model::record::{Scheduled, Setup, Slice, Trial, Usage};
-use onecore_model::stats::{median, share_interval};
+use onecore_model::stats::{mean, median, share_interval};
 use onecore_model::status::{Counter, Counters};
 use onecore_model::workload::recipe;
 use serde::Serialize;
@@ -146,6 +146,15 @@ impl Speed {
     }
 }
 
+/// The background work for a round trip that a median leaves out, since few trials have it. It is
+/// taken for user time, as that of a compiler or a garbage collector is.
+fn occasional_us(trials: &[&Trial]) -> Option<f64> {
+    let outside_us = finite(trials.iter().filter_map(|trial| {
+        Some(trial.outside_cpu_ns? as f64 / 1e3 / trial.usage.as_ref()?.round_trips as f64)
+    }));
+    Some((mean(&outside_us)? - median(&outside_us)?).max(0.0))
+}
+
 impl Causes {
     pub(crate) fn of(
         trials: &[&Trial],
@@ -168,9 +177,9 @@ impl Causes {
             .map(|(user, system)| user + system);
         let ticks = over(sampled_ns, tick_ns);
         let sampled_ns = sampled_ns.filter(|_| ticks.is_none_or(|it| it >= TICKS_MIN));
-        // The ticks sampled the padding too, all of it as user time.
-        let of_cpu =
-            |share: f64| cpu_us.map(|us| (share * (us + *padding_ns as f64 / 1e3)).min(us));
+        // The ticks also sampled user time that is not in `cpu_us`.
+        let further_us = *padding_ns as f64 / 1e3 + occasional_us(trials).unwrap_or(0.0);
+        let of_cpu = |share: f64| cpu_us.map(|us| (share * (us + further_us)).min(us));
         let system_share = over(kernel.count(Counter::SystemNs), sampled_ns);
         let system_us = system_share.and_then(of_cpu);
         let ends =
