@@ -108,6 +108,10 @@ fn the_summary_takes_the_padding_off_and_says_what_to_choose_and_why() {
     assert_eq!(parts.map(|us| (us * 20.0).round() / 20.0), [0.2, 1.0, 0.25, 6.55]);
     assert!(row["call_ns_to_lead"].is_null() && row["padding_us"] == 5.0);
 
+    costing(0.9, 0.8)
+        .report("--section summary")
+        .says("Choose tuned io_uring: it serves 25% more")
+        .says("making fewer gives tuned io_uring 20% of its lead and plain io_uring 40%.");
     costing(0.95, 0.8)
         .report("--section summary")
         .says("Choose tuned io_uring: it serves 25% more")

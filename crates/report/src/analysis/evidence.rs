@@ -54,8 +54,13 @@ pub fn corrected(trial: &Trial, padding_ns: u64) -> Cow<'_, Trial> {
 pub fn cpu_us(trial: &Trial) -> f64 {
     let round_trips = trial.usage.as_ref().map_or(0, |it| it.round_trips).max(1) as f64;
     let each_us = |ns: u64| ns as f64 / 1e3 / round_trips;
-    let outside_us = each_us(trial.outside_cpu_ns.unwrap_or(0));
-    trial.whole_cpu_ns.map_or(trial.total().server_cpu_us() + outside_us, each_us)
+    let between_us = each_us(trial.outside_cpu_ns.unwrap_or(0));
+    trial.whole_cpu_ns.map_or(trial.total().server_cpu_us() + between_us, each_us)
+}
+
+/// The server's CPU between its slices for each round trip, where that was recorded.
+pub fn outside_us(trial: &Trial) -> Option<f64> {
+    Some(trial.outside_cpu_ns? as f64 / 1e3 / trial.usage.as_ref()?.round_trips as f64)
 }
 
 /// All the slices as one, with all the CPU that the server is charged. No capacity can exceed that.

@@ -9,7 +9,7 @@ use onecore_model::workload::recipe;
 use serde::Serialize;
 
 use super::client_limit::Sensitivity;
-use super::evidence::{charged, cpu_us};
+use super::evidence::{charged, cpu_us, outside_us};
 
 /// Fewer timer ticks say too little of the split into user and system time.
 const TICKS_MIN: f64 = 10.0;
@@ -149,10 +149,8 @@ impl Speed {
 /// The background work for a round trip that a median leaves out, since few trials have it. It is
 /// taken for user time, as that of a compiler or a garbage collector is.
 fn occasional_us(trials: &[&Trial]) -> Option<f64> {
-    let outside_us = finite(trials.iter().filter_map(|trial| {
-        Some(trial.outside_cpu_ns? as f64 / 1e3 / trial.usage.as_ref()?.round_trips as f64)
-    }));
-    Some((mean(&outside_us)? - median(&outside_us)?).max(0.0))
+    let each = finite(trials.iter().filter_map(|trial| outside_us(trial)));
+    Some((mean(&each)? - median(&each)?).max(0.0))
 }
 
 impl Causes {

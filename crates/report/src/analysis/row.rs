@@ -10,7 +10,7 @@ use onecore_model::stats::{Decision, Estimate, Verdict, median};
 use serde::Serialize;
 
 use super::doubt::Doubt;
-use super::evidence::cpu_us;
+use super::evidence::{cpu_us, outside_us};
 use super::figures::{Causes, Speed, Time, finite, merged};
 use super::judge::{Bound, Evidence};
 use super::metrics::{Spec, spec};
@@ -271,14 +271,7 @@ impl Row {
             median(&finite(trials.iter().filter_map(|it| figure(it))))
         };
         self.warmup_seconds = middle(|it| Some(it.warmup.as_ref()?.wall_ns as f64 / 1e9));
-        self.cpu_outside_slices = middle(|it| {
-            Some(
-                it.outside_cpu_ns? as f64
-                    / 1e3
-                    / it.usage.as_ref()?.round_trips as f64
-                    / cpu_us(it),
-            )
-        });
+        self.cpu_outside_slices = middle(|it| Some(outside_us(it)? / cpu_us(it)));
         let stalls = trials.iter().filter_map(|it| it.stalls.as_ref());
         let shares = stalls.map(|it| it.set_aside_ns as f64 / it.watched_ns as f64);
         self.stalled_share = onecore_model::stats::mean(&finite(shares));
